@@ -1,0 +1,9 @@
+# Read by Bazel 7, which ./bazelw installs and runs without network access.
+workspace(name = "jagrec")
+
+load("//third_party:native_rules.bzl", "native_rules")
+load("//third_party:repositories.bzl", "installed_libraries")
+
+native_rules()
+
+installed_libraries()

@@ -1,0 +1,177 @@
+#include "examples/dlrm_cli/commands.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <jagrec/jagrec.hpp>
+#include <limits>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "examples/dlrm_cli/click_model.hpp"
+#include "examples/dlrm_cli/progress.hpp"
+#include "examples/dlrm_cli/synthetic_log.hpp"
+
+namespace dlrm {
+namespace {
+
+namespace fs = std::filesystem;
+using jagrec::Cpu;
+
+std::string name_of(const std::string& data) { return data == "-" ? "standard input" : data; }
+
+jagrec::CriteoReader open_log(const std::string& data, const jagrec::CriteoOptions& options) {
+  return data == "-" ? jagrec::CriteoReader(std::cin, name_of(data), options) : jagrec::CriteoReader(data, options);
+}
+
+/// False for standard input and other pipes.
+bool can_be_read_twice(const std::string& data) { return data != "-" && !fs::is_other(data); }
+
+[[noreturn]] void reject_empty(const std::string& data) {
+  throw std::runtime_error(name_of(data) + ": expected rows of a click log, got none");
+}
+
+/// Finds now what would otherwise spoil the run after all its training.
+void check_before_training(const TrainOptions& options) {
+  if (options.epochs > 1 && !can_be_read_twice(options.data)) {
+    throw std::runtime_error(name_of(options.data) + " can be read only once: use --epochs 1, or a file");
+  }
+  if (options.data == "-" && options.test == "-") throw std::runtime_error("--data and --test cannot both be standard input");
+  if (fs::is_directory(options.out) || fs::is_other(options.out)) {
+    throw std::runtime_error(options.out + ": expected --out to name a regular file");
+  }
+  if (const fs::path folder = fs::absolute(options.out).parent_path(); ::access((folder / "").c_str(), W_OK) != 0) {
+    throw std::runtime_error(options.out + ": cannot write in " + folder.string());
+  }
+  for (const std::string& input : {options.data, options.test}) {
+    if (std::error_code missing; fs::equivalent(input, options.out, missing)) {
+      throw std::runtime_error(options.out + ": --out would overwrite the data");
+    }
+  }
+  if (!options.test.empty() && can_be_read_twice(options.test)) {
+    jagrec::CriteoReader test = open_log(options.test, {});
+    if (!test.next()) reject_empty(options.test);
+    while (test.next()) continue;
+  }
+}
+
+jagrec::Optimizer<> make_optimizer(const TrainOptions& options) {
+  const float rate = options.learning_rate;
+  if (options.optimizer == "sgd") return jagrec::Sgd{rate};
+  if (options.optimizer == "adam") return jagrec::Adam{rate};
+  if (options.optimizer == "rowwise-adagrad") return {jagrec::Adagrad{rate}, jagrec::RowWiseAdagrad{rate}};
+  return jagrec::Adagrad{rate};
+}
+
+/// Trains a new model, and returns it ready to save.
+jagrec::Exported<> fit(const TrainOptions& options, const Cpu& cpu) {
+  const ClickModel<Cpu> model = make_click_model({options.rows, options.width, options.seed}, cpu);
+  jagrec::TrainPipeline pipeline(ClickLoss<Cpu>{model}, make_optimizer(options));
+  std::optional<jagrec::Exported<>> exported;  // It shares the weights, so follows their training.
+  for (int epoch = 1; epoch <= options.epochs; ++epoch) {
+    jagrec::CriteoReader log = open_log(options.data, {.batch_size = options.batch, .backend = cpu});
+    Progress progress(epoch);
+    while (const auto batch = log.next()) {
+      if (!exported) exported = jagrec::trace(model, batch->dense, batch->ids);
+      progress.add(batch->labels.numel(), pipeline.step(*batch).item());
+    }
+    if (!progress.finish()) break;
+  }
+  if (!exported) reject_empty(options.data);
+  return *exported;
+}
+
+/// Calls `use(batch, probabilities)` for each batch of a log.
+template <class Use>
+void score(const jagrec::Exported<>& model, jagrec::CriteoReader log, const Use& use) {
+  const jagrec::Program<> program = jagrec::compile(model);
+  jagrec::Workspace<> workspace;
+  while (const auto batch = log.next()) use(*batch, program.run<Floats<Cpu>>(workspace, batch->dense, batch->ids).to_vector());
+}
+
+/// Prints the metrics of a labelled log, and returns its scores.
+std::vector<float> evaluate(const jagrec::Exported<>& model, const std::string& data, const Cpu& cpu) {
+  std::vector<float> scores;
+  std::vector<float> labels;
+  score(model, open_log(data, {.backend = cpu}), [&](const jagrec::CriteoBatch<>& batch, const std::vector<float>& probabilities) {
+    scores.insert(scores.end(), probabilities.begin(), probabilities.end());
+    labels.insert(labels.end(), batch.labels.data(), batch.labels.data() + batch.labels.numel());
+  });
+  if (labels.empty()) reject_empty(data);
+  const bool has_both_labels = std::ranges::min(labels) != std::ranges::max(labels);
+  if (!has_both_labels) std::cerr << name_of(data) << ": every row has the same label, so there is no AUC\n";
+  std::printf("auc=%.4f logloss=%.4f\n", has_both_labels ? jagrec::auc(scores, labels) : std::numeric_limits<double>::quiet_NaN(),
+              jagrec::log_loss(scores, labels));
+  return scores;
+}
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() : path_((fs::temp_directory_path() / "dlrm-XXXXXX").string()) {
+    if (::mkdtemp(path_.data()) == nullptr) throw std::system_error(errno, std::generic_category(), path_);
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+
+  std::string file(const std::string& name) const { return path_ + '/' + name; }
+
+ private:
+  std::string path_;
+};
+
+}  // namespace
+
+void train(const TrainOptions& options) {
+  check_before_training(options);
+  const Cpu cpu({.threads = options.threads});
+  const jagrec::Exported<> model = fit(options, cpu);
+  jagrec::save(model, options.out);
+  std::cerr << "saved " << options.out << '\n';
+  if (!options.test.empty()) evaluate(model, options.test, cpu);
+}
+
+void predict(const PredictOptions& options) {
+  score(jagrec::load(options.model), open_log(options.data, {.labels = false, .backend = Cpu({.threads = options.threads})}),
+        [](const jagrec::CriteoBatch<>& /*batch*/, const std::vector<float>& probabilities) {
+          for (const float probability : probabilities) std::printf("%.9g\n", probability);  // Every digit of a float.
+        });
+}
+
+void print_graph(const std::string& model) { std::cout << jagrec::load(model).graph() << '\n'; }
+
+void run_demo() {
+  constexpr int training_rows = 100'000;
+  constexpr int test_rows = 10'000;
+  const TemporaryFolder folder;
+  const TrainOptions options{.data = folder.file("train.tsv"), .test = folder.file("test.tsv"), .out = folder.file("dlrm.safetensors")};
+  std::cout << "Training DLRM on a synthetic click log: " << training_rows << " made-up rows with a planted signal.\n"
+            << "For real data, see dlrm train --help.\n"
+            << std::flush;
+  write_synthetic_log(options.data, training_rows, 1);
+  write_synthetic_log(options.test, test_rows, 2);
+  const jagrec::Exported<> trained = fit(options, {});
+
+  std::cout << '\n' << trained.graph() << "\n\nOn " << test_rows << " other synthetic rows:\n";
+  const std::vector<float> scores = evaluate(trained, options.test, {});
+  jagrec::save(trained, options.out);
+  std::cout << "Saved (" << fs::file_size(options.out) / 1'000'000 << " MB) and reloaded:\n";
+  if (evaluate(jagrec::load(options.out), options.test, {}) != scores) {
+    throw std::runtime_error("the reloaded model gives other scores");
+  }
+  std::cout << "The reloaded model gives the same scores.\n";
+}
+
+}  // namespace dlrm

@@ -1,0 +1,174 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "jagrec/core/backend.hpp"
+#include "jagrec/core/cpu.hpp"
+#include "jagrec/core/dtype.hpp"
+#include "jagrec/core/error.hpp"
+#include "jagrec/core/shape.hpp"
+
+namespace jagrec {
+
+/// The number of a value in a graph.
+using ValueId = std::int32_t;
+
+/// Stands for an optional operand that was left out.
+inline constexpr ValueId no_value = -1;
+
+/// What a kernel sees of a tensor: contiguous elements that it does not own.
+struct TensorRef : TensorType {
+  void* address = nullptr;
+
+  /// The elements. `T` must match `dtype`, which the op's shape rule has checked. Null if the tensor is absent.
+  template <class T>
+  T* data() const {
+    return static_cast<T*>(address);
+  }
+};
+
+template <Element T, Backend B>
+class Tensor;
+
+namespace detail {
+
+/// The part of a tensor that is the same on every backend.
+struct TensorState {
+  TensorType type{};
+  void* address = nullptr;         // Null while deferred or traced.
+  std::shared_ptr<void> owner{};   // Null if borrowed.
+  Index row_stride = 0;            // Elements between the rows of a view of columns; 0 if contiguous.
+  ValueId value = no_value;        // Its place in the graph, if traced.
+  std::int8_t batch_axis = 0;      // The axis that tracing makes dynamic.
+  bool frozen = false;
+  bool read_only = false;
+
+  bool deferred() const { return address == nullptr && type.bytes() > 0; }
+};
+
+/// The library's way in to a tensor's state.
+struct TensorAccess {
+  template <class AnyTensor>
+  static auto& state(AnyTensor& tensor) {
+    return tensor.state_;
+  }
+};
+
+template <class AnyTensor>
+auto& state_of(AnyTensor& tensor) {
+  return TensorAccess::state(tensor);
+}
+
+/// Stops the compilation of code that needs real data under a trace.
+template <Backend B>
+constexpr void require_data() {
+  static_assert(Eager<B>,
+                "a traced tensor has no data and no fixed size: compute with ops, or read a static size from type()");
+}
+
+}  // namespace detail
+
+/// A tensor whose element type is known at run time: what pytree leaves and table weights are. Like Tensor, which
+/// derives from it, it is a handle: copies share their elements. The default value is an absent tensor.
+template <Backend B = Cpu>
+class AnyTensor {
+ public:
+  using BackendType = B;
+
+  AnyTensor() = default;
+  AnyTensor(detail::TensorState state, B backend) : state_(std::move(state)), backend_(std::move(backend)) {}
+
+  /// A tensor with uninitialised elements.
+  static AnyTensor empty(const TensorType& type, const B& backend = {}) {
+    detail::require_data<B>();
+    if (type.shape.numel() == dynamic) detail::fail("Tensor", "expected sizes of 0 or more, got ", type.shape);
+    std::shared_ptr<void> owner = backend.allocate(type.bytes());
+    return {{.type = type, .address = owner.get(), .owner = owner}, backend};
+  }
+
+  /// The dtype and shape. Under a trace, some sizes are `dynamic`.
+  const TensorType& type() const { return state_.type; }
+  DType dtype() const { return state_.type.dtype; }
+  int rank() const { return state_.type.shape.rank(); }
+  const B& backend() const { return backend_; }
+
+  const Shape& shape() const {
+    detail::require_data<B>();
+    return state_.type.shape;
+  }
+  Index size(int axis) const { return shape()[axis]; }
+  Index numel() const { return shape().numel(); }
+
+  /// False only for a view of some of a matrix's columns.
+  bool is_contiguous() const { return state_.row_stride == 0; }
+
+  /// True if it has a shape but no elements yet, as the weights of a deferred module do.
+  bool is_deferred() const { return Eager<B> && state_.deferred(); }
+
+  /// True if training leaves it alone. See `freeze`.
+  bool is_frozen() const { return state_.frozen || state_.read_only; }
+
+  /// The same tensor with its element type known at compile time. Throws if that is not `T`.
+  template <Element T>
+  Tensor<T, B> as() const {
+    return Tensor<T, B>(*this);
+  }
+
+  /// A contiguous copy of the elements.
+  AnyTensor clone() const {
+    AnyTensor copy = empty(type(), backend_);
+    copy_to(copy.state_.address);
+    copy.state_.batch_axis = state_.batch_axis;
+    copy.state_.frozen = is_frozen();
+    return copy;
+  }
+
+  /// This tensor if it is contiguous, otherwise a copy that is.
+  AnyTensor contiguous() const {
+    if constexpr (Eager<B>) {
+      if (!is_contiguous()) return clone();
+    }
+    return *this;
+  }
+
+  /// Writes the elements, in row-major order, to `type().bytes()` of memory that the backend can reach.
+  void copy_to(void* destination) const {
+    expect_elements("Tensor");
+    if (is_contiguous()) return backend_.copy_rows(destination, state_.address, 1, type().bytes(), 0);
+    const Index element = size_of(dtype());
+    backend_.copy_rows(destination, state_.address, size(0), size(1) * element, state_.row_stride * element);
+  }
+
+ protected:
+  void expect_elements(std::string_view operation) const {
+    detail::require_data<B>();
+    if (is_deferred()) detail::fail(operation, "this ", type(), " is deferred: it has a shape but no elements yet");
+  }
+
+ private:
+  friend detail::TensorAccess;
+
+  detail::TensorState state_;
+  B backend_;
+};
+
+namespace detail {
+
+/// A tensor with a type but no elements. Its owner serves only to tell it from others of that type.
+template <Backend B>
+AnyTensor<B> deferred_tensor(const TensorType& type, bool frozen = false) {
+  return {{.type = type, .owner = std::make_shared<std::byte>(), .frozen = frozen}, B{}};
+}
+
+/// The kernel's view of a contiguous tensor.
+template <Backend B>
+TensorRef ref_of(const AnyTensor<B>& tensor) {
+  return {tensor.type(), state_of(tensor).address};
+}
+
+}  // namespace detail
+}  // namespace jagrec

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <memory_resource>
+#include <optional>
+
+#include "jagrec/core/backend.hpp"
+#include "jagrec/core/error.hpp"
+#include "jagrec/core/host_memory.hpp"
+#include "jagrec/core/instruction_set.hpp"
+#include "jagrec/core/thread_pool.hpp"
+
+namespace jagrec {
+
+struct CpuOptions {
+  /// Threads that share each op, the caller included. Results do not depend on it.
+  int threads = 1;
+  /// Where tensors are allocated; it must outlive them. By default the heap, with huge pages for large tensors.
+  std::pmr::memory_resource* memory = nullptr;
+  /// The lookup kernels to use. By default the best that the processor runs.
+  std::optional<InstructionSet> instruction_set{};
+};
+
+/// The CPU backend. `Cpu{}` runs on the calling thread. `Cpu({.threads = 4})` starts three helpers, which its copies
+/// share and the last copy stops. Any number of threads may use one value at once.
+class Cpu {
+ public:
+  using EagerBackend = Cpu;
+
+  Cpu() = default;
+
+  explicit Cpu(const CpuOptions& options) : memory_(options.memory), instruction_set_(options.instruction_set) {
+    if (options.threads < 1 || options.threads > max_threads) {
+      detail::fail("Cpu", "expected 1 to ", max_threads, " threads, got ", options.threads);
+    }
+    if (instruction_set_ && !is_supported(*instruction_set_)) {
+      detail::fail("Cpu", "this processor cannot run ", *instruction_set_, " kernels");
+    }
+    if (options.threads > 1) pool_ = std::make_shared<detail::ThreadPool>(options.threads);
+  }
+
+  int threads() const { return pool_ ? pool_->threads() : 1; }
+  InstructionSet instruction_set() const { return instruction_set_ ? *instruction_set_ : detail::best_instruction_set(); }
+
+  /// Uninitialised memory, aligned to 64 bytes.
+  std::shared_ptr<void> allocate(Index bytes) const { return detail::allocate_host(bytes, memory_); }
+
+  void fill_zero(void* to, Index bytes) const {
+    if (bytes > 0) std::memset(to, 0, bytes);
+  }
+
+  /// Packs `rows` runs of `row_bytes`, which lie `from_pitch` bytes apart, one after another.
+  void copy_rows(void* to, const void* from, Index rows, Index row_bytes, Index from_pitch) const {
+    if (row_bytes == 0) return;
+    for (Index row = 0; row < rows; ++row) {
+      std::memcpy(static_cast<std::byte*>(to) + row * row_bytes, static_cast<const std::byte*>(from) + row * from_pitch,
+                  row_bytes);
+    }
+  }
+
+  /// Calls `body(begin, end, worker)` for consecutive ranges of `grain` items that cover [0, count), and rethrows the
+  /// first exception. The ranges do not depend on the number of threads. Calls that overlap in time have different
+  /// workers, all below `threads()`.
+  template <class Body>
+  void parallel_for(Index count, Index grain, const Body& body) const {
+    grain = std::max<Index>(grain, 1);
+    const Index tasks = (count + grain - 1) / grain;
+    const auto run = [&](Index task, int worker) { body(task * grain, std::min(count, (task + 1) * grain), worker); };
+    if (pool_ && tasks > 1) return pool_->run(tasks, run);
+    for (Index task = 0; task < tasks; ++task) run(task, 0);
+  }
+
+ private:
+  static constexpr int max_threads = 1024;
+
+  std::shared_ptr<detail::ThreadPool> pool_;
+  std::pmr::memory_resource* memory_ = nullptr;
+  std::optional<InstructionSet> instruction_set_;
+};
+
+static_assert(Eager<Cpu>);
+
+namespace detail {
+
+/// Elements that one task should touch: some tens of microseconds, against the one or two it takes to hand it over.
+inline constexpr Index elements_per_task = Index{1} << 15;
+
+/// The grain for items that each touch `elements`.
+constexpr Index grain_for(Index elements) { return elements_per_task / std::max<Index>(elements, 1); }
+
+}  // namespace detail
+}  // namespace jagrec

@@ -1,0 +1,181 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <initializer_list>
+#include <memory>
+#include <ostream>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/any_tensor.hpp"
+
+namespace jagrec {
+
+/// A row-major array of up to four dimensions. It is a cheap handle: copies and views share their elements, and keep
+/// them alive unless they are borrowed.
+///
+///     Tensor<float>{1, 2, 3, 4, 5, 6}.reshape({2, 3})   // [[1, 2, 3], [4, 5, 6]]
+template <Element T, Backend B = Cpu>
+class Tensor : public AnyTensor<B> {
+ public:
+  using value_type = T;
+
+  /// A vector of no elements.
+  Tensor() : AnyTensor<B>({.type = {dtype_of<T>, {0}}}, B{}) {}
+
+  Tensor(std::initializer_list<T> elements) : Tensor(std::vector<T>(elements)) {}
+
+  /// A vector that takes over `elements` without copying them.
+  Tensor(std::vector<T> elements, const B& backend = {}) : AnyTensor<B>(adopt(std::move(elements)), backend) {}
+
+  /// Throws if `tensor` does not hold `T`.
+  explicit Tensor(AnyTensor<B> tensor) : AnyTensor<B>(std::move(tensor)) {
+    if (this->dtype() != dtype_of<T>) detail::fail("Tensor", "expected ", dtype_of<T>, ", got ", this->type());
+  }
+
+  /// A tensor with uninitialised elements.
+  static Tensor empty(const Shape& shape, const B& backend = {}) {
+    return Tensor(AnyTensor<B>::empty({dtype_of<T>, shape}, backend));
+  }
+
+  static Tensor zeros(const Shape& shape, const B& backend = {}) {
+    Tensor tensor = empty(shape, backend);
+    backend.fill_zero(tensor.mutable_data(), tensor.type().bytes());
+    return tensor;
+  }
+
+  /// A read-only vector over the caller's memory, which must outlive it and its views.
+  static Tensor borrow(std::span<const T> elements, const B& backend = {}) {
+    detail::require_data<B>();
+    return Tensor(AnyTensor<B>(
+        {.type = {dtype_of<T>, {std::ssize(elements)}}, .address = const_cast<T*>(elements.data()), .read_only = true},
+        backend));
+  }
+
+  /// The first element. Rows lie `row_stride()` elements apart.
+  const T* data() const {
+    this->expect_elements("Tensor::data");
+    return static_cast<const T*>(state().address);
+  }
+
+  /// As `data`, for writing. Every handle on these elements sees the change. Throws if they are borrowed.
+  T* mutable_data() const {
+    if (state().read_only) detail::fail("Tensor::mutable_data", "a borrowed tensor is read-only; clone it first");
+    return const_cast<T*>(data());
+  }
+
+  Index row_stride() const { return this->is_contiguous() ? this->shape().numel(1) : state().row_stride; }
+
+  /// The elements in row-major order.
+  std::vector<T> to_vector() const {
+    this->expect_elements("Tensor::to_vector");
+    std::vector<T> elements(this->numel());
+    this->copy_to(elements.data());
+    return elements;
+  }
+
+  /// The only element. Throws if there are more or none.
+  T item() const {
+    if (this->numel() != 1) detail::fail("Tensor::item", "expected one element, got ", this->type());
+    T element{};
+    this->copy_to(&element);
+    return element;
+  }
+
+  Tensor clone() const { return Tensor(AnyTensor<B>::clone()); }
+  Tensor contiguous() const { return Tensor(AnyTensor<B>::contiguous()); }
+
+  /// The same elements in another shape, where one size may be `dynamic` (-1) to be inferred. A view if contiguous.
+  Tensor reshape(const Shape& shape) const {
+    if constexpr (Eager<B>) {
+      Tensor view = contiguous();
+      detail::state_of(view).type.shape = detail::resolve_reshape(this->shape(), shape);
+      detail::state_of(view).batch_axis = 0;
+      return view;
+    } else {
+      return Tensor(record_reshape(this->backend(), *this, shape));  // ops/reshape.hpp
+    }
+  }
+
+  /// A view of `count` rows, from row `first` on.
+  Tensor rows(Index first, Index count) const {
+    Tensor view = narrowed("Tensor::rows", 0, first, count);
+    detail::state_of(view).address = const_cast<T*>(data()) + (view.numel() > 0 ? first * row_stride() : 0);
+    return view;
+  }
+
+  /// A view of `count` columns of a matrix, from column `first` on.
+  Tensor columns(Index first, Index count) const {
+    if (this->rank() != 2) detail::fail("Tensor::columns", "expected a matrix, got ", this->type());
+    if constexpr (Eager<B>) {
+      Tensor view = narrowed("Tensor::columns", 1, first, count);
+      detail::state_of(view).address = const_cast<T*>(data()) + (view.numel() > 0 ? first : 0);
+      detail::state_of(view).row_stride = count == row_stride() || view.numel() == 0 ? 0 : row_stride();
+      return view;
+    } else {
+      return Tensor(record_columns(this->backend(), *this, first, count));  // ops/columns.hpp
+    }
+  }
+
+ private:
+  static detail::TensorState adopt(std::vector<T> elements) {
+    static_assert(std::same_as<B, Cpu>, "host elements make a Cpu tensor: keep constants in the model's fields");
+    auto owner = std::make_shared<std::vector<T>>(std::move(elements));
+    return {.type = {dtype_of<T>, {std::ssize(*owner)}}, .address = owner->data(), .owner = owner};
+  }
+
+  const detail::TensorState& state() const { return detail::state_of(*this); }
+
+  Tensor narrowed(std::string_view operation, int axis, Index first, Index count) const {
+    if (this->rank() == 0 || first < 0 || count < 0 || count > this->size(axis) - first) {
+      detail::fail(operation, "cannot take ", count, " from position ", first, " of ", this->type());
+    }
+    Tensor view = *this;
+    detail::state_of(view).type.shape = this->shape().with_size(axis, count);
+    return view;
+  }
+};
+
+namespace detail {
+
+/// Prints `[a, b, c]`, calling `print_item(i)` for each item, or for the two ends of a long list.
+template <class PrintItem>
+void print_list(std::ostream& out, Index count, const PrintItem& print_item) {
+  constexpr Index shown_at_each_end = 8;
+  out << '[';
+  for (Index i = 0; i < count; ++i) {
+    if (i > 0) out << ", ";
+    if (i == shown_at_each_end && count > 2 * shown_at_each_end) {
+      out << "..., ";
+      i = count - shown_at_each_end;
+    }
+    print_item(i);
+  }
+  out << ']';
+}
+
+template <class T>
+void print_elements(std::ostream& out, const T* elements, const Shape& shape, int axis = 0) {
+  if (axis == shape.rank()) {
+    out << +*elements;
+    return;
+  }
+  print_list(out, shape[axis],
+             [&](Index i) { print_elements(out, elements + i * shape.numel(axis + 1), shape, axis + 1); });
+}
+
+}  // namespace detail
+
+/// Prints `float32[2, 2] [[1, 2], [3, 4]]`, or the type alone if there are no elements to read.
+template <Element T, Backend B>
+std::ostream& operator<<(std::ostream& out, const Tensor<T, B>& tensor) {
+  out << tensor.type();
+  if constexpr (Eager<B>) {
+    if (!tensor.is_deferred()) detail::print_elements(out << ' ', tensor.to_vector().data(), tensor.shape());
+  }
+  return out;
+}
+
+}  // namespace jagrec

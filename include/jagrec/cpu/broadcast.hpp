@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <numeric>
+
+#include "jagrec/cpu/eigen.hpp"
+#include "jagrec/ops/broadcast.hpp"
+
+namespace jagrec::detail {
+
+/// Sees a shape as rows, and finds each row in the operands that were broadcast to it. A row is as many of the last
+/// axes as every operand either has in full or stretches from one element.
+class BroadcastRows {
+ public:
+  BroadcastRows(const Shape& full, const Shape& a, const Shape& b)
+      : full_(padded_sizes(full)), operands_{padded_sizes(a), padded_sizes(b)} {
+    for (; row_axis_ > 0; --row_axis_) {
+      const int axis = row_axis_ - 1;
+      if (full_[axis] == 1) continue;
+      const std::array stretched{operands_[0][axis] == 1, operands_[1][axis] == 1};
+      if (width_ != 1 && stretched != stretched_) break;
+      stretched_ = stretched;
+      width_ *= full_[axis];
+    }
+  }
+
+  Index width() const { return width_; }
+
+  /// Whether one element of the operand stands for a whole row.
+  bool is_stretched(int operand) const { return stretched_[operand]; }
+
+  /// Where `row` starts in the operand.
+  Index start(int operand, Index row) const {
+    Index position = 0;
+    Index stride = stretched_[operand] ? 1 : width_;
+    for (int axis = row_axis_ - 1; axis >= 0 && row > 0; row /= full_[axis--]) {
+      if (operands_[operand][axis] != 1) position += row % full_[axis] * stride;
+      stride *= operands_[operand][axis];
+    }
+    return position;
+  }
+
+ private:
+  std::array<Index, Shape::max_rank> full_;
+  std::array<std::array<Index, Shape::max_rank>, 2> operands_;
+  std::array<bool, 2> stretched_{};
+  int row_axis_ = Shape::max_rank;
+  Index width_ = 1;
+};
+
+/// Accumulated in double, and in an order that does not depend on where the elements lie in memory.
+inline double sum_of(const float* elements, Index count) { return std::accumulate(elements, elements + count, 0.0); }
+
+inline void kernel(const SumLike& /*op*/, const Cpu& cpu, const KernelCall& call) {
+  const TensorRef& wide = call.operands[0];
+  const TensorRef& narrow = call.outputs[0];
+  cpu.fill_zero(narrow.address, narrow.bytes());
+  const BroadcastRows rows(wide.shape, wide.shape, narrow.shape);
+  const Index width = rows.width();
+  for (Index row = 0; row * width < wide.shape.numel(); ++row) {
+    const float* from = wide.data<const float>() + row * width;
+    float* to = narrow.data<float>() + rows.start(1, row);
+    if (rows.is_stretched(1)) {
+      *to += static_cast<float>(sum_of(from, width));
+    } else {
+      ArrayMap(to, width) += ConstArrayMap(from, width);
+    }
+  }
+}
+
+}  // namespace jagrec::detail

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "jagrec/ops/jagged.hpp"
+
+namespace jagrec::detail {
+
+/// A jagged batch in host memory whose shapes have passed `expect_jagged`.
+///
+/// Factories check contents once, but a graph from a file may hand a kernel any integers as offsets. So the
+/// constructor checks what says where each key's bags are, and a kernel either calls `check_offsets` or checks each
+/// bag as it reads it.
+class JaggedView {
+ public:
+  /// Errors name `operation`.
+  JaggedView(std::string_view operation, std::span<const TensorRef> slots, Index key_count, Scratch& scratch)
+      : operation_(operation), slots_(slots), first_bags_(scratch.take<Index>(key_count + 1)) {
+    find_first_bags();
+    if (is_deduplicated()) check_inverse_indices();
+  }
+
+  const TensorRef& values() const { return slots_[JaggedSlot::values]; }
+  Index value_count() const { return values().shape[0]; }
+  /// Null if there are none.
+  const float* weights() const { return slots_[JaggedSlot::weights].data<const float>(); }
+
+  Index key_count() const { return std::ssize(first_bags_) - 1; }
+  Index bag_count() const { return slots_[JaggedSlot::offsets].shape[0] - 1; }
+  Index bag_count(Index key) const { return first_bags_[key + 1] - first_bags_[key]; }
+  Index first_bag(Index key) const { return first_bags_[key]; }
+
+  /// The offsets from this key's first bag on.
+  const Index* offsets(Index key = 0) const { return slots_[JaggedSlot::offsets].data<const Index>() + first_bags_[key]; }
+
+  /// Whether samples find their bags through inverse indices.
+  bool is_deduplicated() const { return slots_[JaggedSlot::inverse].present(); }
+
+  /// The batch size: the columns of the inverse indices, or else the most bags that a key has.
+  Index stride() const {
+    if (is_deduplicated()) return slots_[JaggedSlot::inverse].shape[1];
+    Index most = 0;
+    for (Index key = 0; key < key_count(); ++key) most = std::max(most, bag_count(key));
+    return most;
+  }
+
+  /// Which of its key's bags a sample has.
+  Index bag_of(Index key, Index sample) const {
+    const TensorRef& inverse = slots_[JaggedSlot::inverse];
+    return inverse.present() ? inverse.data<const Index>()[key * inverse.shape[1] + sample] : sample;
+  }
+
+  /// Throws unless every key has a bag for every sample.
+  void expect_rectangular() const {
+    for (Index key = 1; !is_deduplicated() && key < key_count(); ++key) {
+      if (bag_count(key) != bag_count(0)) {
+        fail(operation_, "expected inverse indices, since the keys of this variable batch have different bag counts (",
+             bag_count(0), " and ", bag_count(key), "), got none");
+      }
+    }
+  }
+
+  /// Throws unless the offsets rise from 0 to the number of values.
+  void check_offsets() const {
+    const Index* const first = offsets();
+    const Index* const last = first + bag_count();
+    if (*first != 0) fail(operation_, "expected offsets that start with 0, got ", *first);
+    if (const Index* drop = std::is_sorted_until(first, last + 1); drop <= last) {
+      fail(operation_, "expected offsets that never fall, got ", *drop, " after ", drop[-1], " at position ", drop - first);
+    }
+    if (*last != value_count()) {
+      fail(operation_, "expected bags that hold all ", value_count(), " values, got a total length of ", *last);
+    }
+  }
+
+ private:
+  void find_first_bags() const {
+    const TensorRef& strides = slots_[JaggedSlot::strides];
+    first_bags_[0] = 0;
+    if (!strides.present()) {
+      const Index stride = bag_count() / std::max<Index>(key_count(), 1);
+      for (Index key = 1; key <= key_count(); ++key) first_bags_[key] = key * stride;
+      return;
+    }
+    const Index ranks = strides.shape[1];
+    Index total = 0;
+    for (Index key = 0; key < key_count(); ++key) {
+      for (const Index bags : std::span(strides.data<const Index>() + key * ranks, ranks)) {
+        if (bags < 0 || bags > bag_count() - total) {
+          fail(operation_, "expected bags per key that add up to ", bag_count(), ", got ", bags, " after ", total);
+        }
+        total += bags;
+      }
+      first_bags_[key + 1] = total;
+    }
+    if (total != bag_count()) fail(operation_, "expected bags per key that add up to ", bag_count(), ", got ", total);
+  }
+
+  void check_inverse_indices() const {
+    for (Index key = 0, samples = stride(); key < key_count(); ++key) {
+      for (Index sample = 0; sample < samples; ++sample) {
+        if (const Index bag = bag_of(key, sample); bag < 0 || bag >= bag_count(key)) {
+          fail(operation_, "expected inverse indices among the ", bag_count(key), " bags of key ", key, ", got ", bag,
+               " for sample ", sample);
+        }
+      }
+    }
+  }
+
+  std::string_view operation_;
+  std::span<const TensorRef> slots_;
+  std::span<Index> first_bags_;
+};
+
+}  // namespace jagrec::detail

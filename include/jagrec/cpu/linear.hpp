@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+
+#include "jagrec/cpu/broadcast.hpp"
+#include "jagrec/cpu/eigen.hpp"
+#include "jagrec/ops/linear.hpp"
+
+namespace jagrec::detail {
+
+/// c += a·bᵀ, c += a·b and c += aᵀ·b. Every product goes through these three, since each costs seconds to compile.
+inline void add_product_transposed(MatrixMap c, const ConstMatrixMap& a, const ConstMatrixMap& b) {
+  c.noalias() += a * b.transpose();
+}
+inline void add_product(MatrixMap c, const ConstMatrixMap& a, const ConstMatrixMap& b) { c.noalias() += a * b; }
+inline void add_transposed_product(MatrixMap c, const ConstMatrixMap& a, const ConstMatrixMap& b) {
+  c.noalias() += a.transpose() * b;
+}
+
+/// Calls `body(first_row, block)` for blocks of the rows of a product whose inner size is `depth`.
+template <class Body>
+void for_each_row_block(const Cpu& cpu, const TensorRef& product, Index depth, const Body& body) {
+  // Each block packs the right operand again, which takes a few percent of the time at this height.
+  constexpr Index least_rows = 128;
+  constexpr Index multiplies_per_element = 32;  // As many as take the time of touching one element in memory.
+  const Index columns = product.shape[1];
+  const Index grain = std::max(least_rows, grain_for(columns * depth / multiplies_per_element));
+  cpu.parallel_for(product.shape[0], grain, [&](Index begin, Index end, int /*worker*/) {
+    body(begin, MatrixMap(product.data<float>() + begin * columns, end - begin, columns));
+  });
+}
+
+inline void kernel(const LinearOp& /*op*/, const Cpu& cpu, const KernelCall& call) {
+  const float* x = call.operands[0].data<const float>();
+  const ConstMatrixMap weight = map_matrix(call.operands[1]);
+  const TensorRef& bias = call.operands[2];
+  const Index depth = weight.cols();
+  for_each_row_block(cpu, call.outputs[0], depth, [&](Index first, MatrixMap y) {
+    if (bias.present()) {
+      y.rowwise() = Eigen::Map<const Eigen::RowVectorXf>(bias.data<const float>(), y.cols());
+    } else {
+      y.setZero();
+    }
+    add_product_transposed(y, map_matrix(x + first * depth, y.rows(), depth, depth), weight);
+  });
+}
+
+inline void kernel(const MatMul& op, const Cpu& cpu, const KernelCall& call) {
+  const ConstMatrixMap a = map_matrix(call.operands[0]);
+  const ConstMatrixMap b = map_matrix(call.operands[1]);
+  for_each_row_block(cpu, call.outputs[0], b.rows(), [&](Index first, MatrixMap c) {
+    c.setZero();
+    if (b.rows() == 0) return;
+    if (op.transpose_left) {
+      add_transposed_product(c, map_matrix(a.data() + first, a.rows(), c.rows(), a.cols()), b);
+    } else {
+      add_product(c, map_matrix(a.data() + first * a.cols(), c.rows(), a.cols(), a.cols()), b);
+    }
+  });
+}
+
+}  // namespace jagrec::detail

@@ -1,0 +1,139 @@
+#pragma once
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "jagrec/core/instruction_set.hpp"
+#include "jagrec/cpu/pooling/bag_run.hpp"
+
+#define JAGREC_UNROLL _Pragma("GCC unroll 8")
+
+namespace jagrec::detail {
+// Internal linkage: otherwise a file built with wider -m flags could lend its copy of the AVX2 kernel, or of the
+// choice between kernels, to the whole program, and crash it on a processor that lacks them.
+namespace {
+
+namespace portable {
+#define JAGREC_TARGET
+
+/// `Count` floats in the compiler's own vector type, which it lowers to whatever the target has.
+template <class VectorType, int Count, int MostPerBlock>
+struct GenericLanes {
+  using Vector = VectorType;
+  static constexpr Index count = Count;
+  static constexpr int most_per_block = MostPerBlock;
+
+  static Vector load(const float* from) {
+    Vector vector;
+    std::memcpy(&vector, from, sizeof vector);
+    return vector;
+  }
+  static Vector multiply_add(Vector a, float b, Vector c) { return a * b + c; }
+  static void store(float* to, Vector vector) { std::memcpy(to, &vector, sizeof vector); }
+  static void stream(float* to, Vector vector) { store(to, vector); }
+  static void finish_streaming() {}
+};
+
+using FourFloats = float __attribute__((vector_size(16)));
+using Lanes = GenericLanes<FourFloats, 4, 8>;
+using OneLane = GenericLanes<float, 1, 3>;
+
+#include "jagrec/cpu/pooling/pool_bags.inc"
+#undef JAGREC_TARGET
+}  // namespace portable
+
+#if defined(__x86_64__)
+
+namespace avx2 {
+#define JAGREC_TARGET __attribute__((target("avx2,fma")))
+
+struct Lanes {
+  using Vector = __m256;
+  static constexpr Index count = 8;
+  static constexpr int most_per_block = 8;
+
+  JAGREC_TARGET static Vector load(const float* from) { return _mm256_loadu_ps(from); }
+  JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) { return _mm256_fmadd_ps(a, _mm256_set1_ps(b), c); }
+  JAGREC_TARGET static void store(float* to, Vector vector) { _mm256_storeu_ps(to, vector); }
+  JAGREC_TARGET static void stream(float* to, Vector vector) { _mm256_stream_ps(to, vector); }
+  JAGREC_TARGET static void finish_streaming() { _mm_sfence(); }
+};
+
+#include "jagrec/cpu/pooling/pool_bags.inc"
+#undef JAGREC_TARGET
+}  // namespace avx2
+
+namespace avx512 {
+#define JAGREC_TARGET __attribute__((target("avx512f,avx2,fma")))
+
+struct Lanes {
+  using Vector = __m512;
+  static constexpr Index count = 16;
+  static constexpr int most_per_block = 8;
+
+  JAGREC_TARGET static Vector load(const float* from) { return _mm512_loadu_ps(from); }
+  JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) { return _mm512_fmadd_ps(a, _mm512_set1_ps(b), c); }
+  JAGREC_TARGET static void store(float* to, Vector vector) { _mm512_storeu_ps(to, vector); }
+  JAGREC_TARGET static void stream(float* to, Vector vector) { _mm512_stream_ps(to, vector); }
+  JAGREC_TARGET static void finish_streaming() { _mm_sfence(); }
+};
+
+#include "jagrec/cpu/pooling/pool_bags.inc"
+#undef JAGREC_TARGET
+}  // namespace avx512
+
+#elif defined(__aarch64__)
+
+namespace neon {
+#define JAGREC_TARGET
+
+struct Lanes {
+  using Vector = float32x4_t;
+  static constexpr Index count = 4;
+  static constexpr int most_per_block = 8;
+
+  static Vector load(const float* from) { return vld1q_f32(from); }
+  static Vector multiply_add(Vector a, float b, Vector c) { return vfmaq_n_f32(c, a, b); }
+  static void store(float* to, Vector vector) { vst1q_f32(to, vector); }
+  static void stream(float* to, Vector vector) { store(to, vector); }
+  static void finish_streaming() {}
+};
+
+#include "jagrec/cpu/pooling/pool_bags.inc"
+#undef JAGREC_TARGET
+}  // namespace neon
+
+#endif
+
+/// The kernel with the widest vectors that `set` allows and a row of `width` fills.
+template <class Id, bool Weighted>
+PoolKernel select_pool_kernel([[maybe_unused]] InstructionSet set, Index width) {
+#if defined(__x86_64__)
+  if (set >= InstructionSet::avx512 && width >= avx512::Lanes::count) {
+    return avx512::kernel_for<avx512::Lanes, Id, Weighted>(width);
+  }
+  if (set >= InstructionSet::avx2 && width >= avx2::Lanes::count) {
+    return avx2::kernel_for<avx2::Lanes, Id, Weighted>(width);
+  }
+#elif defined(__aarch64__)
+  if (set == InstructionSet::neon && width >= neon::Lanes::count) {
+    return neon::kernel_for<neon::Lanes, Id, Weighted>(width);
+  }
+#endif
+  return width >= portable::Lanes::count ? portable::kernel_for<portable::Lanes, Id, Weighted>(width)
+                                         : portable::kernel_for<portable::OneLane, Id, Weighted>(width);
+}
+
+}  // namespace
+}  // namespace jagrec::detail
+
+#undef JAGREC_UNROLL

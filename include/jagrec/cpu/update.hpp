@@ -1,0 +1,111 @@
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "jagrec/cpu/eigen.hpp"
+#include "jagrec/cpu/occurrences.hpp"
+#include "jagrec/cpu/update_rules.hpp"
+#include "jagrec/ops/update.hpp"
+
+namespace jagrec::detail {
+
+inline bool all_finite(const Cpu& /*cpu*/, const TensorRef& tensor) {
+  // Zero times a finite number is zero, and times anything else is NaN.
+  return (ConstArrayMap(tensor.data<const float>(), tensor.shape.numel()) * 0.0F).sum() == 0.0F;
+}
+
+/// Rows of one parameter that a thread updates: [begin, end) if its gradient is dense, otherwise those that `uses`
+/// names, which holds every use of each.
+struct UpdateTask {
+  const ParameterUpdate* update = nullptr;
+  Index begin = 0;
+  Index end = 0;
+  std::span<const Occurrence> uses{};
+};
+
+/// The uses of each parameter's rows, sorted by row.
+inline std::vector<std::span<Occurrence>> sorted_uses(const Cpu& cpu, std::span<const ParameterUpdate> updates,
+                                                      Scratch& scratch) {
+  OccurrenceLister lister(scratch);
+  std::vector<Index> starts{0};
+  for (const ParameterUpdate& update : updates) {
+    starts.push_back(starts.back());
+    for (const SparseTerm<TensorRef>& term : update.sparse) starts.back() += lister.count(term);
+  }
+  const std::span<Occurrence> listed = scratch.take<Occurrence>(starts.back());
+  const std::span<Occurrence> spare = scratch.take<Occurrence>(starts.back());
+
+  std::vector<std::span<Occurrence>> sorted(updates.size());
+  const Index grain = starts.back() < elements_per_task / 8 ? std::ssize(updates) : 1;
+  cpu.parallel_for(std::ssize(updates), grain, [&](Index begin, Index end, int /*worker*/) {
+    for (Index i = begin; i < end; ++i) {
+      const Index count = starts[i + 1] - starts[i];
+      if (count == 0) continue;
+      const Index rows = updates[i].weight.shape[0];
+      Occurrence* out = &listed[starts[i]];
+      for (const SparseTerm<TensorRef>& term : updates[i].sparse) out = lister.list(term, rows, out);
+      sorted[i] = sort_by_row(listed.subspan(starts[i], count), spare.subspan(starts[i], count), rows);
+    }
+  });
+  return sorted;
+}
+
+inline void add_update_tasks(const ParameterUpdate& update, std::span<const Occurrence> uses,
+                             std::vector<UpdateTask>& tasks) {
+  const Index grain = std::max<Index>(grain_for(update.weight.shape.numel(1)), 1);
+  const Index dense_rows = update.dense.present() && update.dense.bytes() > 0 ? row_count(update.weight.shape) : 0;
+  for (Index row = 0; row < dense_rows; row += grain) tasks.push_back({&update, row, std::min(row + grain, dense_rows)});
+  while (!uses.empty()) {
+    Index count = std::min(grain, std::ssize(uses));
+    while (count < std::ssize(uses) && uses[count].row == uses[count - 1].row) ++count;
+    tasks.push_back({.update = &update, .uses = uses.first(count)});
+    uses = uses.subspan(count);
+  }
+}
+
+/// `sum` has room for one row.
+template <class Rule>
+void run_update_task(const Rule& rule, const UpdateTask& task, float* sum) {
+  constexpr Index lookahead = 8;  // Uses; enough to cover a miss to memory.
+  const RowUpdater<Rule> update_row(rule, *task.update);
+  const Index width = task.update->weight.shape.numel(1);
+  for (Index row = task.begin; row < task.end; ++row) update_row(row, task.update->dense.data<const float>() + row * width);
+
+  const std::span<const Occurrence> uses = task.uses;
+  ArrayMap gradient(sum, uses.empty() ? 0 : width);
+  for (Index i = 0; i < std::ssize(uses);) {
+    const Index row = uses[i].row;
+    for (gradient.setZero(); i < std::ssize(uses) && uses[i].row == row; ++i) {
+      if (const Index ahead = i + lookahead; ahead < std::ssize(uses)) {
+        if (uses[ahead].row != uses[ahead - 1].row) update_row.prefetch(uses[ahead].row);
+        for (Index at = 0; at < width; at += 16) __builtin_prefetch(uses[ahead].gradient + at);
+      }
+      gradient += uses[i].scale * ConstArrayMap(uses[i].gradient, width);
+    }
+    update_row(row, sum);
+  }
+}
+
+/// Updates every parameter, or throws with none changed: all that can fail comes before the first write. A table's
+/// gradient is never stored; each of its rows is summed and applied at once.
+inline void apply_updates(const Cpu& cpu, std::span<const ParameterUpdate> updates, Scratch& scratch) {
+  const std::vector<std::span<Occurrence>> uses = sorted_uses(cpu, updates, scratch);
+  std::vector<UpdateTask> tasks;
+  Index widest = 0;
+  for (std::size_t i = 0; i < updates.size(); ++i) {
+    add_update_tasks(updates[i], uses[i], tasks);
+    if (!uses[i].empty()) widest = std::max(widest, updates[i].weight.shape[1]);
+  }
+  const Index per_worker = (widest + 15) / 16 * 16;  // Whole cache lines.
+  float* const sums = scratch.take<float>(per_worker * cpu.threads()).data();
+
+  cpu.parallel_for(std::ssize(tasks), 1, [&](Index task, Index /*end*/, int worker) {
+    std::visit([&](const auto& rule) { run_update_task(rule, tasks[task], sums + worker * per_worker); },
+               tasks[task].update->rule);
+  });
+}
+
+}  // namespace jagrec::detail

@@ -1,0 +1,197 @@
+#pragma once
+
+#include <algorithm>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <istream>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "jagrec/datasets/cells.hpp"
+#include "jagrec/datasets/criteo_columns.hpp"
+#include "jagrec/datasets/delimited_reader.hpp"
+#include "jagrec/sparse/keyed_jagged_tensor.hpp"
+
+namespace jagrec {
+
+inline constexpr Index criteo_dense_features = detail::CriteoColumns::dense_count;
+
+/// The names of Criteo's sparse features, `cat_0` to `cat_25`.
+inline const Keys& criteo_keys() {
+  static const Keys keys = [] {
+    std::vector<std::string> names(detail::CriteoColumns::sparse_count);
+    for (std::size_t i = 0; i < names.size(); ++i) names[i] = detail::text("cat_", i);
+    return Keys(std::move(names));
+  }();
+  return keys;
+}
+
+/// Rows of a Criteo click log as they were logged: nothing is hashed or scaled. An empty cell is 0.
+template <Backend B = Cpu>
+struct CriteoBatch {
+  /// The counts, of [B, 13].
+  Tensor<float, B> dense;
+  /// One id for each sample under each of `criteo_keys()`.
+  KeyedJaggedTensor<std::int64_t, B> ids;
+  /// 0 or 1 for each sample, or none at all if they were not asked for.
+  Tensor<float, B> labels;
+  JAGREC_FIELDS(dense, ids, labels)
+};
+
+struct CriteoOptions {
+  Index batch_size = 2048;
+  /// Whether to read labels, which the file must then have. Otherwise it may have them or not.
+  bool labels = true;
+  /// What the batches compute with.
+  Cpu backend{};
+};
+
+/// Streams a Criteo click log in batches, holding one batch and one megabyte of text.
+///
+/// Cells are separated by tabs, commas or semicolons. A header, an Id column and the label are each optional. CRLF, a
+/// byte-order mark, quotes, blank lines, whole numbers written as decimals and either letter case make no difference.
+class CriteoReader {
+ public:
+  /// Throws if the file cannot be opened.
+  explicit CriteoReader(const std::filesystem::path& path, const CriteoOptions& options = {})
+      : CriteoReader(open(path), path.string(), options) {}
+
+  /// Reads from `in`, which must outlive the reader. Errors call it `name`.
+  CriteoReader(std::istream& in, std::string name, const CriteoOptions& options = {})
+      : options_(options), rows_(in, std::move(name)) {
+    if (options.batch_size < 1) detail::fail("CriteoReader", "expected a batch size of 1 or more, got ", options.batch_size);
+  }
+
+  /// The next batch, which is short if it is the last, or nothing at the end. Throws for a malformed row, naming the
+  /// file, the line and the column. To skip that row, call again: the rows read before it are kept.
+  std::optional<CriteoBatch<>> next() {
+    while (size_ < options_.batch_size && rows_.next_row()) {
+      if (!columns_) find_columns();
+      if (holds_a_sample()) read_sample();
+    }
+    return size_ == 0 ? std::nullopt : std::optional(take_batch());
+  }
+
+ private:
+  using Columns = detail::CriteoColumns;
+
+  CriteoReader(std::unique_ptr<std::istream> file, std::string name, const CriteoOptions& options)
+      : CriteoReader(*file, std::move(name), options) {
+    file_ = std::move(file);
+  }
+
+  static std::unique_ptr<std::istream> open(const std::filesystem::path& path) {
+    auto file = std::make_unique<std::ifstream>(path, std::ios::binary);
+    if (!file->is_open()) detail::fail(path.string(), "cannot open it: ", std::generic_category().message(errno));
+    return file;
+  }
+
+  void find_columns() {
+    Columns columns = detail::find_criteo_columns(rows_);
+    if (options_.labels && !columns.label) {
+      rows_.fail_at(0, ": expected a label before the 39 features, got a file without labels");
+    }
+    // With no header, a lone leading column may be a label or an id. Unless labels are wanted it need only be a number,
+    // and not even that if the first row's is not.
+    if (!options_.labels && columns.header.empty() && columns.count == Columns::feature_count + 1) {
+      label_may_be_id_ = true;
+      if (!detail::parse_whole_number(rows_.cells().front(), true)) columns.label.reset();
+    }
+    columns_ = std::move(columns);
+  }
+
+  /// False for a header, which recurs where files were joined, and for the empty rows that spreadsheets leave.
+  bool holds_a_sample() const {
+    const std::vector<std::string_view>& cells = rows_.cells();
+    if (std::equal(cells.begin(), cells.end(), columns_->header.begin(), columns_->header.end())) return false;
+    // In a file of features alone, a row of empty cells is a sample with every feature missing.
+    return (columns_->count == Columns::feature_count && cells.size() == columns_->count) ||
+           std::any_of(cells.begin(), cells.end(), [](std::string_view cell) { return !cell.empty(); });
+  }
+
+  void read_sample() {
+    const std::vector<std::string_view>& cells = rows_.cells();
+    if (cells.size() != columns_->count) {
+      rows_.fail_at(std::min(cells.size(), columns_->count), ": expected ", columns_->count,
+                    " columns, as in the first row, got ", cells.size());
+    }
+    labels_.resize(size_ + 1);
+    dense_.resize((size_ + 1) * Columns::dense_count);
+    ids_.resize((size_ + 1) * Columns::sparse_count);
+    if (columns_->label) labels_[size_] = read_label(*columns_->label);
+    for (std::size_t i = 0; i < Columns::dense_count; ++i) dense_[size_ * Columns::dense_count + i] = read_count(i);
+    for (std::size_t i = 0; i < Columns::sparse_count; ++i) {
+      ids_[size_ * Columns::sparse_count + i] = read_category(Columns::dense_count + i);
+    }
+    ++size_;
+  }
+
+  float read_label(std::size_t column) const {
+    const std::string_view cell = rows_.cells()[column];
+    const std::optional<double> number = detail::parse_whole_number(cell, rows_.delimiter() != ',');
+    if (number == 0.0 || number == 1.0) return static_cast<float>(*number);
+    if (const std::string word = detail::lower_case(cell); word == "true" || word == "false") return word == "true" ? 1 : 0;
+    // Unlabelled rows are often given an empty label, or -1.
+    if (!options_.labels && (detail::is_missing(cell) || number == -1.0 || (number && label_may_be_id_))) return 0;
+    rows_.fail_at(column, " (label): expected 0 or 1, got ", detail::quoted_cell(cell));
+  }
+
+  float read_count(std::size_t feature) const {
+    const std::string_view cell = rows_.cells()[columns_->features[feature]];
+    if (cell.empty()) return 0;
+    if (const auto number = detail::parse_whole_number(cell, rows_.delimiter() == ';')) return static_cast<float>(*number);
+    expect_missing(feature, "a whole number without thousands separators");
+    return 0;
+  }
+
+  std::int64_t read_category(std::size_t feature) const {
+    if (const auto id = detail::parse_hexadecimal(rows_.cells()[columns_->features[feature]])) return *id;
+    expect_missing(feature, "a hexadecimal id of up to 16 digits");
+    return 0;
+  }
+
+  void expect_missing(std::size_t feature, std::string_view otherwise) const {
+    const std::size_t column = columns_->features[feature];
+    if (detail::is_missing(rows_.cells()[column])) return;
+    rows_.fail_at(column, " (", Columns::name_of(feature), "): expected ", otherwise, ", got ",
+                  detail::quoted_cell(rows_.cells()[column]));
+  }
+
+  CriteoBatch<> take_batch() {
+    const Index size = std::exchange(size_, 0);
+    const Index keys = criteo_keys().size();
+    std::vector<std::int64_t> key_major(keys * size);
+    for (Index sample = 0; sample < size; ++sample) {
+      for (Index key = 0; key < keys; ++key) key_major[key * size + sample] = ids_[sample * keys + key];
+    }
+    std::vector<Index> offsets(keys * size + 1);
+    std::iota(offsets.begin(), offsets.end(), Index{0});
+    const Cpu& cpu = options_.backend;
+    return {Tensor<float>({dense_.begin(), dense_.begin() + size * criteo_dense_features}, cpu).reshape({size, dynamic}),
+            KeyedJaggedTensor<std::int64_t>::from_offsets(criteo_keys(), {std::move(key_major), cpu}, {std::move(offsets), cpu}),
+            Tensor<float>({labels_.begin(), labels_.begin() + (options_.labels ? size : 0)}, cpu)};
+  }
+
+  CriteoOptions options_;
+  std::unique_ptr<std::istream> file_;
+  detail::DelimitedReader rows_;
+  std::optional<Columns> columns_;
+  bool label_may_be_id_ = false;
+
+  // The batch so far, a sample at a time.
+  Index size_ = 0;
+  std::vector<float> labels_;
+  std::vector<float> dense_;
+  std::vector<std::int64_t> ids_;
+};
+
+}  // namespace jagrec

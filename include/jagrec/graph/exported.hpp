@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/dict.hpp"
+#include "jagrec/graph/graph.hpp"
+#include "jagrec/graph/op.hpp"
+#include "jagrec/graph/print.hpp"
+
+namespace jagrec {
+
+/// A model without its source: a graph, its weights and the ops it uses. It comes from `trace` or `load`, and goes to
+/// `compile`, `differentiate` or `save`. Copies are cheap, and share their weights with the model.
+template <Eager B = Cpu>
+class Exported {
+ public:
+  Exported(detail::GraphData graph, std::vector<AnyTensor<B>> parameters, OpTable<B> ops) {
+    Dict<AnyTensor<B>> named(graph.parameter_paths, std::move(parameters));
+    parts_ = std::make_shared<const Parts>(Parts{Graph(std::move(graph)), std::move(named), std::move(ops)});
+  }
+
+  const Graph& graph() const { return parts_->graph; }
+
+  /// The weights under their paths, in the graph's order.
+  const Dict<AnyTensor<B>>& parameters() const { return parts_->parameters; }
+
+  const OpTable<B>& ops() const { return parts_->ops; }
+
+ private:
+  struct Parts {
+    Graph graph;
+    Dict<AnyTensor<B>> parameters;
+    OpTable<B> ops;
+  };
+
+  std::shared_ptr<const Parts> parts_;
+};
+
+}  // namespace jagrec

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "jagrec/core/any_tensor.hpp"
+#include "jagrec/core/host_memory.hpp"
+
+namespace jagrec {
+
+/// Working memory on the host, for one kernel call. A workspace keeps it between calls, so that they stop allocating.
+class Scratch {
+ public:
+  /// `count` uninitialised items, valid until `reset`. Take them before going parallel.
+  template <class T>
+    requires std::is_trivially_copyable_v<T>
+  std::span<T> take(Index count) {
+    if (taken_ == blocks_.size()) blocks_.emplace_back();
+    Block& block = blocks_[taken_++];
+    const Index bytes = Shape{count}.numel() * static_cast<Index>(sizeof(T));
+    if (block.bytes < bytes) {
+      const Index capacity = block.bytes == 0 ? bytes : bytes + bytes / 2;
+      block = {detail::allocate_host(capacity, nullptr), capacity};
+    }
+    return {static_cast<T*>(block.memory.get()), static_cast<std::size_t>(count)};
+  }
+
+  void reset() { taken_ = 0; }
+
+ private:
+  struct Block {
+    std::shared_ptr<void> memory;
+    Index bytes = 0;
+  };
+
+  std::vector<Block> blocks_;
+  std::size_t taken_ = 0;
+};
+
+/// What a kernel is given. Operands have passed the op's shape rule and are only read. Outputs have the types that the
+/// rule gave, and uninitialised elements; the kernel sets the shape of a bounded one to what it wrote.
+struct KernelCall {
+  std::span<const TensorRef> operands;
+  std::span<TensorRef> outputs;
+  Scratch& scratch;
+};
+
+}  // namespace jagrec

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "jagrec/graph/graph.hpp"
+
+namespace jagrec {
+namespace detail {
+
+/// `%3, -, %7..%9`: a dash for an absent operand, and runs of three or more folded.
+inline std::string describe_values(const std::vector<ValueId>& values) {
+  std::string list;
+  for (std::size_t first = 0, end = 0; first < values.size(); first = end) {
+    end = first + 1;
+    while (values[first] != no_value && end < values.size() && values[end] == values[end - 1] + 1) ++end;
+    if (end - first < 3) end = first + 1;
+    list += first > 0 ? ", " : "";
+    list += values[first] == no_value ? "-" : text('%', values[first]);
+    if (end - first > 1) list += text("..%", values[end - 1]);
+  }
+  return list;
+}
+
+/// The operands, then the attributes if they are short enough to help.
+inline std::string describe_arguments(const Node& node) {
+  constexpr std::size_t longest_attributes = 32;
+  const std::string operands = describe_values(node.operands);
+  const std::string attributes = text(node.attributes);
+  if (node.attributes.is<std::monostate>() || attributes.size() > longest_attributes) return operands;
+  return operands.empty() ? attributes : text(operands, ' ', attributes);
+}
+
+}  // namespace detail
+
+/// Prints a table with a row for each value. The last row has no line break.
+///
+///     value  op         type            from
+///     %0     parameter  float32[1, 16]  weight
+///     %1     input      float32[?, 16]  args.0
+///     %2     linear     float32[?, 1]   %1, %0, -
+///            output     float32[?, 1]   %2 as result
+inline std::ostream& operator<<(std::ostream& out, const Graph& graph) {
+  using detail::text;
+  std::vector<std::array<std::string, 4>> rows{{"value", "op", "type", "from"}};
+  ValueId value = 0;
+  const auto add_value = [&](const std::string& op, const std::string& from) {
+    if (graph.types()[value].present()) rows.push_back({text('%', value), op, text(graph.types()[value]), from});
+    ++value;
+  };
+  for (const std::string& path : graph.parameter_paths()) add_value("parameter", path);
+  for (const std::string& path : graph.input_spec().leaf_paths(detail::input_root)) add_value("input", path);
+  for (const Node& node : graph.nodes()) {
+    for (const ValueId output : node.outputs) {
+      output == node.outputs.front() ? add_value(node.op, detail::describe_arguments(node)) : add_value("", "");
+    }
+  }
+  const std::vector<std::string> output_paths = graph.output_spec().leaf_paths(detail::output_root);
+  for (std::size_t i = 0; i < output_paths.size(); ++i) {
+    const ValueId output = graph.outputs()[i];
+    rows.push_back({"", "output", text(graph.types()[output]), text('%', output, " as ", output_paths[i])});
+  }
+
+  std::array<std::size_t, 4> widths{};
+  for (const auto& row : rows) {
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::max(widths[column], row[column].size());
+    }
+  }
+  for (const auto& row : rows) {
+    std::string line;
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      line.append(row[column]).append(widths[column] - row[column].size() + 2, ' ');
+    }
+    out << (&row == rows.data() ? "" : "\n") << line.substr(0, line.find_last_not_of(' ') + 1);
+  }
+  return out;
+}
+
+}  // namespace jagrec

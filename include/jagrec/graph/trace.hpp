@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "jagrec/graph/canonicalize.hpp"
+#include "jagrec/graph/exported.hpp"
+#include "jagrec/graph/traced.hpp"
+#include "jagrec/pytree/flatten.hpp"
+#include "jagrec/pytree/map.hpp"
+
+namespace jagrec {
+namespace detail {
+
+/// An input's type in the graph: batch sizes and id counts are free, while widths are as in the example.
+inline TensorType generalize(const TensorState& example) {
+  const TensorType& type = example.type;
+  return type.shape.rank() == 0 ? type : TensorType{type.dtype, type.shape.with_size(example.batch_axis, dynamic)};
+}
+
+}  // namespace detail
+
+/// Records what `model(arguments...)` computes. The model and the arguments are pytrees templated on their backend;
+/// they are copied onto `Traced<B>`, so no element is read, nothing is changed, and a deferred model will do.
+///
+/// The graph serves any arguments with the same structure and element types, at any batch size and in any key order.
+/// A plain tensor's batch axis is its first. Whatever in the arguments is not a tensor is fixed at its value here.
+template <class Model, class... Arguments>
+auto trace(const Model& model, const Arguments&... arguments) {
+  using B = detail::BackendOf<std::tuple<Model, Arguments...>>;
+  const Traced<B> backend{std::make_shared<detail::Recording<B>>()};
+  detail::GraphData& graph = backend.recording->graph;
+  const auto add_source = [&](const detail::Path& path, const TensorType& type) {
+    if (!type.present()) detail::fail("trace", "expected a tensor at ", path.str(), ", got none");
+    return detail::traced_tensor(backend, backend.recording->add_value(type));
+  };
+
+  std::vector<AnyTensor<B>> parameters;
+  const auto traced_model =
+      detail::map_distinct_leaves<Traced<B>>(model, [&](const detail::Path& path, const AnyTensor<B>& parameter) {
+        if (!parameter.is_contiguous()) {
+          detail::fail("trace", "expected contiguous parameters, got a view of columns at ", path.str());
+        }
+        graph.parameter_paths.push_back(path.str());
+        parameters.push_back(parameter);
+        return add_source(path, parameter.type());
+      });
+
+  const std::tuple<Arguments...> examples(arguments...);
+  graph.input_spec = pytree::spec(examples);
+  const auto add_input = [&](const detail::Path& path, const AnyTensor<B>& example) {
+    return add_source(path, detail::generalize(detail::state_of(example)));
+  };
+  const auto inputs = detail::map_leaves<Traced<B>>(examples, add_input, {.root = detail::input_root});
+
+  std::vector<AnyTensor<Traced<B>>> outputs;
+  const auto result = std::apply(traced_model, inputs);
+  static_assert(std::same_as<detail::BackendOf<std::remove_const_t<decltype(result)>>, Traced<B>>,
+                "a traced model must return tensors computed from its fields and arguments");
+  graph.output_spec = detail::flatten_into(result, outputs);
+  for (const auto& output : outputs) {
+    if (!output.type().present()) detail::fail("trace", "expected the model to return tensors, got an absent one");
+    graph.outputs.push_back(detail::traced_value("trace", backend, output));
+  }
+  return Exported<B>(detail::canonicalize(graph), std::move(parameters), backend.recording->ops);
+}
+
+}  // namespace jagrec

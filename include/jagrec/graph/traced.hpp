@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/any_tensor.hpp"
+#include "jagrec/graph/graph.hpp"
+#include "jagrec/graph/op.hpp"
+
+namespace jagrec {
+namespace detail {
+
+/// A graph under construction, and the ops that it has used.
+template <Eager B>
+struct Recording {
+  GraphData graph{};
+  OpTable<B> ops{};
+
+  ValueId add_value(const TensorType& type) {
+    graph.types.push_back(type);
+    return static_cast<ValueId>(graph.types.size() - 1);
+  }
+
+  /// Appends a call of `op`, whose shape rule checks the operands and gives the node its outputs.
+  const Node& add_node(Node node, const auto& op) {
+    std::vector<TensorRef> operands;
+    for (const ValueId operand : node.operands) {
+      if (operand < no_value || operand >= std::ssize(graph.types)) {
+        fail(node.op, "expected operands among the ", graph.types.size(), " earlier values, got %", operand);
+      }
+      operands.push_back({operand == no_value ? TensorType{} : graph.types[operand]});
+    }
+    std::vector<TensorRef> outputs;
+    op.infer(Signature(node.op, operands, outputs, /*tracing=*/true));
+    node.outputs.clear();
+    for (const TensorRef& output : outputs) node.outputs.push_back(add_value(output));
+    return graph.nodes.emplace_back(std::move(node));
+  }
+};
+
+}  // namespace detail
+
+/// The backend on which `trace` runs a model: ops add nodes to a graph that `B` will run. Its tensors have a type but
+/// no data, and code that reads their elements or sizes does not compile.
+template <Eager B>
+struct Traced {
+  using EagerBackend = B;
+  std::shared_ptr<detail::Recording<B>> recording{};
+};
+
+namespace detail {
+
+/// The tensor that stands for a value of the recording.
+template <Eager B>
+AnyTensor<Traced<B>> traced_tensor(const Traced<B>& backend, ValueId value) {
+  if (value == no_value || !backend.recording->graph.types[value].present()) return {};
+  return {{.type = backend.recording->graph.types[value], .value = value}, backend};
+}
+
+/// The inverse of `traced_tensor`. Throws for a tensor that is not of this recording.
+template <Eager B>
+ValueId traced_value(std::string_view operation, const Traced<B>& backend, const AnyTensor<Traced<B>>& tensor) {
+  if (tensor.type().present() && (!backend.recording || tensor.backend().recording != backend.recording)) {
+    fail(operation, "expected a tensor of this trace, got a ", tensor.type(), " from elsewhere");
+  }
+  return state_of(tensor).value;
+}
+
+}  // namespace detail
+}  // namespace jagrec

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/any_tensor.hpp"
+#include "jagrec/core/dict.hpp"
+#include "jagrec/io/file.hpp"
+#include "jagrec/io/json.hpp"
+#include "jagrec/pytree/attribute_codec.hpp"
+
+namespace jagrec::detail {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+/// A safetensors file: the size of a JSON header in 8 bytes, the header, then the tensors' bytes with no gaps.
+struct Safetensors {
+  Dict<AnyTensor<Cpu>> tensors{};
+  Dict<std::string> metadata{};
+};
+
+/// What the format calls each DType.
+inline const Keys& safetensors_dtypes() {
+  static const Keys names{"", "F32", "F64", "I32", "I64", "U8"};
+  return names;
+}
+
+inline constexpr std::string_view metadata_entry = "__metadata__";
+inline constexpr std::string_view padding_prefix = "__padding__.";
+inline constexpr Index max_header_bytes = 100'000'000;  // As in the format's own reader.
+
+struct SafetensorsEntry {
+  std::string dtype{};
+  Shape shape{};
+  std::vector<Index> data_offsets{};
+  JAGREC_FIELDS(dtype, shape, data_offsets)
+};
+
+/// Every tensor starts on a cache line. The format allows no gaps, so padding tensors fill them.
+inline void write_safetensors(const Safetensors& contents, const std::filesystem::path& path) {
+  const auto padding_after = [](Index size) { return -size & static_cast<Index>(cache_line_bytes - 1); };
+  Attribute::List metadata;
+  for (const std::string& value : contents.metadata.values()) metadata.emplace_back(value);
+  std::vector<std::string> names{std::string(metadata_entry)};
+  Attribute::List entries{Attribute(Attribute::Record(contents.metadata.keys(), std::move(metadata)))};
+  Index end = 0;
+  const auto add_entry = [&](std::string name, const TensorType& type) {
+    const Index begin = std::exchange(end, end + type.bytes());
+    names.push_back(std::move(name));
+    entries.push_back(
+        to_attribute(SafetensorsEntry{safetensors_dtypes()[static_cast<Index>(type.dtype)], type.shape, {begin, end}}));
+  };
+  for (const std::string& name : contents.tensors.keys()) {
+    if (name == metadata_entry || name.starts_with(padding_prefix)) fail("safetensors", "the name ", name, " is reserved");
+    if (contents.tensors[name].is_deferred()) fail(name, "expected elements, got a deferred tensor; materialize it first");
+    add_entry(name, contents.tensors[name].type());
+    if (const Index size = padding_after(end); size > 0) add_entry(text(padding_prefix, end), {DType::uint8, {size}});
+  }
+  std::string header = write_json(Attribute(Attribute::Record(std::move(names), std::move(entries))));
+  header.append(padding_after(std::ssize(header) + 8), ' ');
+  const std::int64_t header_size = std::ssize(header);
+  if (header_size > max_header_bytes) fail("header", "expected at most ", max_header_bytes, " bytes, got ", header_size);
+
+  AtomicFile file(path);
+  file.write(&header_size, 8);
+  file.write(header.data(), header_size);
+  constexpr std::array<std::byte, cache_line_bytes> zeros{};
+  for (const AnyTensor<Cpu>& tensor : contents.tensors.values()) {
+    const AnyTensor<Cpu> packed = tensor.contiguous();
+    file.write(state_of(packed).address, tensor.type().bytes());
+    file.write(zeros.data(), padding_after(tensor.type().bytes()));
+  }
+  file.commit();
+}
+
+/// A view of an entry's bytes among `data`, or a copy if another writer left them unaligned.
+inline AnyTensor<Cpu> view_entry(const SafetensorsEntry& entry, const MappedFile& file, Index data_start) {
+  const TensorType type{static_cast<DType>(safetensors_dtypes().index_of(entry.dtype, "dtype")), entry.shape};
+  if (!type.present() || type.shape.numel() == dynamic) fail("type", "expected a dtype and sizes, got ", type);
+  const std::vector<Index>& range = entry.data_offsets;
+  if (range.size() != 2 || range[0] < 0 || range[1] < range[0] || range[1] - range[0] != type.bytes()) {
+    fail("data_offsets", "expected a range of ", type.bytes(), " bytes, got ", to_attribute(range));
+  }
+  if (range[1] > file.size - data_start) {
+    fail("data_offsets", "expected ", range[1], " bytes of data, got ", file.size - data_start, "; the file is cut short");
+  }
+  const AnyTensor<Cpu> view({.type = type, .address = file.data() + data_start + range[0], .owner = file.memory}, {});
+  return (data_start + range[0]) % size_of(type.dtype) == 0 ? view : view.clone();
+}
+
+/// Maps the file. Its tensors keep the mapping alive.
+inline Safetensors read_safetensors(const std::filesystem::path& path) {
+  const MappedFile file = map_file(path);
+  std::int64_t header_size = 0;
+  if (file.size > 8) std::memcpy(&header_size, file.data(), 8);
+  if (header_size < 2 || header_size > max_header_bytes || file.data()[8] != std::byte{'{'}) {
+    fail("header", "expected a safetensors file, got something else");
+  }
+  const Index data_start = 8 + header_size;
+  if (data_start > file.size) fail("header", "expected ", data_start, " bytes, got ", file.size, "; the file is cut short");
+  const Attribute header =
+      parse_json({reinterpret_cast<const char*>(file.data()) + 8, static_cast<std::size_t>(header_size)});
+
+  Dict<std::string> metadata;
+  std::vector<std::string> names;
+  std::vector<AnyTensor<Cpu>> tensors;
+  std::vector<std::pair<Index, Index>> ranges;
+  for (const std::string& name : header.record().keys()) {
+    try {
+      if (name == metadata_entry) {
+        const Attribute::Record& fields = header[name].record();
+        metadata = {fields.keys(), from_attribute<std::vector<std::string>>(Attribute(fields.values()))};
+        continue;
+      }
+      const auto entry = from_attribute<SafetensorsEntry>(header[name]);
+      AnyTensor<Cpu> tensor = view_entry(entry, file, data_start);
+      ranges.emplace_back(entry.data_offsets[0], entry.data_offsets[1]);
+      if (name.starts_with(padding_prefix)) continue;
+      names.push_back(name);
+      tensors.push_back(std::move(tensor));
+    } catch (const Error& error) {
+      fail(name, error.what());
+    }
+  }
+  std::sort(ranges.begin(), ranges.end());
+  ranges.emplace_back(file.size - data_start, 0);
+  for (Index covered = 0; const auto& [begin, end] : ranges) {
+    if (begin != covered) fail("data", "expected tensors end to end, got a gap or an overlap at byte ", covered);
+    covered = end;
+  }
+  return {{std::move(names), std::move(tensors)}, std::move(metadata)};
+}
+
+}  // namespace jagrec::detail

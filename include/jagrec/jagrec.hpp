@@ -1,0 +1,18 @@
+#pragma once
+
+// The whole library, on the CPU. It needs Eigen and nlohmann/json.
+
+#include "jagrec/cpu/kernels.hpp"
+#include "jagrec/datasets/criteo.hpp"
+#include "jagrec/graph/trace.hpp"
+#include "jagrec/io/model_file.hpp"
+#include "jagrec/models/dlrm.hpp"
+#include "jagrec/nn/linear.hpp"
+#include "jagrec/nn/mlp.hpp"
+#include "jagrec/ops/loss.hpp"
+#include "jagrec/passes/compile.hpp"
+#include "jagrec/sparse.hpp"
+#include "jagrec/train/gradients.hpp"
+#include "jagrec/train/metrics.hpp"
+#include "jagrec/train/optimizer.hpp"
+#include "jagrec/train/pipeline.hpp"

@@ -1,0 +1,165 @@
+#pragma once
+
+#include <initializer_list>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "jagrec/graph/backward.hpp"
+#include "jagrec/graph/call.hpp"
+
+namespace jagrec {
+namespace detail {
+
+/// A run of columns that goes from one matrix to another.
+struct ColumnBlock {
+  Index input = 0;
+  Index input_column = 0;
+  Index output = 0;
+  Index output_column = 0;
+  Index width = 0;
+  JAGREC_FIELDS(input, input_column, output, output_column, width)
+};
+
+/// Makes matrices out of the columns of others. Concatenating, slicing and regrouping are all this.
+struct ColumnPlan {
+  std::vector<Index> input_widths{};
+  std::vector<Index> output_widths{};
+  std::vector<ColumnBlock> blocks{};
+  JAGREC_FIELDS(input_widths, output_widths, blocks)
+
+  void start_output() { output_widths.push_back(0); }
+
+  /// Extends the last output. Neighbours in the input become one block.
+  void append(Index input, Index column, Index width) {
+    const Index output = std::ssize(output_widths) - 1;
+    ColumnBlock* last = blocks.empty() ? nullptr : &blocks.back();
+    if (last != nullptr && last->output == output && last->input == input &&
+        last->input_column + last->width == column) {
+      last->width += width;
+    } else {
+      blocks.push_back({input, column, output, output_widths.back(), width});
+    }
+    output_widths.back() = Shape{output_widths.back() + Shape{width}.numel()}.numel();
+  }
+};
+
+/// Checks that the operands, but for absent ones, are matrices with these widths and one dtype and height. Adds
+/// outputs like them, with other widths.
+inline void infer_columns(const Signature& types, std::span<const Index> widths, std::span<const Index> output_widths) {
+  types.expect_operands(std::ssize(widths));
+  DType dtype = DType::none;
+  Index rows = dynamic;
+  for (Index i = 0; i < types.operand_count(); ++i) {
+    if (!types[i].present()) continue;
+    if (dtype == DType::none) dtype = types[i].dtype;
+    const Index height = types.expect(i, "an operand", dtype, {rows, widths[i]})[0];
+    if (height != dynamic) rows = height;
+  }
+  if (dtype == DType::none) types.fail("expected at least one tensor, got none");
+  for (const Index width : output_widths) types.add_output({dtype, {rows, width}});
+}
+
+/// Runs a plan backwards: sums the gradients of repeated columns, and gives zeros to those that were left out.
+struct ScatterColumns {
+  static constexpr std::string_view name = "scatter_columns";
+  ColumnPlan plan{};
+  JAGREC_FIELDS(plan)
+
+  void infer(const Signature& types) const { infer_columns(types, plan.output_widths, plan.input_widths); }
+};
+
+/// The shape rule, gradient rule and kernel of every op that is a ColumnPlan.
+class GatherColumns {
+ public:
+  const ColumnPlan& plan() const { return plan_; }
+
+  void infer(const Signature& types) const {
+    for (Index i = 0; i < types.operand_count(); ++i) {
+      if (!types[i].present()) types.fail("expected a matrix as operand ", i, ", got none");
+    }
+    infer_columns(types, plan_.input_widths, plan_.output_widths);
+  }
+
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    const auto gradients = call(ScatterColumns{plan_}, step.output_gradients());
+    for (Index i = 0; i < std::ssize(gradients); ++i) step.add(i, gradients[i]);
+  }
+
+ protected:
+  ColumnPlan plan_;
+};
+
+class Concat : public GatherColumns {
+ public:
+  static constexpr std::string_view name = "concat";
+
+  struct Attributes {
+    std::vector<Index> widths{};
+    JAGREC_FIELDS(widths)
+  };
+
+  explicit Concat(Attributes attributes) {
+    plan_.input_widths = std::move(attributes.widths);
+    plan_.start_output();
+    for (Index i = 0; i < std::ssize(plan_.input_widths); ++i) {
+      if (plan_.input_widths[i] < 0) fail(name, "expected operands of known width, got ", plan_.input_widths[i]);
+      plan_.append(i, 0, plan_.input_widths[i]);
+    }
+  }
+
+  Attributes attributes() const { return {plan_.input_widths}; }
+};
+
+class SliceColumns : public GatherColumns {
+ public:
+  static constexpr std::string_view name = "columns";
+
+  struct Attributes {
+    Index first = 0;
+    Index count = 0;
+    Index of = 0;
+    JAGREC_FIELDS(first, count, of)
+  };
+
+  explicit SliceColumns(const Attributes& attributes) {
+    const auto [first, count, of] = attributes;
+    if (first < 0 || count < 0 || of < first || count > of - first) {
+      fail(name, "cannot take ", count, " from position ", first, " of ", of, " columns");
+    }
+    plan_.input_widths = {of};
+    plan_.start_output();
+    plan_.append(0, first, count);
+  }
+
+  Attributes attributes() const { return {plan_.blocks[0].input_column, plan_.blocks[0].width, plan_.input_widths[0]}; }
+};
+
+}  // namespace detail
+
+/// What Tensor::columns does under a trace.
+template <Eager B>
+AnyTensor<Traced<B>> record_columns(const Traced<B>& /*backend*/, const AnyTensor<Traced<B>>& x, Index first,
+                                    Index count) {
+  return call(detail::SliceColumns({first, count, x.type().shape[1]}), x).front();
+}
+
+/// Matrices of one height, side by side.
+template <Element T, Backend B>
+Tensor<T, B> concat(const std::vector<Tensor<T, B>>& matrices) {
+  detail::Concat::Attributes attributes;
+  for (const Tensor<T, B>& matrix : matrices) {
+    if (matrix.rank() != 2) detail::fail("concat", "expected matrices, got ", matrix.type());
+    attributes.widths.push_back(matrix.type().shape[1]);
+  }
+  return Tensor<T, B>(call(detail::Concat(std::move(attributes)), matrices).front());
+}
+
+template <Element T, Backend B>
+Tensor<T, B> concat(std::initializer_list<Tensor<T, B>> matrices) {
+  return concat(std::vector(matrices));
+}
+
+}  // namespace jagrec

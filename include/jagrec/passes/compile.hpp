@@ -1,0 +1,167 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "jagrec/graph/exported.hpp"
+#include "jagrec/passes/memory_plan.hpp"
+#include "jagrec/pytree/flatten.hpp"
+
+namespace jagrec {
+
+template <Eager B>
+class Program;
+
+/// The memory that a program's runs reuse. One thread uses it at a time.
+template <Eager B = Cpu>
+class Workspace {
+ private:
+  friend Program<B>;
+
+  struct Slot {
+    std::shared_ptr<void> memory;
+    Index bytes = 0;
+  };
+
+  /// Memory that grows by half again when it must, so that batches of varying size soon stop allocating.
+  void* reserve(Index slot, Index bytes, const B& backend) {
+    Slot& entry = slots_[slot];
+    if (!entry.memory || entry.bytes < bytes) {
+      const Index capacity = entry.memory ? bytes + bytes / 2 : bytes;
+      entry = {};
+      entry = {backend.allocate(capacity), capacity};
+    }
+    return entry.memory.get();
+  }
+
+  /// Lets go of any slot that holds an input, as when one run's result is the next run's argument.
+  void release_slots_of_inputs() {
+    for (const AnyTensor<B>& input : inputs_) {
+      for (Slot& slot : slots_) {
+        if (slot.memory == detail::state_of(input).owner) slot = {};
+      }
+    }
+  }
+
+  std::vector<Slot> slots_;
+  std::vector<AnyTensor<B>> inputs_;
+  std::vector<AnyTensor<B>> results_;
+  std::vector<TensorRef> values_;
+  std::vector<TensorRef> operands_;
+  std::vector<TensorRef> outputs_;
+  Scratch scratch_;
+};
+
+/// A graph ready to run. It is immutable, so any number of threads may run it at once, and shares its weights with
+/// the model. Its results equal the model's own, bit for bit.
+template <Eager B = Cpu>
+class Program {
+ public:
+  /// Throws if a weight is deferred.
+  explicit Program(Exported<B> exported) : exported_(std::move(exported)), memory_(detail::plan_memory(graph())) {
+    for (const std::string& path : graph().parameter_paths()) {
+      if (exported_.parameters()[path].is_deferred()) {
+        detail::fail("compile", "expected weights with elements, got a deferred ", path, "; materialize the model first");
+      }
+    }
+    for (const Node& node : graph().nodes()) ops_.push_back(exported_.ops().instantiate(node));
+  }
+
+  const Graph& graph() const { return exported_.graph(); }
+
+  /// Runs on the backend value of the first tensor among the arguments. They must have the structure that was traced,
+  /// though keys may come in any order, and with others among them. `Result` is what the model returned.
+  template <class Result, class... Arguments>
+  Result run(const Arguments&... arguments) const {
+    Workspace<B> workspace;
+    return run<Result>(workspace, arguments...);
+  }
+
+  /// As above, in the workspace's memory. The result is valid until the workspace's next run.
+  template <class Result, class... Arguments>
+  Result run(Workspace<B>& workspace, const Arguments&... arguments) const {
+    workspace.inputs_.clear();
+    detail::FlattenLike<B>{{"run"}, workspace.inputs_}.walk(graph().input_spec(), std::tie(arguments...),
+                                                            {.root = detail::input_root});
+    execute(workspace);
+    return detail::Unflatten<B>{{"run"}, workspace.results_}.template build<Result>(graph().output_spec(),
+                                                                                    {.root = detail::output_root});
+  }
+
+ private:
+  void execute(Workspace<B>& workspace) const {
+    bind_sources(workspace);
+    const B backend = workspace.inputs_.empty() ? B{} : workspace.inputs_.front().backend();
+    for (std::size_t i = 0; i < ops_.size(); ++i) run_node(graph().nodes()[i], *ops_[i], backend, workspace);
+
+    const std::vector<AnyTensor<B>>& parameters = exported_.parameters().values();
+    workspace.results_.clear();
+    for (const ValueId output : graph().outputs()) {
+      if (const Index slot = memory_.slot_of[output]; slot != detail::MemoryPlan::no_slot) {
+        const TensorRef& value = workspace.values_[output];
+        workspace.results_.push_back(
+            {{.type = value, .address = value.address, .owner = workspace.slots_[slot].memory}, backend});
+      } else {
+        const Index input = output - std::ssize(parameters);
+        workspace.results_.push_back(input < 0 ? parameters[output] : workspace.inputs_[input]);
+      }
+    }
+  }
+
+  void bind_sources(Workspace<B>& workspace) const {
+    workspace.slots_.resize(std::max<std::size_t>(workspace.slots_.size(), memory_.slot_count));
+    workspace.release_slots_of_inputs();
+    workspace.values_.resize(graph().types().size());
+    std::size_t value = 0;
+    for (const AnyTensor<B>& parameter : exported_.parameters().values()) {
+      workspace.values_[value++] = detail::ref_of(parameter);
+    }
+    for (std::size_t i = 0; i < workspace.inputs_.size(); ++i, ++value) {
+      AnyTensor<B>& input = workspace.inputs_[i];
+      const TensorType& traced = graph().types()[value];
+      if (input.dtype() != traced.dtype || !detail::may_equal(input.shape(), traced.shape) || input.is_deferred()) {
+        detail::fail("run", "at ", graph().input_spec().leaf_paths(detail::input_root)[i], ", expected ", traced,
+                     input.is_deferred() ? ", got a deferred " : ", got ", input.type());
+      }
+      if (!input.is_contiguous()) input = input.clone();
+      workspace.values_[value] = detail::ref_of(input);
+    }
+  }
+
+  void run_node(const Node& node, const detail::AnyOp<B>& op, const B& backend, Workspace<B>& workspace) const {
+    std::vector<TensorRef>& operands = workspace.operands_;
+    std::vector<TensorRef>& outputs = workspace.outputs_;
+    operands.clear();
+    for (const ValueId operand : node.operands) {
+      operands.push_back(operand == no_value ? TensorRef{} : workspace.values_[operand]);
+    }
+    op.infer(Signature(node.op, operands, outputs, /*tracing=*/false));
+    if (outputs.size() != node.outputs.size()) {
+      detail::fail(node.op, "expected the ", node.outputs.size(), " outputs that were traced, got ", outputs.size());
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (!outputs[i].present()) continue;
+      outputs[i].address = workspace.reserve(memory_.slot_of[node.outputs[i]], outputs[i].bytes(), backend);
+    }
+    workspace.scratch_.reset();
+    op.run(backend, {operands, outputs, workspace.scratch_});
+    for (std::size_t i = 0; i < outputs.size(); ++i) workspace.values_[node.outputs[i]] = outputs[i];
+  }
+
+  Exported<B> exported_;
+  detail::MemoryPlan memory_;
+  std::vector<std::shared_ptr<const detail::AnyOp<B>>> ops_;
+};
+
+/// Prepares a traced or loaded model to run: resolves its ops and plans its memory.
+template <Eager B>
+Program<B> compile(Exported<B> exported) {
+  return Program<B>(std::move(exported));
+}
+
+}  // namespace jagrec

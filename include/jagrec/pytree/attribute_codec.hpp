@@ -1,0 +1,191 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/shape.hpp"
+#include "jagrec/pytree/attribute.hpp"
+#include "jagrec/pytree/fields.hpp"
+
+namespace jagrec::detail {
+
+template <class T, template <class...> class Template>
+inline constexpr bool is_instance = false;
+template <template <class...> class Template, class... Arguments>
+inline constexpr bool is_instance<Template<Arguments...>, Template> = true;
+
+/// Turns plain C++ values into Attributes and back. `decode` throws for an Attribute that `encode` could not give.
+template <class T>
+struct Codec {
+  static_assert(sizeof(T) == 0,
+                "a spec or an op cannot store this type: use numbers, enums, strings, Keys, vectors, optionals and "
+                "structs with JAGREC_FIELDS");
+};
+
+template <class T>
+Attribute to_attribute(const T& value) {
+  return Codec<T>::encode(value);
+}
+
+template <class T>
+T from_attribute(const Attribute& attribute) {
+  return Codec<T>::decode(attribute);
+}
+
+template <>
+struct Codec<Attribute> {
+  static Attribute encode(const Attribute& value) { return value; }
+  static Attribute decode(const Attribute& attribute) { return attribute; }
+};
+
+template <>
+struct Codec<bool> {
+  static Attribute encode(bool value) { return Attribute(value); }
+  static bool decode(const Attribute& attribute) { return attribute.boolean(); }
+};
+
+/// A std::uint64_t is stored as the signed integer with the same bits.
+template <std::integral T>
+struct Codec<T> {
+  static Attribute encode(T value) { return Attribute(static_cast<std::int64_t>(value)); }
+  static T decode(const Attribute& attribute) {
+    const auto value = static_cast<T>(attribute.integer());
+    if (static_cast<std::int64_t>(value) != attribute.integer()) fail("Attribute", attribute, " is out of range");
+    return value;
+  }
+};
+
+/// JSON has no numbers that are not finite, so those are the strings "nan", "inf" and "-inf".
+template <std::floating_point T>
+struct Codec<T> {
+  static Attribute encode(T value) {
+    if (std::isnan(value)) return Attribute("nan");
+    if (std::isinf(value)) return Attribute(value > 0 ? "inf" : "-inf");
+    return Attribute(static_cast<double>(value));
+  }
+  static T decode(const Attribute& attribute) {
+    using Limits = std::numeric_limits<T>;
+    if (attribute.is<std::string>()) {
+      for (const T special : {Limits::quiet_NaN(), Limits::infinity(), -Limits::infinity()}) {
+        if (attribute == encode(special)) return special;
+      }
+    }
+    if (std::abs(attribute.number()) > Limits::max()) fail("Attribute", attribute, " is out of range");
+    return static_cast<T>(attribute.number());
+  }
+};
+
+/// An enum is stored by name if it has an `enum_names` overload, otherwise by number.
+template <class T>
+  requires std::is_enum_v<T>
+struct Codec<T> {
+  static constexpr bool named = requires { enum_names(T{}); };
+
+  static Attribute encode(T value) {
+    if constexpr (named) {
+      return Attribute(std::string(enum_names(T{}).at(static_cast<std::size_t>(value))));
+    } else {
+      return to_attribute(static_cast<std::underlying_type_t<T>>(value));
+    }
+  }
+  static T decode(const Attribute& attribute) {
+    if constexpr (named) {
+      constexpr auto names = enum_names(T{});
+      return static_cast<T>(
+          Keys(std::vector<std::string>(names.begin(), names.end())).index_of(attribute.string(), "Attribute"));
+    } else {
+      return static_cast<T>(from_attribute<std::underlying_type_t<T>>(attribute));
+    }
+  }
+};
+
+template <>
+struct Codec<std::string> {
+  static Attribute encode(const std::string& value) { return Attribute(value); }
+  static std::string decode(const Attribute& attribute) { return attribute.string(); }
+};
+
+template <>
+struct Codec<Keys> {
+  static Attribute encode(const Keys& value) { return Attribute(value); }
+  static Keys decode(const Attribute& attribute) { return attribute.keys(); }
+};
+
+template <class T>
+struct Codec<std::optional<T>> {
+  static Attribute encode(const std::optional<T>& value) { return value ? to_attribute(*value) : Attribute(); }
+  static std::optional<T> decode(const Attribute& attribute) {
+    if (attribute.is<std::monostate>()) return std::nullopt;
+    return from_attribute<T>(attribute);
+  }
+};
+
+template <class T>
+struct Codec<std::vector<T>> {
+  static Attribute encode(const std::vector<T>& values) {
+    Attribute::List items;
+    items.reserve(values.size());
+    for (const T& value : values) items.push_back(to_attribute(value));
+    return Attribute(std::move(items));
+  }
+  static std::vector<T> decode(const Attribute& attribute) {
+    std::vector<T> values;
+    for (const Attribute& item : attribute.list()) values.push_back(from_attribute<T>(item));
+    return values;
+  }
+};
+
+template <>
+struct Codec<Shape> {
+  static Attribute encode(const Shape& shape) { return to_attribute(std::vector<Index>(shape.begin(), shape.end())); }
+  static Shape decode(const Attribute& attribute) { return Shape(from_attribute<std::vector<Index>>(attribute)); }
+};
+
+/// A class that derives state from its attributes names their type, is built from them and gives them back.
+template <class T>
+concept BuiltFromAttributes = requires(const T& value) { T(value.attributes()); };
+
+template <BuiltFromAttributes T>
+struct Codec<T> {
+  static Attribute encode(const T& value) { return to_attribute(value.attributes()); }
+  static T decode(const Attribute& attribute) { return T(from_attribute<typename T::Attributes>(attribute)); }
+};
+
+template <HasFields T>
+struct Codec<T> {
+  static Attribute encode(const T& value) {
+    const auto encode_all = [](const auto&... field) { return Attribute::List{to_attribute(field)...}; };
+    return Attribute(Attribute::Record(field_names<T>(), std::apply(encode_all, fields_of(value))));
+  }
+  static T decode(const Attribute& attribute) {
+    using Fields = decltype(fields_of(std::declval<const T&>()));
+    const Keys& names = field_names<T>();
+    if (attribute.record().size() != names.size()) {
+      fail("Attribute", "expected the fields ", names, ", got ", attribute.record().keys());
+    }
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return T{from_attribute<std::remove_cvref_t<std::tuple_element_t<I, Fields>>>(attribute[names[I]])...};
+    }(std::make_index_sequence<std::tuple_size_v<Fields>>{});
+  }
+};
+
+template <class T>
+  requires std::is_empty_v<T> && std::is_aggregate_v<T>
+struct Codec<T> {
+  static Attribute encode(const T& /*value*/) { return {}; }
+  static T decode(const Attribute& attribute) {
+    if (!attribute.is<std::monostate>()) fail("Attribute", "expected null, got ", attribute);
+    return {};
+  }
+};
+
+}  // namespace jagrec::detail

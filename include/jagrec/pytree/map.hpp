@@ -1,0 +1,131 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/dict.hpp"
+#include "jagrec/pytree/containers.hpp"
+#include "jagrec/pytree/spec.hpp"
+#include "jagrec/pytree/traits.hpp"
+
+namespace jagrec {
+namespace detail {
+
+/// `tree` on backend `To`, with `function(path, leaf)` in place of each leaf.
+template <class To, class T, class Function>
+Rebound<T, To> map_leaves(const T& tree, const Function& function, const Path& path) {
+  using Result = Rebound<T, To>;
+  if constexpr (Leaf<T>) {
+    return Result(function(path, tree));
+  } else if constexpr (OptionalTree<T>) {
+    return tree ? Result(map_leaves<To>(*tree, function, path)) : Result();
+  } else if constexpr (Branch<T>) {
+    static_assert(std::is_void_v<typename decltype(find_backend<T>())::type> || std::same_as<BackendOf<Result>, To>,
+                  "this struct is tied to one backend: make it a template on B and pass B to its members");
+    const auto& context = pytree::traits<T>::context(tree);
+    const auto& children = pytree::traits<T>::children(tree);
+    const Keys names = child_names_of<T>(context);
+    if constexpr (TupleBranch<T>) {
+      return [&]<std::size_t... I>(std::index_sequence<I...>) {
+        // Braces evaluate left to right, which a call's arguments do not.
+        [[maybe_unused]] std::tuple<Rebound<ChildAt<T, I>, To>...> mapped{
+            map_leaves<To>(std::get<I>(children), function, path.child(names, I))...};
+        return pytree::traits<Result>::assemble(context, std::move(std::get<I>(mapped))...);
+      }(std::make_index_sequence<arity<T>>{});
+    } else {
+      std::vector<Rebound<ChildInRange<T>, To>> mapped;
+      mapped.reserve(std::size(children));
+      for (const auto& child : children) {
+        mapped.push_back(map_leaves<To>(child, function, path.child(names, std::ssize(mapped))));
+      }
+      return pytree::traits<Result>::assemble(context, std::move(mapped));
+    }
+  } else {
+    require_constant<T>();
+    return tree;
+  }
+}
+
+/// As `map_leaves`, but leaves that are the same tensor, such as a shared table, are mapped once and stay shared.
+template <class To, class T, class Function>
+Rebound<T, To> map_distinct_leaves(const T& tree, const Function& function) {
+  using From = BackendOf<T>;
+  std::multimap<const void*, std::pair<AnyTensor<From>, AnyTensor<To>>> seen;
+  const auto map_once = [&](const Path& path, const AnyTensor<From>& leaf) {
+    const TensorState& state = state_of(leaf);
+    const void* identity = state.address != nullptr ? state.address : state.owner.get();
+    for (auto [entry, last] = seen.equal_range(identity); identity != nullptr && entry != last; ++entry) {
+      const auto& [earlier, mapped] = entry->second;
+      if (earlier.type() == leaf.type() && state_of(earlier).row_stride == state.row_stride &&
+          earlier.is_frozen() == leaf.is_frozen()) {
+        return mapped;
+      }
+    }
+    return seen.emplace(identity, std::pair(leaf, function(path, leaf)))->second.second;
+  };
+  return map_leaves<To>(tree, map_once, {});
+}
+
+}  // namespace detail
+
+namespace pytree {
+
+/// A tree like `tree` with `function(leaf)`, or `function(path, leaf)`, in place of each tensor. Leaves are visited
+/// in `flatten`'s order and keep their element types.
+template <class T, class Function>
+T map(const T& tree, Function function) {
+  const auto apply = [&](const detail::Path& path, const auto& leaf) {
+    if constexpr (std::invocable<Function&, const std::string&, decltype(leaf)>) {
+      return function(path.str(), leaf);
+    } else {
+      return function(leaf);
+    }
+  };
+  return detail::map_leaves<detail::BackendOf<T>>(tree, apply, {});
+}
+
+}  // namespace pytree
+
+/// A copy of a model, a batch or any other pytree that shares no elements with it. What was shared within it still is.
+template <class T>
+T clone(const T& tree) {
+  using B = detail::BackendOf<T>;
+  return detail::map_distinct_leaves<B>(tree, [](const detail::Path&, const AnyTensor<B>& leaf) {
+    return leaf.is_deferred() ? detail::deferred_tensor<B>(leaf.type(), leaf.is_frozen()) : leaf.clone();
+  });
+}
+
+/// The same tensors, to be computed on with `backend` and its threads. No elements are copied.
+template <class T>
+T to(const T& tree, const Cpu& backend) {
+  return pytree::map(tree, [&](const AnyTensor<Cpu>& leaf) { return AnyTensor<Cpu>(detail::state_of(leaf), backend); });
+}
+
+/// The same tensors, marked so that training leaves them alone. Every other float tensor in a model is trained.
+template <class T>
+T freeze(const T& tree) {
+  return pytree::map(tree, [](AnyTensor<detail::BackendOf<T>> leaf) {
+    detail::state_of(leaf).frozen = true;
+    return leaf;
+  });
+}
+
+/// A model's tensors under their paths, which for the built-in modules are TorchRec's state_dict names.
+template <class T>
+Dict<AnyTensor<detail::BackendOf<T>>> state_dict(const T& model) {
+  std::vector<std::string> paths;
+  std::vector<AnyTensor<detail::BackendOf<T>>> tensors;
+  pytree::map(model, [&](const std::string& path, const AnyTensor<detail::BackendOf<T>>& leaf) {
+    paths.push_back(path);
+    return tensors.emplace_back(leaf);
+  });
+  return {std::move(paths), std::move(tensors)};
+}
+
+}  // namespace jagrec

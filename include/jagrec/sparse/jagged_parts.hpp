@@ -1,0 +1,123 @@
+#pragma once
+
+#include <optional>
+#include <ostream>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/tensor.hpp"
+#include "jagrec/cpu/jagged.hpp"
+#include "jagrec/graph/call.hpp"
+#include "jagrec/ops/jagged.hpp"
+
+namespace jagrec::detail {
+
+/// The tensors of a JaggedTensor or a KeyedJaggedTensor, in the order of JaggedSlot.
+template <Element T, Backend B>
+struct JaggedParts {
+  Tensor<T, B> values{};
+  std::optional<Tensor<float, B>> weights{};
+  Tensor<Index, B> offsets{};
+  std::optional<Tensor<Index, B>> strides{};
+  std::optional<Tensor<Index, B>> inverse{};
+
+  /// No bags.
+  static JaggedParts none() { return {.offsets = Tensor<Index, B>::zeros({1})}; }
+
+  /// From the five outputs of an op.
+  static JaggedParts from_slots(const std::vector<AnyTensor<B>>& slots) {
+    return {slots[JaggedSlot::values].template as<T>(), if_present<float>(slots[JaggedSlot::weights]),
+            slots[JaggedSlot::offsets].template as<Index>(), if_present<Index>(slots[JaggedSlot::strides]),
+            if_present<Index>(slots[JaggedSlot::inverse])};
+  }
+
+  /// The five operands of an op.
+  auto slots() const { return std::tie(values, weights, offsets, strides, inverse); }
+
+  /// These parts, contiguous, once their shapes and any contents have been checked on behalf of `operation`.
+  JaggedParts checked(std::string_view operation, Index key_count) && {
+    const auto pack = [](auto& slot) {
+      if (slot) slot = slot->contiguous();
+    };
+    values = values.contiguous();
+    pack(strides);
+    pack(inverse);
+
+    OperandList<B> operands;
+    append_operand(operands, slots());
+    std::vector<TensorRef> refs;
+    for (const AnyTensor<B>* operand : operands) {
+      if (operand != nullptr && operand->is_deferred()) fail(operation, "expected elements, got a deferred tensor");
+      refs.push_back(operand != nullptr ? ref_of(*operand) : TensorRef{});
+    }
+    std::vector<TensorRef> no_outputs;
+    expect_jagged(Signature(operation, refs, no_outputs, !Eager<B>), key_count);
+    if constexpr (Eager<B>) check_jagged(values.backend(), operation, refs, key_count);
+    return std::move(*this);
+  }
+
+  const Tensor<float, B>& required_weights(std::string_view operation) const {
+    if (!weights) fail(operation, "expected a weight for each value, got none");
+    return *weights;
+  }
+
+  Tensor<Index, B> lengths() const { return Tensor<Index, B>(call(OffsetsToLengths{}, offsets).front()); }
+
+  /// Bags [first, first + count). Their values and weights are views; their offsets restart at 0.
+  JaggedParts view_bags(Index first, Index count) const {
+    std::vector<Index> restarted = offsets.rows(first, count + 1).to_vector();
+    const Index start = restarted.front();
+    for (Index& offset : restarted) offset -= start;
+    const Index total = restarted.back();
+    return {values.rows(start, total), weights ? std::optional(weights->rows(start, total)) : std::nullopt,
+            Tensor<Index, B>(std::move(restarted), offsets.backend())};
+  }
+};
+
+template <Backend B>
+Tensor<Index, B> offsets_from(const Tensor<Index, B>& lengths) {
+  return Tensor<Index, B>(call(LengthsToOffsets{}, lengths).front());
+}
+
+/// The offsets of a flattened jagged type, which has a slot for lengths and one for offsets, and may fill either.
+template <Backend B>
+Tensor<Index, B> offsets_from(const std::optional<Tensor<Index, B>>& lengths,
+                              const std::optional<Tensor<Index, B>>& offsets) {
+  if (!offsets) {
+    if (!lengths) fail("unflatten", "expected lengths or offsets, got neither");
+    return offsets_from(*lengths);
+  }
+  if constexpr (Eager<B>) {
+    if (lengths && offsets_from(*lengths).to_vector() != offsets->to_vector()) {
+      fail("unflatten", "expected lengths and offsets that agree, got ", *lengths, " and ", *offsets);
+    }
+  }
+  return *offsets;
+}
+
+/// Prints bags [first, first + count) of `items`, which are a batch's values or weights, as a list of lists.
+template <Element T, Eager B>
+void print_bags(std::ostream& out, const Tensor<T, B>& items, const std::vector<Index>& offsets, Index first,
+                Index count) {
+  print_list(out, count, [&](Index bag) {
+    const Tensor<T, B> rows = items.rows(offsets[first + bag], offsets[first + bag + 1] - offsets[first + bag]);
+    print_elements(out, rows.to_vector().data(), rows.shape());
+  });
+}
+
+/// The library's way in to the parts of a jagged type, and to building one from parts that are known to be valid.
+struct JaggedAccess {
+  template <class Jagged>
+  static const auto& parts(const Jagged& jagged) {
+    return jagged.parts_;
+  }
+
+  template <class Jagged, class... Arguments>
+  static Jagged make(Arguments&&... arguments) {
+    return Jagged(std::forward<Arguments>(arguments)...);
+  }
+};
+
+}  // namespace jagrec::detail

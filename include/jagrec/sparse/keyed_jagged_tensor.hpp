@@ -1,0 +1,227 @@
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <numeric>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/keys.hpp"
+#include "jagrec/pytree/traits.hpp"
+#include "jagrec/sparse/jagged_parts.hpp"
+#include "jagrec/sparse/jagged_tensor.hpp"
+
+namespace jagrec {
+
+/// A batch of sparse features: for each key, a bag of values for each sample. Storage is key-major. It is an immutable
+/// handle: copies share their tensors, and threads may share it. The factories throw if the parts do not fit together.
+///
+///              sample 0  sample 1
+///     key a    [7, 4]    []          values   7 4 9 1 1 5
+///     key b    [9]       [1, 1, 5]   offsets  0 2 2 3 6
+///
+/// In a variable batch each key stores its own number of bags, and inverse indices say which one each sample has.
+template <Element T, Backend B = Cpu>
+class KeyedJaggedTensor {
+ public:
+  /// No keys.
+  KeyedJaggedTensor() : parts_(Parts::none()) {}
+
+  static KeyedJaggedTensor from_lengths(Keys keys, Tensor<T, B> values, const Tensor<Index, B>& lengths) {
+    return from_offsets(std::move(keys), std::move(values), detail::offsets_from(lengths));
+  }
+
+  static KeyedJaggedTensor from_offsets(Keys keys, Tensor<T, B> values, Tensor<Index, B> offsets) {
+    return checked(std::move(keys), {.values = std::move(values), .offsets = std::move(offsets)});
+  }
+
+  /// `bags_per_key` has a count for each key, or a row for each key with a count for each rank.
+  static KeyedJaggedTensor from_variable_batch(Keys keys, Tensor<T, B> values, const Tensor<Index, B>& lengths,
+                                               const Tensor<Index, B>& bags_per_key) {
+    return checked(std::move(keys), {.values = std::move(values),
+                                     .offsets = detail::offsets_from(lengths),
+                                     .strides = bags_per_key.rank() == 1 ? bags_per_key.reshape({dynamic, 1}) : bags_per_key});
+  }
+
+  /// The same bags with one weight for each value.
+  KeyedJaggedTensor with_weights(Tensor<float, B> weights) const {
+    return checked(keys_, {parts_.values, std::move(weights), parts_.offsets, parts_.strides, parts_.inverse});
+  }
+
+  /// For a variable batch. Entry (k, s) of `indices`, a matrix of keys by samples, is which of key k's bags sample s has.
+  KeyedJaggedTensor with_inverse_indices(Tensor<Index, B> indices) const {
+    return checked(keys_, {parts_.values, parts_.weights, parts_.offsets, parts_.strides, std::move(indices)});
+  }
+
+  const Keys& keys() const { return keys_; }
+  const Tensor<T, B>& values() const { return parts_.values; }
+  const Tensor<Index, B>& offsets() const { return parts_.offsets; }
+
+  /// Computed on each call.
+  Tensor<Index, B> lengths() const { return parts_.lengths(); }
+
+  /// Throws if there are none.
+  const Tensor<float, B>& weights() const { return parts_.required_weights("KeyedJaggedTensor::weights"); }
+  const std::optional<Tensor<float, B>>& weights_or_none() const { return parts_.weights; }
+
+  bool variable_stride_per_key() const { return parts_.strides.has_value(); }
+  const std::optional<Tensor<Index, B>>& stride_per_key_per_rank() const { return parts_.strides; }
+  const std::optional<Tensor<Index, B>>& inverse_indices() const { return parts_.inverse; }
+
+  /// The batch size. For a variable batch, the columns of the inverse indices, or else the most bags that a key has.
+  Index stride() const {
+    if (parts_.inverse) return parts_.inverse->size(1);
+    if (keys_.empty()) return 0;
+    if (!parts_.strides) return (parts_.offsets.size(0) - 1) / keys_.size();
+    return std::ranges::max(stride_per_key());
+  }
+
+  /// How many bags each key stores.
+  std::vector<Index> stride_per_key() const {
+    std::vector<Index> strides(keys_.size());
+    if (!parts_.strides) {
+      std::fill(strides.begin(), strides.end(), stride());
+      return strides;
+    }
+    const Index ranks = parts_.strides->size(1);
+    const Index* row = parts_.strides->data();
+    for (Index& bags : strides) {
+      bags = std::accumulate(row, row + ranks, Index{0});
+      row += ranks;
+    }
+    return strides;
+  }
+
+  /// The bags that a key stores. On the CPU, their values and weights are views. Throws if the key is missing or
+  /// repeated.
+  JaggedTensor<T, B> operator[](std::string_view key) const {
+    const Index position = keys_.index_of(key, "KeyedJaggedTensor");
+    const Parts parts = take_keys(position, 1, first_bags()).parts_;
+    return detail::JaggedAccess::make<JaggedTensor<T, B>>(Parts{parts.values, parts.weights, parts.offsets});
+  }
+
+  /// A copy whose key i is this one's key `indices[i]`. Keys may be repeated or left out.
+  KeyedJaggedTensor permute(std::vector<Index> indices) const {
+    const detail::PermuteKeys op({keys_.size(), std::move(indices)});
+    std::vector<std::string> names;
+    for (const Index index : op.attributes().indices) names.push_back(keys_[index]);
+    return permuted(op, std::move(names));
+  }
+
+  /// Runs of consecutive keys, with as many in each as `segments` says. On the CPU, values and weights are views.
+  std::vector<KeyedJaggedTensor> split(const std::vector<Index>& segments) const {
+    const auto reject = [&] {
+      detail::fail("split", "expected segments that add up to ", keys_.size(), " keys, got ", detail::to_attribute(segments));
+    };
+    const std::vector<Index> bags = first_bags();
+    std::vector<KeyedJaggedTensor> pieces;
+    Index first = 0;
+    for (const Index count : segments) {
+      if (count < 0 || count > keys_.size() - first) reject();
+      pieces.push_back(take_keys(first, count, bags));
+      first += count;
+    }
+    if (first != keys_.size()) reject();
+    return pieces;
+  }
+
+  /// Prints `{a: [[7, 4], []], b: [[9], [1, 1, 5]]}`, with any weights and inverse indices after each key's bags.
+  friend std::ostream& operator<<(std::ostream& out, const KeyedJaggedTensor& batch) {
+    out << '{';
+    const char* separator = "";
+    for (const KeyedJaggedTensor& key : batch.split(std::vector<Index>(batch.keys_.size(), 1))) {
+      out << std::exchange(separator, ", ") << key.keys_[0] << ": " << key[key.keys_[0]];
+      if (key.parts_.inverse) detail::print_elements(out << " inverse ", key.parts_.inverse->data(), {key.stride()});
+    }
+    return out << '}';
+  }
+
+ private:
+  using Parts = detail::JaggedParts<T, B>;
+  friend detail::JaggedAccess;
+  friend pytree::traits<KeyedJaggedTensor>;
+
+  /// Whether the offsets can be read here, so that a run of keys can be a view and not the output of an op.
+  static constexpr bool on_host = std::same_as<B, Cpu>;
+
+  KeyedJaggedTensor(Keys keys, Parts parts) : keys_(std::move(keys)), parts_(std::move(parts)) {
+    if (parts_.inverse) detail::state_of(*parts_.inverse).batch_axis = 1;
+  }
+
+  static KeyedJaggedTensor checked(Keys keys, Parts parts) {
+    const Index key_count = keys.size();
+    return {std::move(keys), std::move(parts).checked("KeyedJaggedTensor", key_count)};
+  }
+
+  KeyedJaggedTensor permuted(const detail::PermuteKeys& op, Keys keys) const {
+    return {std::move(keys), Parts::from_slots(call(op, parts_.slots()))};
+  }
+
+  /// On the host, each key's first bag and then the number of bags.
+  std::vector<Index> first_bags() const {
+    if constexpr (on_host) {
+      std::vector<Index> bags = stride_per_key();
+      bags.push_back(0);
+      std::exclusive_scan(bags.begin(), bags.end(), bags.begin(), Index{0});
+      return bags;
+    }
+    return {};
+  }
+
+  KeyedJaggedTensor take_keys(Index first, Index count, [[maybe_unused]] const std::vector<Index>& first_bags) const {
+    if (count == keys_.size()) return *this;
+    Keys keys(std::vector<std::string>(keys_.begin() + first, keys_.begin() + first + count));
+    if constexpr (on_host) {
+      Parts parts = parts_.view_bags(first_bags[first], first_bags[first + count] - first_bags[first]);
+      if (parts_.strides) parts.strides = parts_.strides->rows(first, count);
+      if (parts_.inverse) parts.inverse = parts_.inverse->rows(first, count);
+      return {std::move(keys), std::move(parts)};
+    } else {
+      std::vector<Index> indices(count);
+      std::iota(indices.begin(), indices.end(), first);
+      return permuted(detail::PermuteKeys({keys_.size(), std::move(indices)}), std::move(keys));
+    }
+  }
+
+  Keys keys_;
+  Parts parts_;
+};
+
+/// TorchRec's six slots. Flattening fills the offsets and leaves the lengths absent; unflattening takes either.
+template <Element T, Backend B>
+struct pytree::traits<KeyedJaggedTensor<T, B>> {
+  using Batch = KeyedJaggedTensor<T, B>;
+  using Sizes = std::optional<Tensor<Index, B>>;
+
+  static constexpr std::string_view name = "KeyedJaggedTensor";
+  static const Keys& context(const Batch& batch) { return batch.keys(); }
+
+  static const Keys& child_names(const Keys& /*keys*/) {
+    static const Keys slots{"values", "weights", "lengths", "offsets", "stride_per_key_per_rank", "inverse_indices"};
+    return slots;
+  }
+
+  static auto children(const Batch& batch) {
+    return std::tuple(batch.values(), batch.weights_or_none(), Sizes(), Sizes(batch.offsets()),
+                      batch.stride_per_key_per_rank(), batch.inverse_indices());
+  }
+
+  static Batch assemble(const Keys& keys, Tensor<T, B> values, std::optional<Tensor<float, B>> weights,
+                        const Sizes& lengths, const Sizes& offsets, Sizes strides, Sizes inverse) {
+    return Batch::checked(keys, {std::move(values), std::move(weights), detail::offsets_from(lengths, offsets),
+                                 std::move(strides), std::move(inverse)});
+  }
+
+  static Batch conform(const Batch& batch, const Keys& keys) {
+    std::vector<Index> indices;
+    for (const std::string& key : keys) indices.push_back(batch.keys().index_of(key, name));
+    return batch.permuted(detail::PermuteKeys({batch.keys().size(), std::move(indices)}), keys);
+  }
+};
+
+}  // namespace jagrec

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "jagrec/ops/update.hpp"
+#include "jagrec/train/gradients.hpp"
+
+namespace jagrec {
+namespace detail {
+
+inline void check_rule(const UpdateRule& any_rule) {
+  const auto expect = [](bool holds, std::string_view what, float value) {
+    if (!holds || !std::isfinite(value)) fail("Optimizer", "expected ", what, ", got ", value);
+  };
+  std::visit(
+      [&]<class Rule>(const Rule& rule) {
+        expect(rule.learning_rate >= 0, "a learning rate of 0 or more", rule.learning_rate);
+        if constexpr (requires { rule.epsilon; }) expect(rule.epsilon > 0, "an epsilon above 0", rule.epsilon);
+        if constexpr (requires { rule.weight_decay; }) {
+          expect(rule.weight_decay >= 0, "a weight decay of 0 or more", rule.weight_decay);
+        }
+        if constexpr (std::same_as<Rule, Adam>) {
+          for (const float beta : {rule.beta1, rule.beta2}) expect(beta >= 0 && beta < 1, "betas in [0, 1)", beta);
+        }
+      },
+      any_rule);
+}
+
+/// The shapes of the state that a rule keeps for a parameter.
+inline std::vector<Shape> state_shapes(const UpdateRule& rule, const Shape& parameter) {
+  if (std::holds_alternative<Adagrad>(rule)) return {parameter};
+  if (std::holds_alternative<RowWiseAdagrad>(rule)) return {Shape{row_count(parameter)}};
+  if (std::holds_alternative<Adam>(rule)) return {parameter, parameter};
+  return {};
+}
+
+}  // namespace detail
+
+/// Applies gradients to their parameters, in place, and keeps each parameter's state under its path. A table's update
+/// is sparse and fused: each row that the batch used gets one update from the sum of its gradients, and the other
+/// rows and their state are left alone. The result does not depend on the number of threads.
+template <Eager B = Cpu>
+class Optimizer {
+ public:
+  /// One rule for every parameter. Throws if a setting is out of range.
+  template <std::convertible_to<UpdateRule> Rule>
+  Optimizer(const Rule& rule) : Optimizer(rule, rule) {}
+
+  /// One rule for dense parameters, and another for tables.
+  Optimizer(const UpdateRule& dense, const UpdateRule& tables) : dense_rule_(dense), table_rule_(tables) {
+    detail::check_rule(dense);
+    detail::check_rule(tables);
+  }
+
+  Optimizer(Optimizer&&) noexcept = default;
+  Optimizer& operator=(Optimizer&&) noexcept = default;
+
+  /// Throws, with every weight and all state as they were, if a gradient is not finite or memory runs out. No other
+  /// thread may use the weights meanwhile.
+  void step(const Gradients<B>& gradients) {
+    if (gradients.size() == 0) detail::fail("Optimizer", "expected gradients, got none: the loss reaches no trainable parameter");
+    const B& backend = gradients.values().front().backend();
+    std::vector<detail::ParameterUpdate> updates;
+    std::vector<std::vector<detail::SparseTerm<TensorRef>>> sparse_terms;
+    std::vector<Tensor<float, B>> merged;
+    std::set<const void*> checked;
+    for (Index i = 0; i < gradients.size(); ++i) {
+      const std::string& path = gradients.keys()[i];
+      const Gradient<B>& gradient = gradients.values()[i];
+      const auto expect_finite = [&](const TensorRef& tensor) {
+        if (checked.insert(tensor.address).second && !detail::all_finite(backend, tensor)) {
+          detail::fail("Optimizer", "expected a finite gradient for ", path, ", got NaN or infinity");
+        }
+      };
+      detail::ParameterUpdate& update = updates.emplace_back(prepare(path, gradient));
+      if (gradient.is_sparse()) {
+        update.sparse = sparse_terms.emplace_back(gradient.sparse_refs());
+        for (const detail::SparseTerm<TensorRef>& term : update.sparse) expect_finite(term.output_gradient);
+      } else {
+        update.dense = detail::ref_of<B>(gradient.sparse_.empty() ? gradient.dense_ : merged.emplace_back(gradient.to_dense()));
+        expect_finite(update.dense);
+      }
+    }
+    scratch_.reset();
+    detail::apply_updates(backend, updates, scratch_);
+    ++steps_;
+  }
+
+  /// How many steps have succeeded.
+  Index steps() const { return steps_; }
+
+ private:
+  /// All of a parameter's update but its gradient. State is made on first use.
+  detail::ParameterUpdate prepare(const std::string& path, const Gradient<B>& gradient) {
+    const Tensor<float, B>& parameter = gradient.parameter();
+    detail::ParameterUpdate update{.rule = gradient.sparse_.empty() ? dense_rule_ : table_rule_,
+                                   .step = steps_ + 1,
+                                   .weight = detail::ref_of(parameter)};
+    const std::vector<Shape> shapes = detail::state_shapes(update.rule, parameter.shape());
+    std::vector<Tensor<float, B>>& state = state_[path];
+    for (std::size_t i = 0; i < shapes.size(); ++i) {
+      if (i == state.size()) state.push_back(Tensor<float, B>::zeros(shapes[i], gradient.backend()));
+      if (state[i].shape() != shapes[i]) {
+        detail::fail("Optimizer", "expected ", path, " to keep its shape, got ", parameter.type(), "; use one optimizer for each model");
+      }
+      update.state[i] = state[i].mutable_data();
+    }
+    return update;
+  }
+
+  UpdateRule dense_rule_;
+  UpdateRule table_rule_;
+  std::map<std::string, std::vector<Tensor<float, B>>> state_;
+  Index steps_ = 0;
+  Scratch scratch_;
+};
+
+}  // namespace jagrec

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <jagrec/datasets/criteo.hpp>
 #include <jagrec/jagrec.hpp>
 #include <string>
 #include <utility>

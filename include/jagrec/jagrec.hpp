@@ -1,9 +1,8 @@
 #pragma once
 
-// The whole library, on the CPU. It needs Eigen and nlohmann/json.
+// The library on the CPU. It needs Eigen and nlohmann/json. Readers of data sets are in <jagrec/datasets/>.
 
 #include "jagrec/cpu/kernels.hpp"
-#include "jagrec/datasets/criteo.hpp"
 #include "jagrec/graph/trace.hpp"
 #include "jagrec/io/model_file.hpp"
 #include "jagrec/models/dlrm.hpp"

@@ -10,12 +10,13 @@
 #include "jagrec/core/cpu.hpp"
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/core/error.hpp"
+#include "jagrec/core/handle.hpp"
 #include "jagrec/core/shape.hpp"
 
 namespace jagrec {
 
 /// The number of a value in a graph.
-using ValueId = std::int32_t;
+using ValueId = Index;
 
 /// Stands for an optional operand that was left out.
 inline constexpr ValueId no_value = -1;
@@ -80,6 +81,7 @@ class AnyTensor {
   using BackendType = B;
 
   AnyTensor() = default;
+  JAGREC_OUT_OF_LINE_HANDLE(AnyTensor)
   AnyTensor(detail::TensorState state, B backend) : state_(std::move(state)), backend_(std::move(backend)) {}
 
   /// A tensor with uninitialised elements.

@@ -15,7 +15,7 @@ class Dict {
  public:
   Dict() = default;
 
-  Dict(Keys keys, std::vector<T> values) : keys_(std::move(keys)), values_(std::move(values)) {
+  [[gnu::noinline]] Dict(Keys keys, std::vector<T> values) : keys_(std::move(keys)), values_(std::move(values)) {
     keys_.expect_unique("Dict", "keys");
     if (keys_.size() != std::ssize(values_)) {
       detail::fail("Dict", "expected a value for each of ", keys_.size(), " keys, got ", values_.size());

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <initializer_list>
 #include <locale>
+#include <ostream>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 namespace jagrec {
 
@@ -16,20 +19,67 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
+/// Anything that can be streamed. Erasing its type lets every message share the code that builds it, which is seconds
+/// of a user's build. Integers are copied, so that a check in a hot loop does not take its counter's address.
+class Printable {
+ public:
+  Printable(const char* literal) : object_(literal), print_([](std::ostream& out, const Printable& self) {
+    out << static_cast<const char*>(self.object_);
+  }) {}
+
+  template <class T>
+  Printable(const T& value) : print_(&print<T>) {
+    if constexpr (std::is_integral_v<T>) {
+      integer_ = static_cast<long long>(value);
+    } else {
+      object_ = &value;
+    }
+  }
+
+  friend std::ostream& operator<<(std::ostream& out, const Printable& part) {
+    part.print_(out, part);
+    return out;
+  }
+
+ private:
+  template <class T>
+  static void print(std::ostream& out, const Printable& self) {
+    if constexpr (std::is_integral_v<T>) {
+      out << static_cast<T>(self.integer_);
+    } else {
+      out << *static_cast<const T*>(self.object_);
+    }
+  }
+
+  union {
+    const void* object_;
+    long long integer_;
+  };
+  void (*print_)(std::ostream&, const Printable&);
+};
+
+[[gnu::noinline]] inline std::string join(std::initializer_list<Printable> parts) {
+  std::ostringstream out;
+  out.imbue(std::locale::classic());
+  for (const Printable& part : parts) out << part;
+  return out.str();
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(std::string_view operation,
+                                                               std::initializer_list<Printable> parts) {
+  throw Error(join({operation, ": ", join(parts)}));
+}
+
 /// The parts, streamed one after another.
 template <class... Parts>
 std::string text(const Parts&... parts) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  (out << ... << parts);
-  return std::move(out).str();
+  return join({parts...});
 }
 
-/// Throws `operation: parts...`. The parts are taken by value so that all string literals share an instantiation.
+/// Throws `operation: parts...`.
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(std::string_view operation,
-                                                 Parts... parts) {  // NOLINT(performance-unnecessary-value-param)
-  throw Error(text(operation, ": ", parts...));
+[[noreturn, gnu::always_inline]] inline void fail(std::string_view operation, const Parts&... parts) {
+  throw_error(operation, {parts...});
 }
 
 }  // namespace detail

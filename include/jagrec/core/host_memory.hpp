@@ -18,7 +18,7 @@ inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 
 /// Uninitialised memory, aligned to a cache line and never null. It comes from `resource` if there is one. Otherwise
 /// large blocks ask for huge pages, since random reads of a table are bound by TLB misses without them.
-inline std::shared_ptr<void> allocate_host(Index bytes, std::pmr::memory_resource* resource) {
+[[gnu::noinline]] inline std::shared_ptr<void> allocate_host(Index bytes, std::pmr::memory_resource* resource) {
   const auto size = std::max<std::size_t>(bytes, 1);
   const bool huge = resource == nullptr && size >= huge_page_bytes;
   const std::size_t alignment = huge ? huge_page_bytes : cache_line_bytes;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <functional>
 #include <initializer_list>
@@ -8,12 +9,12 @@
 #include <ostream>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/core/error.hpp"
+#include "jagrec/core/handle.hpp"
 
 namespace jagrec {
 namespace detail {
@@ -29,8 +30,9 @@ constexpr std::size_t combine_hashes(std::size_t seed, std::size_t hash) {
 class Keys {
  public:
   Keys() = default;
-  Keys(std::initializer_list<std::string> names) : Keys(std::vector<std::string>(names)) {}
-  Keys(std::vector<std::string> names) : table_(std::make_shared<const Table>(std::move(names))) {}
+  JAGREC_OUT_OF_LINE_HANDLE(Keys)
+  [[gnu::noinline]] Keys(std::initializer_list<std::string> names) : Keys(std::vector<std::string>(names)) {}
+  [[gnu::noinline]] Keys(std::vector<std::string> names) : table_(std::make_shared<const Table>(std::move(names))) {}
 
   Index size() const { return std::ssize(table().names); }
   bool empty() const { return table().names.empty(); }
@@ -38,31 +40,32 @@ class Keys {
   std::vector<std::string>::const_iterator end() const { return table().names.end(); }
   std::size_t hash() const { return table().hash; }
 
-  const std::string& operator[](Index position) const {
+  [[gnu::noinline]] const std::string& operator[](Index position) const {
     if (position < 0 || position >= size()) {
       detail::fail("Keys", "position ", position, " is out of range for ", size(), " keys");
     }
     return table().names[position];
   }
 
-  bool contains(std::string_view name) const { return table().positions.contains(name); }
+  bool contains(std::string_view name) const { return table().find(name).count > 0; }
+
+  /// How many times `name` occurs.
+  Index count(std::string_view name) const { return table().find(name).count; }
 
   /// The position of `name`. Throws, on behalf of `operation`, if it is missing or repeated.
-  Index index_of(std::string_view name, std::string_view operation = "Keys") const {
-    const auto found = table().positions.find(name);
-    if (found == table().positions.end()) detail::fail(operation, "key \"", name, "\" not found; have ", *this);
-    if (found->second == repeated) detail::fail(operation, "key \"", name, "\" is repeated in ", *this);
-    return found->second;
+  [[gnu::noinline]] Index index_of(std::string_view name, std::string_view operation = "Keys") const {
+    const Entry& entry = table().find(name);
+    if (entry.count == 0) detail::fail(operation, "key \"", name, "\" not found; have ", *this);
+    if (entry.count > 1) detail::fail(operation, "key \"", name, "\" is repeated in ", *this);
+    return entry.position;
   }
 
   /// Throws, on behalf of `operation`, if any name repeats. `what` says what the names are of.
-  void expect_unique(std::string_view operation, std::string_view what) const {
-    if (table().positions.size() == table().names.size()) return;
-    const auto name = std::find_if(begin(), end(), [&](const auto& n) { return table().positions.at(n) == repeated; });
-    detail::fail(operation, "expected unique ", what, ", got \"", *name, "\" more than once");
+  [[gnu::noinline]] void expect_unique(std::string_view operation, std::string_view what) const {
+    if (const std::string* name = table().repeated) detail::fail(operation, "expected unique ", what, ", got \"", *name, "\" more than once");
   }
 
-  friend bool operator==(const Keys& a, const Keys& b) {
+  [[gnu::noinline]] friend bool operator==(const Keys& a, const Keys& b) {
     return a.table_ == b.table_ || (a.hash() == b.hash() && a.table().names == b.table().names);
   }
 
@@ -76,27 +79,45 @@ class Keys {
   }
 
  private:
-  static constexpr Index repeated = -1;
+  struct Entry {
+    Index position = 0;
+    Index count = 0;
+  };
 
+  /// Open addressing: batches make Keys too often for std::unordered_map's allocation for each name.
   struct Table {
-    explicit Table(std::vector<std::string> all) : names(std::move(all)) {
-      positions.reserve(names.size());
+    explicit Table(std::vector<std::string> all) : names(std::move(all)), entries(std::bit_ceil(2 * names.size() + 1)) {
       for (Index i = 0; i < std::ssize(names); ++i) {
-        const auto [entry, is_new] = positions.try_emplace(names[i], i);
-        if (!is_new) entry->second = repeated;
-        hash = detail::combine_hashes(hash, std::hash<std::string>{}(names[i]));
+        const std::size_t name_hash = std::hash<std::string_view>{}(names[i]);
+        Entry& entry = entries[slot_of(names[i], name_hash)];
+        entry = {i, entry.count + 1};
+        if (entry.count > 1) repeated = &names[i];
+        hash = detail::combine_hashes(hash, name_hash);
       }
     }
 
+    [[gnu::noinline]] std::size_t slot_of(std::string_view name, std::size_t name_hash) const {
+      const std::size_t mask = entries.size() - 1;
+      std::size_t slot = name_hash & mask;
+      while (entries[slot].count > 0 && names[entries[slot].position] != name) slot = (slot + 1) & mask;
+      return slot;
+    }
+
+    const Entry& find(std::string_view name) const { return entries[slot_of(name, std::hash<std::string_view>{}(name))]; }
+
     std::vector<std::string> names;
-    std::unordered_map<std::string_view, Index> positions;  // Views of `names`.
+    std::vector<Entry> entries;
+    const std::string* repeated = nullptr;
     std::size_t hash = 0;
   };
 
   const Table& table() const {
-    if (table_) return *table_;
-    static const Table no_names{std::vector<std::string>{}};
-    return no_names;
+    return table_ ? *table_ : no_names();
+  }
+
+  [[gnu::noinline]] static const Table& no_names() {
+    static const Table table{std::vector<std::string>{}};
+    return table;
   }
 
   std::shared_ptr<const Table> table_;

@@ -24,7 +24,7 @@ class Shape {
   Shape(std::initializer_list<Index> sizes) : Shape(std::span(sizes.begin(), sizes.size())) {}
 
   /// Throws if there are too many sizes, one is negative and not `dynamic`, or their product could overflow.
-  explicit Shape(std::span<const Index> sizes) : rank_(static_cast<int>(sizes.size())) {
+  [[gnu::noinline]] explicit Shape(std::span<const Index> sizes) : rank_(static_cast<int>(sizes.size())) {
     if (sizes.size() > max_rank) detail::fail("Shape", "expected at most 4 dimensions, got ", sizes.size());
     std::copy(sizes.begin(), sizes.end(), sizes_.begin());
     Index product = 1;

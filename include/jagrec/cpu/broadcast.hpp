@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <numeric>
 
 #include "jagrec/cpu/eigen.hpp"
@@ -51,7 +52,7 @@ class BroadcastRows {
 /// Accumulated in double, and in an order that does not depend on where the elements lie in memory.
 inline double sum_of(const float* elements, Index count) { return std::accumulate(elements, elements + count, 0.0); }
 
-inline void kernel(const SumLike& /*op*/, const Cpu& cpu, const KernelCall& call) {
+void kernel(const std::same_as<SumLike> auto& /*op*/, const Cpu& cpu, const KernelCall& call) {
   const TensorRef& wide = call.operands[0];
   const TensorRef& narrow = call.outputs[0];
   cpu.fill_zero(narrow.address, narrow.bytes());

@@ -13,10 +13,8 @@ namespace jagrec::detail {
 
 /// Throws for the first bad offset or id of a lookup, if there is one. Kernels only notice that there is, so that the
 /// message costs nothing until then and does not depend on which thread noticed.
-template <class Id>
-void check_lookup(const LookupPlan& plan, const JaggedView& batch) {
+inline void check_lookup(const LookupPlan& plan, const JaggedView& batch, const Index* ids) {
   batch.check_offsets();
-  const Id* const ids = batch.values().data<const Id>();
   for (const LookupFeature& feature : plan.features()) {
     const EmbeddingBagConfig& table = plan.tables()[feature.table];
     const Index* const offsets = batch.offsets(feature.key);
@@ -33,7 +31,6 @@ void check_lookup(const LookupPlan& plan, const JaggedView& batch) {
 
 /// One call of a pooled lookup. The work is the list of every feature's bags, one feature after another, which keeps
 /// a table's hot rows in cache; threads take consecutive ranges of that list.
-template <class Id>
 class PooledLookupCall {
  public:
   PooledLookupCall(const LookupPlan& plan, const Cpu& cpu, const KernelCall& call)
@@ -41,6 +38,7 @@ class PooledLookupCall {
         cpu_(cpu),
         call_(call),
         batch_("EmbeddingBagCollection", call.operands, plan.keys().size(), call.scratch),
+        ids_(batch_.wide_ids(call.scratch)),
         runs_(call.scratch.take<BagRun>(std::ssize(plan.features()))),
         ends_(call.scratch.take<Index>(std::ssize(plan.features()))) {}
 
@@ -55,6 +53,8 @@ class PooledLookupCall {
   }
 
  private:
+  static constexpr float unit_weight = 1;
+
   // Tuned with //benchmarks:lookup.
   static constexpr Index prefetch_bytes = 8 << 10;        // In flight ahead of the row being added.
   static constexpr Index most_lookahead = 32;             // Rows, where they are narrow.
@@ -72,18 +72,19 @@ class PooledLookupCall {
       stored_elements += batch_.bag_count(feature.key) * plan_.tables()[feature.table].embedding_dim;
     }
     const bool direct = !batch_.is_deduplicated();
-    float* stored = direct ? nullptr : call_.scratch.template take<float>(stored_elements).data();
+    float* stored = direct ? nullptr : call_.scratch.take<float>(stored_elements).data();
 
     Index elements = stored_elements;
     for (Index i = 0, bags = 0; const LookupFeature& feature : plan_.features()) {
       const EmbeddingBagConfig& table = plan_.tables()[feature.table];
       const Index width = table.embedding_dim;
       BagRun& run = runs_[i] = {
-          .table = call_.operands[JaggedSlot::count + feature.table].template data<const float>(),
+          .table = call_.operands[JaggedSlot::count + feature.table].data<const float>(),
           .rows = table.num_embeddings,
           .width = width,
-          .ids = batch_.values().address,
-          .weights = batch_.weights(),
+          .ids = ids_,
+          .weights = batch_.weights() != nullptr ? batch_.weights() : &unit_weight,
+          .weight_stride = batch_.weights() != nullptr ? 1 : 0,
           .offsets = batch_.offsets(feature.key),
           .bags = batch_.bag_count(feature.key),
           .out = direct ? output.data<float>() + feature.column : stored,
@@ -110,9 +111,7 @@ class PooledLookupCall {
       const bool is_last = ends_[feature] >= end;
       const BagRun next = is_last ? BagRun{} : part(feature + 1, begin, end);
       warm(next);
-      const PoolKernel kernel = run.weights != nullptr ? select_pool_kernel<Id, true>(set, run.width)
-                                                       : select_pool_kernel<Id, false>(set, run.width);
-      if (!kernel(run)) reject();
+      if (!select_pool_kernel(set, run.width)(run)) reject();
       if (is_last) return;
       run = next;
       ++feature;
@@ -137,7 +136,7 @@ class PooledLookupCall {
     if (run.lookahead == 0) return;
     const Index stop = std::min(run.offsets[0] + run.lookahead, run.offsets[run.bags]);
     for (Index i = run.offsets[0]; i < stop; ++i) {
-      const float* row = run.table + std::min<std::uint64_t>(static_cast<const Id*>(run.ids)[i], run.rows - 1) * run.width;
+      const float* row = run.table + std::min<std::uint64_t>(run.ids[i], run.rows - 1) * run.width;
       for (Index at = 0; at < run.width; at += 16) __builtin_prefetch(row + at);
     }
   }
@@ -162,7 +161,7 @@ class PooledLookupCall {
   }
 
   [[noreturn]] void reject() const {
-    check_lookup<Id>(plan_, batch_);
+    check_lookup(plan_, batch_, ids_);
     fail("EmbeddingBagCollection", "the batch changed while it was being read");
   }
 
@@ -170,13 +169,13 @@ class PooledLookupCall {
   const Cpu& cpu_;
   const KernelCall& call_;
   JaggedView batch_;
+  const Index* ids_;
   std::span<BagRun> runs_;
   std::span<Index> ends_;  // Where each feature's bags end in the list.
 };
 
 inline void kernel(const PooledLookup& op, const Cpu& cpu, const KernelCall& call) {
-  with_id_type(call.operands[JaggedSlot::values].dtype,
-               [&]<class Id>(Id /*tag*/) { PooledLookupCall<Id>(op, cpu, call).run(); });
+  PooledLookupCall(op, cpu, call).run();
 }
 
 /// Calls `visit(sample, i, scale)` for each id that a feature gives each sample. `i` is its place among the values,
@@ -195,18 +194,17 @@ inline void kernel(const PooledLookupWeightGradient& op, const Cpu& cpu, const K
   batch.expect_rectangular();
   const TensorRef& incoming = call.operands.back();
   cpu.fill_zero(call.outputs[0].address, call.outputs[0].bytes());
-  with_id_type(batch.values().dtype, [&]<class Id>(Id /*tag*/) {
-    check_lookup<Id>(op, batch);
+  const Index* const ids = batch.wide_ids(call.scratch);
+    check_lookup(op, batch, ids);
     for (const LookupFeature& feature : op.features()) {
       const TensorRef& table = call.operands[JaggedSlot::count + feature.table];
       const Index width = table.shape[1];
       for_each_occurrence(batch, feature, incoming.shape[0], [&](Index sample, Index i, float scale) {
-        const float* row = table.data<const float>() + batch.values().data<const Id>()[i] * width;
+        const float* row = table.data<const float>() + ids[i] * width;
         const float* gradient = incoming.data<const float>() + sample * op.output_width() + feature.column;
         call.outputs[0].data<float>()[i] += scale * std::inner_product(row, row + width, gradient, 0.0F);
       });
     }
-  });
 }
 
 }  // namespace jagrec::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <span>
 
 #include "jagrec/cpu/eigen.hpp"
@@ -45,7 +46,7 @@ void for_each_interaction_sample(const Cpu& cpu, const KernelCall& call, const B
     for (; sample.row < end; ++sample.row) {
       std::copy_n(call.operands[0].data<const float>() + sample.row * width, width, vectors);
       std::copy_n(call.operands[1].data<const float>() + sample.row * sparse_width, sparse_width, vectors + width);
-      sample.pairs.setZero();
+      std::fill_n(sample.pairs.data(), count * count, 0.0F);
       body(sample);
     }
   });
@@ -54,14 +55,14 @@ void for_each_interaction_sample(const Cpu& cpu, const KernelCall& call, const B
 inline void kernel(const Interaction& /*op*/, const Cpu& cpu, const KernelCall& call) {
   for_each_interaction_sample(cpu, call, [&](InteractionSample& sample) {
     auto& [row, vectors, pairs, spare] = sample;
-    add_product_transposed(pairs, vectors, vectors);
+    add_product(pairs, vectors, vectors.transpose());
     float* out = call.outputs[0].data<float>() + row * call.outputs[0].shape[1];
     out = std::copy_n(vectors.data(), vectors.cols(), out);
     for (Index i = 0; i + 1 < pairs.rows(); ++i) out = std::copy_n(&pairs(i, i + 1), pairs.rows() - i - 1, out);
   });
 }
 
-inline void kernel(const InteractionGradient& /*op*/, const Cpu& cpu, const KernelCall& call) {
+void kernel(const std::same_as<InteractionGradient> auto& /*op*/, const Cpu& cpu, const KernelCall& call) {
   for_each_interaction_sample(cpu, call, [&](InteractionSample& sample) {
     auto& [row, vectors, pairs, gradients] = sample;
     const Index count = vectors.rows();

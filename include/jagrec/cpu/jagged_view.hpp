@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 
@@ -27,6 +27,14 @@ class JaggedView {
   Index value_count() const { return values().shape[0]; }
   /// Null if there are none.
   const float* weights() const { return slots_[JaggedSlot::weights].data<const float>(); }
+
+  /// The values as 64-bit ids. Widening 32-bit ones first costs little beside reading rows, and halves the kernels.
+  const Index* wide_ids(Scratch& scratch) const {
+    if (values().dtype == DType::int64) return values().data<const Index>();
+    Index* const ids = scratch.take<Index>(value_count()).data();
+    std::copy_n(values().data<const std::int32_t>(), value_count(), ids);
+    return ids;
+  }
 
   Index key_count() const { return std::ssize(first_bags_) - 1; }
   Index bag_count() const { return slots_[JaggedSlot::offsets].shape[0] - 1; }

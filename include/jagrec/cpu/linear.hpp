@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 
 #include "jagrec/cpu/broadcast.hpp"
 #include "jagrec/cpu/eigen.hpp"
@@ -8,13 +9,11 @@
 
 namespace jagrec::detail {
 
-/// c += a·bᵀ, c += a·b and c += aᵀ·b. Every product goes through these three, since each costs seconds to compile.
-inline void add_product_transposed(MatrixMap c, const ConstMatrixMap& a, const ConstMatrixMap& b) {
-  c.noalias() += a * b.transpose();
-}
-inline void add_product(MatrixMap c, const ConstMatrixMap& a, const ConstMatrixMap& b) { c.noalias() += a * b; }
-inline void add_transposed_product(MatrixMap c, const ConstMatrixMap& a, const ConstMatrixMap& b) {
-  c.noalias() += a.transpose() * b;
+/// c += a·b, where each of `a` and `b` is a ConstMatrixMap or its transpose. Every product goes through here, since
+/// each kind of operand costs a second to compile.
+template <class Left, class Right>
+void add_product(MatrixMap c, const Left& a, const Right& b) {
+  c.noalias() += a * b;
 }
 
 /// Calls `body(first_row, block)` for blocks of the rows of a product whose inner size is `depth`.
@@ -36,23 +35,23 @@ inline void kernel(const LinearOp& /*op*/, const Cpu& cpu, const KernelCall& cal
   const TensorRef& bias = call.operands[2];
   const Index depth = weight.cols();
   for_each_row_block(cpu, call.outputs[0], depth, [&](Index first, MatrixMap y) {
-    if (bias.present()) {
-      y.rowwise() = Eigen::Map<const Eigen::RowVectorXf>(bias.data<const float>(), y.cols());
-    } else {
-      y.setZero();
+    for (Index row = 0; row < y.rows(); ++row) {
+      float* const start = y.data() + row * y.cols();
+      bias.present() ? std::copy_n(bias.data<const float>(), y.cols(), start) : std::fill_n(start, y.cols(), 0.0F);
     }
-    add_product_transposed(y, map_matrix(x + first * depth, y.rows(), depth, depth), weight);
+    add_product(y, map_matrix(x + first * depth, y.rows(), depth, depth), weight.transpose());
   });
 }
 
-inline void kernel(const MatMul& op, const Cpu& cpu, const KernelCall& call) {
+void kernel(const std::same_as<MatMul> auto& op, const Cpu& cpu, const KernelCall& call) {
   const ConstMatrixMap a = map_matrix(call.operands[0]);
   const ConstMatrixMap b = map_matrix(call.operands[1]);
   for_each_row_block(cpu, call.outputs[0], b.rows(), [&](Index first, MatrixMap c) {
     c.setZero();
     if (b.rows() == 0) return;
     if (op.transpose_left) {
-      add_transposed_product(c, map_matrix(a.data() + first, a.rows(), c.rows(), a.cols()), b);
+      const ConstMatrixMap columns = map_matrix(a.data() + first, a.rows(), c.rows(), a.cols());
+ add_product(c, columns.transpose(), b);
     } else {
       add_product(c, map_matrix(a.data() + first * a.cols(), c.rows(), a.cols(), a.cols()), b);
     }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
+#include <cstddef>
 #include <span>
 #include <variant>
 #include <vector>
@@ -12,7 +14,7 @@
 
 namespace jagrec::detail {
 
-inline bool all_finite(const Cpu& /*cpu*/, const TensorRef& tensor) {
+bool all_finite(const std::same_as<Cpu> auto& /*cpu*/, const TensorRef& tensor) {
   // Zero times a finite number is zero, and times anything else is NaN.
   return (ConstArrayMap(tensor.data<const float>(), tensor.shape.numel()) * 0.0F).sum() == 0.0F;
 }
@@ -27,7 +29,7 @@ struct UpdateTask {
 };
 
 /// The uses of each parameter's rows, sorted by row.
-inline std::vector<std::span<Occurrence>> sorted_uses(const Cpu& cpu, std::span<const ParameterUpdate> updates,
+std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu, std::span<const ParameterUpdate> updates,
                                                       Scratch& scratch) {
   OccurrenceLister lister(scratch);
   std::vector<Index> starts{0};
@@ -91,7 +93,7 @@ void run_update_task(const Rule& rule, const UpdateTask& task, float* sum) {
 
 /// Updates every parameter, or throws with none changed: all that can fail comes before the first write. A table's
 /// gradient is never stored; each of its rows is summed and applied at once.
-inline void apply_updates(const Cpu& cpu, std::span<const ParameterUpdate> updates, Scratch& scratch) {
+void apply_updates(const std::same_as<Cpu> auto& cpu, std::span<const ParameterUpdate> updates, Scratch& scratch) {
   const std::vector<std::span<Occurrence>> uses = sorted_uses(cpu, updates, scratch);
   std::vector<UpdateTask> tasks;
   Index widest = 0;

@@ -32,35 +32,31 @@ class RowUpdater {
   }
 
   void operator()(Index row, const float* gradient) const {
-    apply(rule_, row, row_of(weights_, row), ConstArrayMap(gradient, width_));
+    const ConstArrayMap g(gradient, width_);
+    ArrayMap w = row_of(weights_, row);
+    const auto rate = rule_.learning_rate;
+    if constexpr (std::same_as<Rule, Sgd>) {
+      w -= rate * g;
+    } else if constexpr (std::same_as<Rule, Adagrad>) {
+      ArrayMap s = row_of(state_[0], row);
+      s += g.square();
+      w -= rate * g / (s.sqrt() + rule_.epsilon);
+    } else if constexpr (std::same_as<Rule, RowWiseAdagrad>) {
+      const bool l2 = rule_.weight_decay_mode == WeightDecay::l2;
+      const float s = state_[0][row] += (g + (l2 ? rule_.weight_decay : 0) * w).square().mean();
+      const float step = rate / (std::sqrt(s) + rule_.epsilon);
+      w = (1 - (l2 ? step : rate) * rule_.weight_decay) * w - step * g;
+    } else {
+      ArrayMap m = row_of(state_[0], row);
+      ArrayMap v = row_of(state_[1], row);
+      m = rule_.beta1 * m + (1 - rule_.beta1) * g;
+      v = rule_.beta2 * v + (1 - rule_.beta2) * g.square();
+      w -= rate * (m * mean_correction_ / ((v * variance_correction_).sqrt() + rule_.epsilon) + rule_.weight_decay * w);
+    }
   }
 
  private:
   ArrayMap row_of(float* matrix, Index row) const { return {matrix + row * width_, width_}; }
-
-  static void apply(const Sgd& rule, Index /*row*/, ArrayMap w, const ConstArrayMap& g) { w -= rule.learning_rate * g; }
-
-  void apply(const Adagrad& rule, Index row, ArrayMap w, const ConstArrayMap& g) const {
-    ArrayMap s = row_of(state_[0], row);
-    s += g.square();
-    w -= rule.learning_rate * g / (s.sqrt() + rule.epsilon);
-  }
-
-  void apply(const RowWiseAdagrad& rule, Index row, ArrayMap w, const ConstArrayMap& g) const {
-    const bool l2 = rule.weight_decay_mode == WeightDecay::l2;
-    const float s = state_[0][row] += (g + (l2 ? rule.weight_decay : 0) * w).square().mean();
-    const float step = rule.learning_rate / (std::sqrt(s) + rule.epsilon);
-    w = (1 - (l2 ? step : rule.learning_rate) * rule.weight_decay) * w - step * g;
-  }
-
-  void apply(const Adam& rule, Index row, ArrayMap w, const ConstArrayMap& g) const {
-    ArrayMap m = row_of(state_[0], row);
-    ArrayMap v = row_of(state_[1], row);
-    m = rule.beta1 * m + (1 - rule.beta1) * g;
-    v = rule.beta2 * v + (1 - rule.beta2) * g.square();
-    w -= rule.learning_rate *
-         (m * mean_correction_ / ((v * variance_correction_).sqrt() + rule.epsilon) + rule.weight_decay * w);
-  }
 
   Rule rule_;
   float* weights_;

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <cstddef>
+#include <map>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "jagrec/core/tensor.hpp"
@@ -102,6 +104,41 @@ class Backward {
   const Traced<B>& backend_;
   const Node& node_;
   std::span<detail::GradientTerms> terms_;
+};
+
+/// The gradient rules that `differentiate` may use, by op name. They are kept apart from the OpTable so that a program
+/// that only serves compiles no backward pass.
+template <Eager B>
+class GradientRules {
+ public:
+  /// Adds the rule of each of `Ops` that has one.
+  template <Op... Ops>
+  GradientRules& add() {
+    (add_one<Ops>(), ...);
+    return *this;
+  }
+
+  /// Applies the rule of `node`'s op. Throws if there is none.
+  void apply(const Node& node, Backward<B>& step) const {
+    const auto found = rules_.find(node.op);
+    if (found == rules_.end()) {
+      detail::fail("differentiate", "the loss depends on a parameter through op \"", node.op,
+                   "\", which has no rule in the GradientRules");
+    }
+    found->second(node.attributes, step);
+  }
+
+ private:
+  template <Op T>
+  void add_one() {
+    if constexpr (requires(const T& op, Backward<B>& step) { op.gradient(step); }) {
+      rules_[T::name] = [](const Attribute& attributes, Backward<B>& step) {
+        detail::from_attribute<T>(attributes).gradient(step);
+      };
+    }
+  }
+
+  std::map<std::string_view, void (*)(const Attribute&, Backward<B>&)> rules_;
 };
 
 }  // namespace jagrec

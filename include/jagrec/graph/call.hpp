@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -37,60 +36,72 @@ void append_operand(OperandList<B>& list, const T& operand) {
   }
 }
 
-/// Operands as kernels take them: contiguous, and with their elements at hand.
 template <Eager B>
-class OperandRefs {
- public:
-  OperandRefs(std::string_view op, const OperandList<B>& operands) {
-    refs_.reserve(operands.size());
-    for (const AnyTensor<B>* operand : operands) {
-      if (operand != nullptr && operand->is_deferred()) {
-        fail(op, "expected operands with elements, got a deferred ", operand->type(), "; materialize the model first");
-      }
-      if (operand != nullptr && !operand->is_contiguous()) operand = &packed_.emplace_back(operand->clone());
-      refs_.push_back(operand != nullptr ? ref_of(*operand) : TensorRef{});
+std::vector<AnyTensor<B>> run_op(const OpInterface<B>& interface, const void* op, const B& backend,
+                                 const OperandList<B>& operands) {
+  std::vector<TensorRef> refs;
+  std::vector<AnyTensor<B>> packed;
+  refs.reserve(operands.size());
+  for (const AnyTensor<B>* operand : operands) {
+    if (operand != nullptr && operand->is_deferred()) {
+      fail(interface.name, "expected operands with elements, got a deferred ", operand->type(), "; materialize the model first");
     }
+    if (operand != nullptr && !operand->is_contiguous()) operand = &packed.emplace_back(operand->clone());
+    refs.push_back(operand != nullptr ? ref_of(*operand) : TensorRef{});
   }
-
-  std::span<const TensorRef> get() const { return refs_; }
-
- private:
-  std::vector<TensorRef> refs_;
-  std::vector<AnyTensor<B>> packed_;
-};
-
-template <Op T, Eager B>
-std::vector<AnyTensor<B>> dispatch(const T& op, const B& backend, const OperandList<B>& operands) {
-  const OperandRefs<B> refs(T::name, operands);
   std::vector<TensorRef> outputs;
-  op.infer(Signature(T::name, refs.get(), outputs, /*tracing=*/false));
+  interface.infer(op, Signature(interface.name, refs, outputs, /*tracing=*/false));
 
-  std::vector<AnyTensor<B>> results;
-  results.reserve(outputs.size());
-  for (TensorRef& output : outputs) {
-    results.push_back(output.present() ? AnyTensor<B>::empty(output, backend) : AnyTensor<B>());
-    output = ref_of(results.back());
+  std::vector<AnyTensor<B>> results(outputs.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].present()) results[i] = AnyTensor<B>::empty(outputs[i], backend);
+    outputs[i] = ref_of(results[i]);
   }
   Scratch scratch;
-  run_kernel(op, backend, {refs.get(), outputs, scratch});
+  interface.run(op, backend, {refs, outputs, scratch});
   for (std::size_t i = 0; i < outputs.size(); ++i) state_of(results[i]).type.shape = outputs[i].shape;
   return results;
 }
 
-template <Op T, Eager B>
-std::vector<AnyTensor<Traced<B>>> dispatch(const T& op, const Traced<B>& backend,
-                                           const OperandList<Traced<B>>& operands) {
-  if (!backend.recording) fail(T::name, "expected a first operand that belongs to a trace");
-  Node node{.op = std::string(T::name), .attributes = to_attribute(op)};
+template <Eager B>
+std::vector<AnyTensor<Traced<B>>> record_op(const OpDefinition<B>& definition, const Attribute& attributes,
+                                            const Traced<B>& backend, const OperandList<Traced<B>>& operands) {
+  if (!backend.recording) fail(definition.name, "expected a first operand that belongs to a trace");
+  Node node{.op = std::string(definition.name), .attributes = attributes};
   for (const auto* operand : operands) {
-    node.operands.push_back(operand != nullptr ? traced_value(T::name, backend, *operand) : no_value);
+    node.operands.push_back(operand != nullptr ? traced_value(definition.name, backend, *operand) : no_value);
   }
-  backend.recording->ops.template add<T>();
+  OpTableAccess::add(backend.recording->ops, definition);
   std::vector<AnyTensor<Traced<B>>> results;
-  for (const ValueId output : backend.recording->add_node(std::move(node), op).outputs) {
+  for (const ValueId output : backend.recording->add_node(std::move(node)).outputs) {
     results.push_back(traced_tensor(backend, output));
   }
   return results;
+}
+
+template <Op T, Backend B>
+std::vector<AnyTensor<B>> dispatch(const T& op, const B& backend, const OperandList<B>& operands) {
+  if constexpr (Eager<B>) {
+    return run_op(interface_of<T, B>, &op, backend, operands);
+  } else {
+    return record_op(definition_of<T, typename B::EagerBackend>(), to_attribute(op), backend, operands);
+  }
+}
+
+template <class First, class... Rest>
+OperandList<BackendOf<First>> list_operands(const First& first, const Rest&... rest) {
+  OperandList<BackendOf<First>> operands;
+  append_operand(operands, first);
+  (append_operand(operands, rest), ...);
+  return operands;
+}
+
+template <Backend B>
+const B& first_backend(std::string_view op, const OperandList<B>& operands) {
+  for (const AnyTensor<B>* operand : operands) {
+    if (operand != nullptr) return operand->backend();
+  }
+  fail(op, "expected at least one tensor, got none");
 }
 
 }  // namespace detail
@@ -99,14 +110,8 @@ std::vector<AnyTensor<Traced<B>>> dispatch(const T& op, const Traced<B>& backend
 /// tuple or vector of those. The op runs with the backend value of the first tensor, so put the batch first.
 template <Op T, class First, class... Rest>
 std::vector<AnyTensor<detail::BackendOf<First>>> call(const T& op, const First& first, const Rest&... rest) {
-  using B = detail::BackendOf<First>;
-  detail::OperandList<B> operands;
-  detail::append_operand(operands, first);
-  (detail::append_operand(operands, rest), ...);
-  for (const AnyTensor<B>* operand : operands) {
-    if (operand != nullptr) return detail::dispatch(op, operand->backend(), operands);
-  }
-  detail::fail(T::name, "expected at least one tensor, got none");
+  const auto operands = detail::list_operands(first, rest...);
+  return detail::dispatch(op, detail::first_backend(T::name, operands), operands);
 }
 
 namespace detail {

@@ -8,6 +8,7 @@
 #include "jagrec/graph/graph.hpp"
 #include "jagrec/graph/op.hpp"
 #include "jagrec/graph/print.hpp"
+#include "jagrec/graph/traced.hpp"
 
 namespace jagrec {
 
@@ -16,10 +17,8 @@ namespace jagrec {
 template <Eager B = Cpu>
 class Exported {
  public:
-  Exported(detail::GraphData graph, std::vector<AnyTensor<B>> parameters, OpTable<B> ops) {
-    Dict<AnyTensor<B>> named(graph.parameter_paths, std::move(parameters));
-    parts_ = std::make_shared<const Parts>(Parts{Graph(std::move(graph)), std::move(named), std::move(ops)});
-  }
+  Exported(detail::Recording<B>&& recording, std::vector<AnyTensor<B>> parameters)
+      : parts_(std::make_shared<const Parts>(std::move(recording), std::move(parameters))) {}
 
   const Graph& graph() const { return parts_->graph; }
 
@@ -30,6 +29,9 @@ class Exported {
 
  private:
   struct Parts {
+    Parts(detail::Recording<B>&& recording, std::vector<AnyTensor<B>>&& weights)
+        : graph(std::move(recording.graph)), parameters(graph.parameter_paths(), std::move(weights)), ops(std::move(recording.ops)) {}
+
     Graph graph;
     Dict<AnyTensor<B>> parameters;
     OpTable<B> ops;

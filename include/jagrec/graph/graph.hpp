@@ -49,7 +49,7 @@ inline constexpr std::string_view output_root = "result";
 /// Values are numbered: first the parameters, then the inputs, then each node's outputs.
 class Graph {
  public:
-  explicit Graph(detail::GraphData data) : data_(std::move(data)) {}
+  explicit Graph(detail::GraphData&& data) : data_(std::move(data)) {}
 
   /// The ops, each after those it depends on. Parameters and inputs are not nodes.
   const std::vector<Node>& nodes() const { return data_.nodes; }

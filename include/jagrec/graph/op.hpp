@@ -1,13 +1,9 @@
 #pragma once
 
 #include <concepts>
-#include <functional>
 #include <map>
 #include <memory>
-#include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 #include "jagrec/core/backend.hpp"
 #include "jagrec/graph/graph.hpp"
@@ -16,9 +12,6 @@
 #include "jagrec/pytree/attribute_codec.hpp"
 
 namespace jagrec {
-
-template <Eager B>
-class Backward;
 
 /// One kind of graph node. The library's ops and a user's are written alike:
 ///
@@ -38,41 +31,65 @@ concept Op = requires(const T& op, const Signature& types) {
 
 namespace detail {
 
+struct OpTableAccess;
+
+/// An op type's shape rule and its kernel for `B`, as plain functions of an op's address. Everything that handles ops works
+/// through this, and so is compiled once and not for each op.
+template <Eager B>
+struct OpInterface {
+  std::string_view name;
+  void (*infer)(const void* op, const Signature& types);
+  void (*run)(const void* op, const B& backend, const KernelCall& call);
+};
+
 template <Op T, Eager B>
-void run_kernel(const T& op, const B& backend, const KernelCall& call) {
-  static_assert(requires { kernel(op, backend, call); },
-                "this op has no kernel for this backend: include <jagrec/jagrec.hpp>, or declare "
-                "kernel(const Op&, const Backend&, const KernelCall&) in the op's namespace");
-  kernel(op, backend, call);
+inline constexpr OpInterface<B> interface_of{
+    T::name, [](const void* op, const Signature& types) { static_cast<const T*>(op)->infer(types); },
+    [](const void* op, const B& backend, const KernelCall& call) {
+      static_assert(requires { kernel(*static_cast<const T*>(op), backend, call); },
+                    "this op has no kernel for this backend: include <jagrec/jagrec.hpp>, or declare "
+                    "kernel(const Op&, const Backend&, const KernelCall&) in the op's namespace");
+      kernel(*static_cast<const T*>(op), backend, call);
+    }};
+
+/// What a graph needs of an op type beside that: to make one from a node's attributes.
+template <Eager B>
+struct OpDefinition : OpInterface<B> {
+  void* (*create)(const Attribute& attributes);
+  void (*destroy)(void* op);
+};
+
+template <Op T>
+void* create_op(const Attribute& attributes) {
+  return new T(from_attribute<T>(attributes));
+}
+
+template <Op T, Eager B>
+const OpDefinition<B>& definition_of() {
+  static constexpr OpDefinition<B> definition{interface_of<T, B>, &create_op<T>,
+                                              [](void* op) { delete static_cast<T*>(op); }};
+  return definition;
 }
 
 /// An op, with its attributes, whose type is known at run time.
 template <Eager B>
 class AnyOp {
  public:
-  virtual ~AnyOp() = default;
-  virtual void infer(const Signature& types) const = 0;
-  virtual void run(const B& backend, const KernelCall& call) const = 0;
-  /// False if the op has no gradient rule.
-  virtual bool gradient(Backward<B>& step) const = 0;
-};
-
-template <Op T, Eager B>
-class ErasedOp final : public AnyOp<B> {
- public:
-  explicit ErasedOp(const Attribute& attributes) : op_(from_attribute<T>(attributes)) {}
-
-  void infer(const Signature& types) const override { op_.infer(types); }
-  void run(const B& backend, const KernelCall& call) const override { run_kernel(op_, backend, call); }
-
-  bool gradient([[maybe_unused]] Backward<B>& step) const override {
-    constexpr bool has_rule = requires { op_.gradient(step); };
-    if constexpr (has_rule) op_.gradient(step);
-    return has_rule;
+  /// Throws if the attributes are not that op's.
+  AnyOp(const OpDefinition<B>& definition, const Attribute& attributes) : definition_(&definition) {
+    try {
+      op_.reset(definition.create(attributes), definition.destroy);
+    } catch (const Error& error) {
+      fail(definition.name, "bad attributes: ", error.what());
+    }
   }
 
+  void infer(const Signature& types) const { definition_->infer(op_.get(), types); }
+  void run(const B& backend, const KernelCall& call) const { definition_->run(op_.get(), backend, call); }
+
  private:
-  T op_;
+  const OpDefinition<B>* definition_;
+  std::shared_ptr<void> op_;
 };
 
 }  // namespace detail
@@ -84,36 +101,43 @@ class OpTable {
   /// Adds each of `Ops`. Throws if another op has taken its name.
   template <Op... Ops>
   OpTable& add() {
-    (add(Ops::name, &make<Ops>), ...);
+    (add(detail::definition_of<Ops, B>()), ...);
     return *this;
   }
 
-  /// The op that `node` calls. Throws if it is unknown, or its attributes are not that op's.
-  std::shared_ptr<const detail::AnyOp<B>> instantiate(const Node& node) const {
-    const auto found = factories_.find(node.op);
-    if (found == factories_.end()) detail::fail("OpTable", "unknown op \"", node.op, "\": add it to the table");
-    try {
-      return found->second(node.attributes);
-    } catch (const Error& error) {
-      detail::fail(node.op, "bad attributes: ", error.what());
-    }
-  }
-
  private:
-  using Factory = std::shared_ptr<const detail::AnyOp<B>> (*)(const Attribute&);
+  friend detail::OpTableAccess;
 
-  template <Op T>
-  static std::shared_ptr<const detail::AnyOp<B>> make(const Attribute& attributes) {
-    return std::make_shared<const detail::ErasedOp<T, B>>(attributes);
-  }
-
-  void add(std::string_view name, Factory factory) {
-    if (factories_.emplace(name, factory).first->second != factory) {
-      detail::fail("OpTable", "two ops are named \"", name, '"');
+  [[gnu::noinline]] void add(const detail::OpDefinition<B>& definition) {
+    if (definitions_.emplace(definition.name, &definition).first->second != &definition) {
+      detail::fail("OpTable", "two ops are named \"", definition.name, '"');
     }
   }
 
-  std::map<std::string, Factory, std::less<>> factories_;
+  std::map<std::string_view, const detail::OpDefinition<B>*> definitions_;
 };
 
+namespace detail {
+
+struct OpTableAccess {
+  template <Eager B>
+  static void add(OpTable<B>& ops, const OpDefinition<B>& definition) {
+    ops.add(definition);
+  }
+
+  template <Eager B>
+  static const OpDefinition<B>& find(const OpTable<B>& ops, std::string_view name) {
+    const auto found = ops.definitions_.find(name);
+    if (found == ops.definitions_.end()) fail("OpTable", "unknown op \"", name, "\": add it to the table");
+    return *found->second;
+  }
+};
+
+/// The op that `node` calls. Throws if it is not in the table.
+template <Eager B>
+AnyOp<B> instantiate(const OpTable<B>& ops, const Node& node) {
+  return {OpTableAccess::find(ops, node.op), node.attributes};
+}
+
+}  // namespace detail
 }  // namespace jagrec

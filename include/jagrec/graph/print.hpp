@@ -1,8 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
+#include <initializer_list>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -31,7 +31,7 @@ inline std::string describe_arguments(const Node& node) {
   constexpr std::size_t longest_attributes = 32;
   const std::string operands = describe_values(node.operands);
   const std::string attributes = text(node.attributes);
-  if (node.attributes.is<std::monostate>() || attributes.size() > longest_attributes) return operands;
+  if (node.attributes.is_null() || attributes.size() > longest_attributes) return operands;
   return operands.empty() ? attributes : text(operands, ' ', attributes);
 }
 
@@ -46,10 +46,13 @@ inline std::string describe_arguments(const Node& node) {
 ///            output     float32[?, 1]   %2 as result
 inline std::ostream& operator<<(std::ostream& out, const Graph& graph) {
   using detail::text;
-  std::vector<std::array<std::string, 4>> rows{{"value", "op", "type", "from"}};
+  std::vector<std::string> cells;
+  const auto add_row = [&](std::initializer_list<std::string> row) { cells.insert(cells.end(), row); };
+  add_row({"value", "op", "type", "from"});
+  const std::size_t columns = cells.size();
   ValueId value = 0;
   const auto add_value = [&](const std::string& op, const std::string& from) {
-    if (graph.types()[value].present()) rows.push_back({text('%', value), op, text(graph.types()[value]), from});
+    if (graph.types()[value].present()) add_row({text('%', value), op, text(graph.types()[value]), from});
     ++value;
   };
   for (const std::string& path : graph.parameter_paths()) add_value("parameter", path);
@@ -62,21 +65,17 @@ inline std::ostream& operator<<(std::ostream& out, const Graph& graph) {
   const std::vector<std::string> output_paths = graph.output_spec().leaf_paths(detail::output_root);
   for (std::size_t i = 0; i < output_paths.size(); ++i) {
     const ValueId output = graph.outputs()[i];
-    rows.push_back({"", "output", text(graph.types()[output]), text('%', output, " as ", output_paths[i])});
+    add_row({"", "output", text(graph.types()[output]), text('%', output, " as ", output_paths[i])});
   }
 
-  std::array<std::size_t, 4> widths{};
-  for (const auto& row : rows) {
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      widths[column] = std::max(widths[column], row[column].size());
+  std::vector<Index> widths(columns);
+  for (std::size_t i = 0; i < cells.size(); ++i) widths[i % columns] = std::max(widths[i % columns], std::ssize(cells[i]));
+  for (std::size_t row = 0; row < cells.size(); row += columns) {
+    std::string line = row > 0 ? "\n" : "";
+    for (std::size_t column = 0; column < columns; ++column) {
+      line.append(cells[row + column]).append(widths[column] + 2 - cells[row + column].size(), ' ');
     }
-  }
-  for (const auto& row : rows) {
-    std::string line;
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      line.append(row[column]).append(widths[column] - row[column].size() + 2, ' ');
-    }
-    out << (&row == rows.data() ? "" : "\n") << line.substr(0, line.find_last_not_of(' ') + 1);
+    out << line.substr(0, line.find_last_not_of(' ') + 1);
   }
   return out;
 }

@@ -39,7 +39,7 @@ class Signature {
   }
 
   /// As above, and it must fit `shape`, in which `dynamic` allows any size.
-  const Shape& expect(Index operand, std::string_view what, DType dtype, const Shape& shape) const {
+  [[gnu::noinline]] const Shape& expect(Index operand, std::string_view what, DType dtype, const Shape& shape) const {
     const TensorType& type = (*this)[operand];
     if (type.dtype != dtype || !detail::may_equal(type.shape, shape)) {
       fail("expected ", what, " of ", TensorType{dtype, shape}, ", got ", type);
@@ -47,7 +47,7 @@ class Signature {
     return type.shape;
   }
 
-  void add_output(const TensorType& type) const {
+  [[gnu::noinline]] void add_output(const TensorType& type) const {
     if (!tracing_ && type.shape.numel() == dynamic) fail("expected an output of known size, got ", type);
     outputs_->push_back({type});
   }

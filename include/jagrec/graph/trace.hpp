@@ -64,7 +64,8 @@ auto trace(const Model& model, const Arguments&... arguments) {
     if (!output.type().present()) detail::fail("trace", "expected the model to return tensors, got an absent one");
     graph.outputs.push_back(detail::traced_value("trace", backend, output));
   }
-  return Exported<B>(detail::canonicalize(graph), std::move(parameters), backend.recording->ops);
+  detail::canonicalize(graph);
+  return Exported<B>(std::move(*backend.recording), std::move(parameters));
 }
 
 }  // namespace jagrec

@@ -20,11 +20,11 @@ struct Recording {
 
   ValueId add_value(const TensorType& type) {
     graph.types.push_back(type);
-    return static_cast<ValueId>(graph.types.size() - 1);
+    return std::ssize(graph.types) - 1;
   }
 
-  /// Appends a call of `op`, whose shape rule checks the operands and gives the node its outputs.
-  const Node& add_node(Node node, const auto& op) {
+  /// Appends a node. Its op's shape rule checks the operands and gives it its outputs.
+  const Node& add_node(Node node) {
     std::vector<TensorRef> operands;
     for (const ValueId operand : node.operands) {
       if (operand < no_value || operand >= std::ssize(graph.types)) {
@@ -33,7 +33,7 @@ struct Recording {
       operands.push_back({operand == no_value ? TensorType{} : graph.types[operand]});
     }
     std::vector<TensorRef> outputs;
-    op.infer(Signature(node.op, operands, outputs, /*tracing=*/true));
+    instantiate(ops, node).infer(Signature(node.op, operands, outputs, /*tracing=*/true));
     node.outputs.clear();
     for (const TensorRef& output : outputs) node.outputs.push_back(add_value(output));
     return graph.nodes.emplace_back(std::move(node));

@@ -64,19 +64,19 @@ inline StoredGraph read_stored_graph(const Dict<std::string>& metadata) {
 
 /// Records the stored nodes again, so that a loaded graph has passed every check that a traced one has.
 template <Eager B>
-GraphData rebuild_graph(const StoredGraph& stored, const std::vector<AnyTensor<B>>& parameters, const OpTable<B>& ops) {
+Recording<B> record_again(StoredGraph stored, const std::vector<AnyTensor<B>>& parameters, const OpTable<B>& ops) {
   if (stored.input_spec.leaf_count() != std::ssize(stored.inputs) ||
       stored.output_spec.leaf_count() != std::ssize(stored.outputs)) {
     fail("graph", "expected ", stored.input_spec.leaf_count(), " inputs and ", stored.output_spec.leaf_count(),
          " outputs, as its specs say, got ", stored.inputs.size(), " and ", stored.outputs.size());
   }
-  Recording<B> recording{{.input_spec = stored.input_spec, .output_spec = stored.output_spec, .outputs = stored.outputs}};
+  Recording<B> recording{{.input_spec = std::move(stored.input_spec), .output_spec = std::move(stored.output_spec), .outputs = stored.outputs}, ops};
   GraphData& graph = recording.graph;
   for (const StoredParameter& parameter : stored.parameters) graph.parameter_paths.push_back(parameter.path);
   for (const AnyTensor<B>& parameter : parameters) recording.add_value(parameter.type());
   for (const StoredInput& input : stored.inputs) recording.add_value({input.dtype, input.shape});
   for (const Node& node : stored.nodes) {
-    if (const Node& added = recording.add_node(node, *ops.instantiate(node)); added.outputs != node.outputs) {
+    if (const Node& added = recording.add_node(node); added.outputs != node.outputs) {
       fail(node.op, "expected the outputs ", to_attribute(added.outputs), ", got ", to_attribute(node.outputs));
     }
   }
@@ -85,7 +85,7 @@ GraphData rebuild_graph(const StoredGraph& stored, const std::vector<AnyTensor<B
       fail("graph", "expected outputs among its ", graph.types.size(), " values, got %", output);
     }
   }
-  return std::move(graph);
+  return recording;
 }
 
 }  // namespace detail
@@ -120,15 +120,14 @@ template <Eager B = Cpu>
 Exported<B> load(const std::filesystem::path& path, const LoadOptions<B>& options = {}) {
   try {
     const detail::Safetensors file = detail::read_safetensors(path);
-    const detail::StoredGraph stored = detail::read_stored_graph(file.metadata);
+    detail::StoredGraph stored = detail::read_stored_graph(file.metadata);
     std::vector<AnyTensor<B>> parameters;
     for (const detail::StoredParameter& parameter : stored.parameters) {
       const AnyTensor<Cpu>& mapped = file.tensors.values()[file.tensors.keys().index_of(parameter.path, "tensors")];
       parameters.push_back(options.copy_weights ? mapped.clone() : mapped);
       detail::state_of(parameters.back()).frozen = parameter.frozen;
     }
-    detail::GraphData graph = detail::rebuild_graph(stored, parameters, options.ops);
-    return {std::move(graph), std::move(parameters), options.ops};
+    return {detail::record_again(std::move(stored), parameters, options.ops), parameters};
   } catch (const Error& error) {
     detail::fail("load", path.string(), ": ", error.what());
   }

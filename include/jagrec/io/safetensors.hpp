@@ -113,7 +113,8 @@ inline Safetensors read_safetensors(const std::filesystem::path& path) {
   Dict<std::string> metadata;
   std::vector<std::string> names;
   std::vector<AnyTensor<Cpu>> tensors;
-  std::vector<std::pair<Index, Index>> ranges;
+  std::vector<Index> begins{file.size - data_start};
+  std::vector<Index> ends{0};
   for (const std::string& name : header.record().keys()) {
     try {
       if (name == metadata_entry) {
@@ -123,7 +124,8 @@ inline Safetensors read_safetensors(const std::filesystem::path& path) {
       }
       const auto entry = from_attribute<SafetensorsEntry>(header[name]);
       AnyTensor<Cpu> tensor = view_entry(entry, file, data_start);
-      ranges.emplace_back(entry.data_offsets[0], entry.data_offsets[1]);
+      begins.push_back(entry.data_offsets[0]);
+      ends.push_back(entry.data_offsets[1]);
       if (name.starts_with(padding_prefix)) continue;
       names.push_back(name);
       tensors.push_back(std::move(tensor));
@@ -131,11 +133,11 @@ inline Safetensors read_safetensors(const std::filesystem::path& path) {
       fail(name, error.what());
     }
   }
-  std::sort(ranges.begin(), ranges.end());
-  ranges.emplace_back(file.size - data_start, 0);
-  for (Index covered = 0; const auto& [begin, end] : ranges) {
-    if (begin != covered) fail("data", "expected tensors end to end, got a gap or an overlap at byte ", covered);
-    covered = end;
+  // The tensors tile the data if each begins where another ends, counting the data's own two ends.
+  std::sort(begins.begin(), begins.end());
+  std::sort(ends.begin(), ends.end());
+  if (const auto end = std::mismatch(ends.begin(), ends.end(), begins.begin()).first; end != ends.end()) {
+    fail("data", "expected tensors end to end, got a gap or an overlap at byte ", *end);
   }
   return {{std::move(names), std::move(tensors)}, std::move(metadata)};
 }

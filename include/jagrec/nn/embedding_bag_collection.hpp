@@ -141,7 +141,7 @@ struct pytree::traits<EmbeddingBagCollection<B>> {
 
   static Keys child_names(const detail::CollectionConfig& config) {
     std::vector<std::string> names;
-    for (const std::string& table : config.tables.names()) names.push_back("embedding_bags." + table + ".weight");
+    for (const std::string& table : config.tables.names()) names.push_back(detail::text("embedding_bags.", table, ".weight"));
     return {std::move(names)};
   }
 

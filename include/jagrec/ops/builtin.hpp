@@ -1,5 +1,6 @@
 #pragma once
 
+#include "jagrec/graph/backward.hpp"
 #include "jagrec/graph/op.hpp"
 #include "jagrec/ops/columns.hpp"
 #include "jagrec/ops/elementwise.hpp"
@@ -13,12 +14,12 @@
 #include "jagrec/ops/reshape.hpp"
 
 namespace jagrec {
+namespace detail {
 
-/// Every op that the library's functions and modules record. Add your own to it to load a graph that uses them.
-template <Eager B = Cpu>
-OpTable<B> builtin_ops() {
-  using namespace detail;
-  OpTable<B> ops;
+/// A table with every op that the library's functions and modules record.
+template <class Table>
+Table table_of_builtin_ops() {
+  Table ops;
   ops.template add<PooledLookup, Regroup, HashIdsOp, PermuteKeys, LengthsToOffsets, OffsetsToLengths>();
   ops.template add<Concat, SliceColumns, Reshape, Constant, Reduce<false>, Reduce<true>, LinearOp, Dot, Interaction>();
   using U = UnaryFunction;
@@ -28,6 +29,20 @@ OpTable<B> builtin_ops() {
   ops.template add<Binary<F::add>, Binary<F::subtract>, Binary<F::multiply>, Binary<F::divide>, Binary<F::maximum>,
                    Binary<F::minimum>, Binary<F::squared_error>, Binary<F::logistic_loss>>();
   return ops;
+}
+
+}  // namespace detail
+
+/// The library's ops. Add your own to load a graph that uses them.
+template <Eager B = Cpu>
+OpTable<B> builtin_ops() {
+  return detail::table_of_builtin_ops<OpTable<B>>();
+}
+
+/// The gradient rules of the library's ops. Add your own to train through them.
+template <Eager B = Cpu>
+GradientRules<B> builtin_gradient_rules() {
+  return detail::table_of_builtin_ops<GradientRules<B>>();
 }
 
 }  // namespace jagrec

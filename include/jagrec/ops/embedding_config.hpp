@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -60,7 +59,7 @@ class TableSet {
     tables_ = std::make_shared<const Attributes>(std::move(tables));
     names_ = std::move(names);
     names_.expect_unique(operation, "table names");
-    name_outputs(features);
+    name_outputs(std::move(features));
   }
 
   const Attributes& attributes() const { return *tables_; }
@@ -84,14 +83,12 @@ class TableSet {
     Keys(table.feature_names).expect_unique(operation, text("features in table \"", table.name, '"'));
   }
 
-  void name_outputs(const std::vector<std::string>& features) {
-    std::unordered_map<std::string_view, int> uses;
-    for (const std::string& feature : features) ++uses[feature];
+  void name_outputs(const Keys& features) {
     std::vector<std::string> keys;
     std::vector<Index> widths;
     for (const EmbeddingBagConfig& table : *tables_) {
       for (const std::string& feature : table.feature_names) {
-        keys.push_back(uses[feature] > 1 ? feature + '@' + table.name : feature);
+        keys.push_back(features.count(feature) > 1 ? text(feature, '@', table.name) : feature);
         widths.push_back(table.embedding_dim);
       }
     }

@@ -69,7 +69,7 @@ class Program {
         detail::fail("compile", "expected weights with elements, got a deferred ", path, "; materialize the model first");
       }
     }
-    for (const Node& node : graph().nodes()) ops_.push_back(exported_.ops().instantiate(node));
+    for (const Node& node : graph().nodes()) ops_.push_back(detail::instantiate(exported_.ops(), node));
   }
 
   const Graph& graph() const { return exported_.graph(); }
@@ -97,7 +97,7 @@ class Program {
   void execute(Workspace<B>& workspace) const {
     bind_sources(workspace);
     const B backend = workspace.inputs_.empty() ? B{} : workspace.inputs_.front().backend();
-    for (std::size_t i = 0; i < ops_.size(); ++i) run_node(graph().nodes()[i], *ops_[i], backend, workspace);
+    for (std::size_t i = 0; i < ops_.size(); ++i) run_node(graph().nodes()[i], ops_[i], backend, workspace);
 
     const std::vector<AnyTensor<B>>& parameters = exported_.parameters().values();
     workspace.results_.clear();
@@ -155,7 +155,7 @@ class Program {
 
   Exported<B> exported_;
   detail::MemoryPlan memory_;
-  std::vector<std::shared_ptr<const detail::AnyOp<B>>> ops_;
+  std::vector<detail::AnyOp<B>> ops_;
 };
 
 /// Prepares a traced or loaded model to run: resolves its ops and plans its memory.

@@ -34,8 +34,8 @@ struct GradientGraph {
 template <Eager B>
 class BackwardPass {
  public:
-  explicit BackwardPass(const Exported<B>& model)
-      : model_(model), forward_(model.graph()), terms_(forward_.types().size()) {
+  BackwardPass(const Exported<B>& model, const GradientRules<B>& rules)
+      : model_(model), rules_(rules), forward_(model.graph()), terms_(forward_.types().size()) {
     backend_.recording = std::make_shared<Recording<B>>(
         Recording<B>{{forward_.parameter_paths(), forward_.input_spec(), forward_.types(), forward_.nodes(),
                       forward_.output_spec(), forward_.outputs()},
@@ -61,7 +61,8 @@ class BackwardPass {
     const pytree::Spec leaf{.type = std::string(leaf_type)};
     graph.output_spec = {.type = "tuple",
                          .children = {graph.output_spec, {.type = "list", .children = std::vector(extras_.size(), leaf)}}};
-    return {{canonicalize(graph), model_.parameters().values(), backend_.recording->ops}, std::move(layouts)};
+    canonicalize(graph);
+    return {{std::move(*backend_.recording), model_.parameters().values()}, std::move(layouts)};
   }
 
  private:
@@ -97,9 +98,7 @@ class BackwardPass {
       reached = reached || !terms.dense.empty();
     }
     Backward<B> step(backend_, node, terms_);
-    if (reached && !model_.ops().instantiate(node)->gradient(step)) {
-      fail("differentiate", "the loss depends on a parameter through op \"", node.op, "\", which has no gradient rule");
-    }
+    if (reached) rules_.apply(node, step);
   }
 
   const GradientTerms& merge_dense_terms(ValueId value) {
@@ -121,6 +120,7 @@ class BackwardPass {
   }
 
   const Exported<B>& model_;
+  const GradientRules<B>& rules_;
   const Graph& forward_;
   Traced<B> backend_;
   std::vector<GradientTerms> terms_;  // For each value of the forward graph.

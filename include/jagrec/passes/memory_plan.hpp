@@ -1,8 +1,6 @@
 #pragma once
 
-#include <cstddef>
 #include <map>
-#include <utility>
 #include <vector>
 
 #include "jagrec/graph/graph.hpp"
@@ -21,27 +19,28 @@ struct MemoryPlan {
 /// the next and the memory stays warm. The graph's outputs never die.
 inline MemoryPlan plan_memory(const Graph& graph) {
   const std::vector<Node>& nodes = graph.nodes();
-  std::vector<std::size_t> last_use(graph.types().size());
-  for (std::size_t node = 0; node < nodes.size(); ++node) {
+  std::vector<Index> last_use(graph.types().size());
+  for (Index node = 0; node < std::ssize(nodes); ++node) {
     for (const ValueId output : nodes[node].outputs) last_use[output] = node;
     for (const ValueId operand : nodes[node].operands) {
       if (operand != no_value) last_use[operand] = node;
     }
   }
-  for (const ValueId output : graph.outputs()) last_use[output] = nodes.size();
+  for (const ValueId output : graph.outputs()) last_use[output] = std::ssize(nodes);
   std::vector<std::vector<ValueId>> dying_at(nodes.size() + 1);
   for (const Node& node : nodes) {
     for (const ValueId output : node.outputs) dying_at[last_use[output]].push_back(output);
   }
 
-  std::map<std::pair<bool, Index>, std::vector<Index>> free_slots;
+  std::map<Index, std::vector<Index>> free_slots;
   const auto free_slots_for = [&](ValueId value) -> std::vector<Index>& {
     const TensorType& type = graph.types()[value];
-    const bool is_dynamic = type.shape.numel() == dynamic;
-    return free_slots[{is_dynamic, type.shape.numel(is_dynamic ? 1 : 0) * size_of(type.dtype)}];
+    // Bytes in all if that is known, and otherwise minus the bytes in a row.
+    const Index elements = type.shape.numel() != dynamic ? type.shape.numel() : -type.shape.numel(1);
+    return free_slots[elements * size_of(type.dtype)];
   };
   MemoryPlan plan{std::vector<Index>(graph.types().size(), MemoryPlan::no_slot)};
-  for (std::size_t node = 0; node < nodes.size(); ++node) {
+  for (Index node = 0; node < std::ssize(nodes); ++node) {
     for (const ValueId output : nodes[node].outputs) {
       std::vector<Index>& free = free_slots_for(output);
       if (free.empty()) free.push_back(plan.slot_count++);

@@ -28,15 +28,16 @@ class Attribute {
 
   /// Null.
   Attribute() = default;
+  JAGREC_OUT_OF_LINE_HANDLE(Attribute)
   explicit Attribute(bool value) : value_(value) {}
   explicit Attribute(std::int64_t value) : value_(value) {}
   explicit Attribute(double value) : value_(value) {}
-  explicit Attribute(std::string value) : value_(std::make_shared<const std::string>(std::move(value))) {}
+  [[gnu::noinline]] explicit Attribute(std::string value) : value_(std::make_shared<const std::string>(std::move(value))) {}
   explicit Attribute(const char* value) : Attribute(std::string(value)) {}
   explicit Attribute(Keys value) : value_(std::move(value)) {}
-  explicit Attribute(Record value) : value_(std::make_shared<const Record>(std::move(value))) {}
+  [[gnu::noinline]] explicit Attribute(Record value) : value_(std::make_shared<const Record>(std::move(value))) {}
 
-  explicit Attribute(List items) {
+  [[gnu::noinline]] explicit Attribute(List items) {
     if (std::all_of(items.begin(), items.end(), [](const Attribute& item) { return item.is<std::string>(); })) {
       std::vector<std::string> names;
       names.reserve(items.size());
@@ -47,7 +48,10 @@ class Attribute {
     }
   }
 
-  /// Whether it holds a `T`, one of the types that `visit` passes.
+  bool is_null() const { return value_.index() == 0; }
+
+  /// Whether it holds a bool, std::int64_t, double, std::string, Keys, List or Record. A list that holds only strings,
+  /// or nothing, is always Keys, so that a batch's keys compare in constant time.
   template <class T>
   bool is() const {
     return std::holds_alternative<Stored<T>>(value_);
@@ -60,7 +64,7 @@ class Attribute {
   const Keys& keys() const { return get<Keys>("a list of strings"); }
   const Record& record() const { return *get<Record>("a record"); }
 
-  List list() const {
+  [[gnu::noinline]] List list() const {
     if (!is<Keys>()) return *get<List>("a list");
     List items;
     for (const std::string& name : keys()) items.emplace_back(name);
@@ -68,23 +72,8 @@ class Attribute {
   }
 
   /// A record's field.
-  const Attribute& operator[](std::string_view field) const {
+  [[gnu::noinline]] const Attribute& operator[](std::string_view field) const {
     return record().values()[record().keys().index_of(field, "Attribute")];
-  }
-
-  /// Calls `visitor` with a std::monostate, bool, std::int64_t, double, std::string, Keys, List or Record. A list
-  /// that holds only strings, or nothing, is always Keys, so that a batch's keys compare in constant time.
-  template <class Visitor>
-  decltype(auto) visit(const Visitor& visitor) const {
-    return std::visit(
-        [&](const auto& stored) -> decltype(auto) {
-          if constexpr (requires { *stored; }) {
-            return visitor(*stored);
-          } else {
-            return visitor(stored);
-          }
-        },
-        value_);
   }
 
   std::size_t hash() const {
@@ -123,13 +112,13 @@ class Attribute {
                                     std::shared_ptr<const T>, T>;
 
   template <class T>
-  const Stored<T>& get(std::string_view expected) const {
+  [[gnu::noinline]] const Stored<T>& get(std::string_view expected) const {
     if (const auto* stored = std::get_if<Stored<T>>(&value_)) return *stored;
     detail::fail("Attribute", "expected ", expected, ", got ", detail::text(*this).substr(0, 80));
   }
 
   void print(std::ostream& out) const {
-    if (is<std::monostate>()) out << "null";
+    if (is_null()) out << "null";
     if (is<bool>()) out << (boolean() ? "true" : "false");
     if (is<std::int64_t>()) out << integer();
     if (is<double>()) out << number() + 0.0;  // -0 equals 0, so must print and hash as it does.

@@ -4,10 +4,10 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -124,7 +124,7 @@ template <class T>
 struct Codec<std::optional<T>> {
   static Attribute encode(const std::optional<T>& value) { return value ? to_attribute(*value) : Attribute(); }
   static std::optional<T> decode(const Attribute& attribute) {
-    if (attribute.is<std::monostate>()) return std::nullopt;
+    if (attribute.is_null()) return std::nullopt;
     return from_attribute<T>(attribute);
   }
 };
@@ -160,21 +160,45 @@ struct Codec<T> {
   static T decode(const Attribute& attribute) { return T(from_attribute<typename T::Attributes>(attribute)); }
 };
 
+[[gnu::noinline]] inline Attribute make_record(const Keys& names, std::initializer_list<Attribute> fields) {
+  return Attribute(Attribute::Record(names, fields));
+}
+
+/// Hands out a record's fields in the order of `names`, which must be all that it has.
+class FieldReader {
+ public:
+  [[gnu::noinline]] FieldReader(const Attribute& record, const Keys& names) : record_(record), names_(names) {
+    if (record.record().size() != names.size()) {
+      fail("Attribute", "expected the fields ", names, ", got ", record.record().keys());
+    }
+  }
+
+  const Attribute& next() { return record_[names_[position_++]]; }
+
+ private:
+  const Attribute& record_;
+  const Keys& names_;
+  Index position_ = 0;
+};
+
+template <class... Fields>
+struct FieldTypes {
+  template <class T>
+  static T decode(FieldReader fields) {
+    return T{from_attribute<Fields>(fields.next())...};
+  }
+};
+
+inline constexpr auto types_of_fields = []<class... Fields>(const Fields&...) { return FieldTypes<Fields...>{}; };
+
 template <HasFields T>
 struct Codec<T> {
   static Attribute encode(const T& value) {
-    const auto encode_all = [](const auto&... field) { return Attribute::List{to_attribute(field)...}; };
-    return Attribute(Attribute::Record(field_names<T>(), std::apply(encode_all, fields_of(value))));
+    return apply_to_fields(value, [](const auto&... field) { return make_record(field_names<T>(), {to_attribute(field)...}); });
   }
   static T decode(const Attribute& attribute) {
-    using Fields = decltype(fields_of(std::declval<const T&>()));
-    const Keys& names = field_names<T>();
-    if (attribute.record().size() != names.size()) {
-      fail("Attribute", "expected the fields ", names, ", got ", attribute.record().keys());
-    }
-    return [&]<std::size_t... I>(std::index_sequence<I...>) {
-      return T{from_attribute<std::remove_cvref_t<std::tuple_element_t<I, Fields>>>(attribute[names[I]])...};
-    }(std::make_index_sequence<std::tuple_size_v<Fields>>{});
+    using Types = decltype(std::declval<const T&>().jagrec_apply(types_of_fields));
+    return Types::template decode<T>({attribute, field_names<T>()});
   }
 };
 
@@ -183,7 +207,7 @@ template <class T>
 struct Codec<T> {
   static Attribute encode(const T& /*value*/) { return {}; }
   static T decode(const Attribute& attribute) {
-    if (!attribute.is<std::monostate>()) fail("Attribute", "expected null, got ", attribute);
+    if (!attribute.is_null()) fail("Attribute", "expected null, got ", attribute);
     return {};
   }
 };

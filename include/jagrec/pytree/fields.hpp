@@ -1,16 +1,17 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
+#include <functional>
+#include <initializer_list>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "jagrec/core/keys.hpp"
 
 /// Makes an aggregate a pytree, or an op's attributes. Put it after the members and list them all, in order: a
-/// forgotten one fails to compile.
+/// forgotten one fails to compile. The struct cannot be local to a function.
 ///
 ///     template <class B>
 ///     struct Batch {
@@ -19,14 +20,14 @@
 ///       JAGREC_FIELDS(dense, ids)
 ///     };
 // clang-format off
-#define JAGREC_FIELDS(...)                                                           \
-  static constexpr const char* jagrec_field_names() { return #__VA_ARGS__; }         \
-  auto jagrec_fields() const { return ::std::tie(__VA_ARGS__); }                     \
-  _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wshadow\"")      \
-  auto jagrec_members() const {                                                      \
-    const auto& [__VA_ARGS__] = *this; /* JAGREC_FIELDS must list every member. */   \
-    return ::std::tie(__VA_ARGS__);                                                  \
-  }                                                                                  \
+#define JAGREC_FIELDS(...)                                                                  \
+  static constexpr const char* jagrec_field_names() { return #__VA_ARGS__; }                \
+  bool jagrec_in_order() const { return ::jagrec::detail::in_memory_order(__VA_ARGS__); }   \
+  _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wshadow\"")             \
+  auto jagrec_apply(const auto& jagrec_function) const {                                    \
+    const auto& [__VA_ARGS__] = *this; /* JAGREC_FIELDS must list every member. */          \
+    return jagrec_function(__VA_ARGS__);                                                    \
+  }                                                                                         \
   _Pragma("GCC diagnostic pop")
 // clang-format on
 
@@ -48,19 +49,24 @@ inline Keys split_field_names(std::string_view list) {
 }
 
 template <HasFields T>
-const Keys& field_names() {
+[[gnu::noinline]] const Keys& field_names() {
   static const Keys names = split_field_names(T::jagrec_field_names());
   return names;
 }
 
-/// A tuple of references to the members. Throws if they were listed out of order, which would swap their names.
-template <HasFields T>
-auto fields_of(const T& value) {
-  const auto addresses = [](const auto&... field) { return std::array<const void*, sizeof...(field)>{&field...}; };
-  if (std::apply(addresses, value.jagrec_fields()) != std::apply(addresses, value.jagrec_members())) {
+template <class... Fields>
+bool in_memory_order(const Fields&... fields) {
+  const std::initializer_list<const void*> addresses{&fields...};
+  return std::is_sorted(addresses.begin(), addresses.end(), std::less<>());
+}
+
+/// `function(members...)`. Throws if the members were listed out of order, which would swap their names.
+template <HasFields T, class Function>
+auto apply_to_fields(const T& value, const Function& function) {
+  if (!value.jagrec_in_order()) {
     fail("JAGREC_FIELDS", "expected the members in the order of their declaration, got ", field_names<T>());
   }
-  return value.jagrec_members();
+  return value.jagrec_apply(function);
 }
 
 }  // namespace jagrec::detail

@@ -56,18 +56,13 @@ Rebound<T, To> map_leaves(const T& tree, const Function& function, const Path& p
 template <class To, class T, class Function>
 Rebound<T, To> map_distinct_leaves(const T& tree, const Function& function) {
   using From = BackendOf<T>;
-  std::multimap<const void*, std::pair<AnyTensor<From>, AnyTensor<To>>> seen;
+  std::map<std::string, AnyTensor<To>> mapped;
   const auto map_once = [&](const Path& path, const AnyTensor<From>& leaf) {
     const TensorState& state = state_of(leaf);
-    const void* identity = state.address != nullptr ? state.address : state.owner.get();
-    for (auto [entry, last] = seen.equal_range(identity); identity != nullptr && entry != last; ++entry) {
-      const auto& [earlier, mapped] = entry->second;
-      if (earlier.type() == leaf.type() && state_of(earlier).row_stride == state.row_stride &&
-          earlier.is_frozen() == leaf.is_frozen()) {
-        return mapped;
-      }
-    }
-    return seen.emplace(identity, std::pair(leaf, function(path, leaf)))->second.second;
+    const void* const storage = state.address != nullptr ? state.address : state.owner.get();
+    const auto [entry, is_new] = mapped.try_emplace(text(storage, ' ', leaf.type(), state.row_stride, ' ', leaf.is_frozen()));
+    if (is_new || storage == nullptr) entry->second = function(path, leaf);
+    return entry->second;
   };
   return map_leaves<To>(tree, map_once, {});
 }

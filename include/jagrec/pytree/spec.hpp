@@ -29,8 +29,8 @@ struct Path {
   std::string str() const {
     if (parent == nullptr) return std::string(root);
     const std::string prefix = parent->str();
-    return prefix + (prefix.empty() ? "" : ".") +
-           (position < names->size() ? (*names)[position] : std::to_string(position));
+    const char* const dot = prefix.empty() ? "" : ".";
+    return position < names->size() ? text(prefix, dot, (*names)[position]) : text(prefix, dot, position);
   }
 };
 
@@ -82,7 +82,7 @@ struct Spec {
     if (spec.type == detail::constant_type) return out << spec.context;
     out << spec.type;
     if (spec.type == detail::none_type) return out;
-    if (!spec.context.is<std::monostate>() && spec.context != Attribute(spec.names)) out << spec.context;
+    if (!spec.context.is_null() && spec.context != Attribute(spec.names)) out << spec.context;
     out << '(';
     for (Index i = 0; i < std::ssize(spec.children); ++i) {
       if (i > 0) out << ", ";

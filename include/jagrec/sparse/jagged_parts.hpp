@@ -45,10 +45,8 @@ struct JaggedParts {
     pack(strides);
     pack(inverse);
 
-    OperandList<B> operands;
-    append_operand(operands, slots());
     std::vector<TensorRef> refs;
-    for (const AnyTensor<B>* operand : operands) {
+    for (const AnyTensor<B>* operand : list_operands(slots())) {
       if (operand != nullptr && operand->is_deferred()) fail(operation, "expected elements, got a deferred tensor");
       refs.push_back(operand != nullptr ? ref_of(*operand) : TensorRef{});
     }

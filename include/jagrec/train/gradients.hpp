@@ -7,6 +7,7 @@
 #include "jagrec/core/dict.hpp"
 #include "jagrec/cpu/kernels.hpp"
 #include "jagrec/cpu/update.hpp"
+#include "jagrec/ops/builtin.hpp"
 #include "jagrec/passes/compile.hpp"
 #include "jagrec/passes/gradient_graph.hpp"
 
@@ -35,7 +36,7 @@ class Gradient {
     // A step of SGD at a rate of -1 adds the gradient.
     const detail::ParameterUpdate add{.rule = Sgd{-1}, .weight = detail::ref_of(total), .sparse = terms};
     Scratch scratch;
-    detail::apply_updates(backend(), {&add, 1}, scratch);
+    apply_updates(backend(), std::span(&add, 1), scratch);
     return total;
   }
 
@@ -72,7 +73,7 @@ struct ResultAndGradients {
 template <Eager B = Cpu>
 class Differentiated {
  public:
-  explicit Differentiated(const Exported<B>& model) : Differentiated(detail::BackwardPass<B>(model).run()) {}
+  Differentiated(const Exported<B>& model, const GradientRules<B>& rules) : Differentiated(detail::BackwardPass<B>(model, rules).run()) {}
 
   /// The forward and the backward nodes.
   const Graph& graph() const { return program_.graph(); }
@@ -120,8 +121,8 @@ class Differentiated {
 /// Compiles a traced or loaded model together with its backward pass. The first tensor that the model returns is the
 /// loss, and must be a scalar. Throws if a parameter reaches it through an op that has no gradient rule.
 template <Eager B>
-Differentiated<B> differentiate(const Exported<B>& model) {
-  return Differentiated<B>(model);
+Differentiated<B> differentiate(const Exported<B>& model, const GradientRules<B>& rules = builtin_gradient_rules<B>()) {
+  return {model, rules};
 }
 
 }  // namespace jagrec

@@ -91,7 +91,7 @@ class Optimizer {
       }
     }
     scratch_.reset();
-    detail::apply_updates(backend, updates, scratch_);
+    apply_updates(backend, updates, scratch_);
     ++steps_;
   }
 

@@ -27,7 +27,7 @@ class TrainPipeline {
   using B = detail::BackendOf<Model>;
 
  public:
-  TrainPipeline(Model model, Optimizer<B> optimizer) : model_(std::move(model)), optimizer_(std::move(optimizer)) {}
+  TrainPipeline(Model model, Optimizer<B> optimizer, GradientRules<B> rules = builtin_gradient_rules<B>()) : model_(std::move(model)), optimizer_(std::move(optimizer)), rules_(std::move(rules)) {}
 
   /// Trains on one batch, and returns what the model returned for it before the update. The first batch is traced, and
   /// later ones must have its structure. If the batch is bad, or its loss or a gradient is not finite, this throws and
@@ -36,14 +36,13 @@ class TrainPipeline {
   auto step(const Batch&... batch) {
     using Result = std::remove_cvref_t<std::invoke_result_t<const Model&, const Batch&...>>;
     // Until a step has succeeded, a bad batch must not fix the structure of the rest.
-    if (!program_ || !has_trained_) program_.emplace(trace(model_, batch...));
+    if (optimizer_.steps() == 0 || !program_) program_.emplace(trace(model_, batch...), rules_);
     const ResultAndGradients<Result, B> outcome = program_->template run<Result>(workspace_, batch...);
     if (const float loss = pytree::flatten(outcome.result).leaves.front().template as<float>().item(); !std::isfinite(loss)) {
       detail::fail("TrainPipeline", "expected a finite loss, got ", loss);
     }
     Result result = clone(outcome.result);
     optimizer_.step(outcome.gradients);
-    has_trained_ = true;
     return result;
   }
 
@@ -60,9 +59,9 @@ class TrainPipeline {
  private:
   Model model_;
   Optimizer<B> optimizer_;
+  GradientRules<B> rules_;
   std::optional<Differentiated<B>> program_;
   Workspace<B> workspace_;
-  bool has_trained_ = false;
 };
 
 }  // namespace jagrec

@@ -9,8 +9,9 @@ struct BagRun {
   const float* table;
   Index rows;
   Index width;
-  const void* ids;       // Those of the whole batch, as are the weights.
-  const float* weights;  // Null if unweighted.
+  const Index* ids;  // Those of the whole batch, as are the weights.
+  const float* weights;
+  Index weight_stride;  // 0 if unweighted: multiplying by a constant 1 is exact, and as fast as adding.
   const Index* offsets;  // `bags` + 1 of them. The first and the last are known to lie within the ids, in order.
   Index bags;
   float* out;

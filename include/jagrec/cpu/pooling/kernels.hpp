@@ -115,22 +115,21 @@ struct Lanes {
 #endif
 
 /// The kernel with the widest vectors that `set` allows and a row of `width` fills.
-template <class Id, bool Weighted>
-PoolKernel select_pool_kernel([[maybe_unused]] InstructionSet set, Index width) {
+inline PoolKernel select_pool_kernel([[maybe_unused]] InstructionSet set, Index width) {
 #if defined(__x86_64__)
   if (set >= InstructionSet::avx512 && width >= avx512::Lanes::count) {
-    return avx512::kernel_for<avx512::Lanes, Id, Weighted>(width);
+    return avx512::kernel_for<avx512::Lanes>(width);
   }
   if (set >= InstructionSet::avx2 && width >= avx2::Lanes::count) {
-    return avx2::kernel_for<avx2::Lanes, Id, Weighted>(width);
+    return avx2::kernel_for<avx2::Lanes>(width);
   }
 #elif defined(__aarch64__)
   if (set == InstructionSet::neon && width >= neon::Lanes::count) {
-    return neon::kernel_for<neon::Lanes, Id, Weighted>(width);
+    return neon::kernel_for<neon::Lanes>(width);
   }
 #endif
-  return width >= portable::Lanes::count ? portable::kernel_for<portable::Lanes, Id, Weighted>(width)
-                                         : portable::kernel_for<portable::OneLane, Id, Weighted>(width);
+  return width >= portable::Lanes::count ? portable::kernel_for<portable::Lanes>(width)
+                                         : portable::kernel_for<portable::OneLane>(width);
 }
 
 }  // namespace

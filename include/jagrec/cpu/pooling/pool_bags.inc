@@ -4,10 +4,9 @@
 /// Pools each bag into `N` vector registers. A row wider than that is pooled a block at a time. Where the width is
 /// not a whole number of vectors or blocks, the last one is moved left to overlap its neighbour: the columns they
 /// share get the same value twice, and nothing is masked or read past the row.
-template <class Lanes, int N, class Id, bool Weighted>
+template <class Lanes, int N>
 JAGREC_TARGET bool pool_bags(const BagRun& given) {
   const BagRun run = given;  // A copy cannot alias the output, so it stays in registers.
-  const Id* const ids = static_cast<const Id*>(run.ids);
   const auto rows = static_cast<std::uint64_t>(run.rows);
   const Index block_width = std::min<Index>(N * Lanes::count, run.width);
   const Index last_vector = block_width - Lanes::count;
@@ -23,17 +22,17 @@ JAGREC_TARGET bool pool_bags(const BagRun& given) {
       typename Lanes::Vector sums[N] = {};
 
       for (Index i = begin; i < end; ++i) {
-        const auto id = static_cast<std::uint64_t>(ids[i]);
+        const auto id = static_cast<std::uint64_t>(run.ids[i]);
         if (id >= rows) return false;
         if (run.lookahead > 0 && i + run.lookahead < stop) {
-          const float* const ahead = table + std::min<std::uint64_t>(ids[i + run.lookahead], rows - 1) * run.width;
+          const float* const ahead = table + std::min<std::uint64_t>(run.ids[i + run.lookahead], rows - 1) * run.width;
           JAGREC_UNROLL for (int at = 0; at < (N - 1) * Lanes::count + 1; at += 16) __builtin_prefetch(ahead + at);
           __builtin_prefetch(ahead + block_width - 1);
         }
         const float* const row = table + id * run.width;
+        const float weight = run.weights[i * run.weight_stride];
         JAGREC_UNROLL for (int v = 0; v < N; ++v) {
-          const auto loaded = Lanes::load(row + (v == N - 1 ? last_vector : v * Lanes::count));
-          sums[v] = Weighted ? Lanes::multiply_add(loaded, run.weights[i], sums[v]) : sums[v] + loaded;
+          sums[v] = Lanes::multiply_add(Lanes::load(row + (v == N - 1 ? last_vector : v * Lanes::count)), weight, sums[v]);
         }
       }
 
@@ -53,10 +52,10 @@ JAGREC_TARGET bool pool_bags(const BagRun& given) {
 }
 
 /// The kernel for rows of `width`, which is at least one vector.
-template <class Lanes, class Id, bool Weighted>
+template <class Lanes>
 PoolKernel kernel_for(Index width) {
   static constexpr auto kernels = []<int... N>(std::integer_sequence<int, N...>) {
-    return std::array<PoolKernel, sizeof...(N)>{&pool_bags<Lanes, N + 1, Id, Weighted>...};
+    return std::array<PoolKernel, sizeof...(N)>{&pool_bags<Lanes, N + 1>...};
   }(std::make_integer_sequence<int, Lanes::most_per_block>{});
   const Index vectors = (width + Lanes::count - 1) / Lanes::count;
   if (vectors <= Lanes::most_per_block) return kernels[vectors - 1];

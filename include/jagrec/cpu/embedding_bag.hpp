@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <numeric>
 #include <span>
 
@@ -56,7 +55,7 @@ class PooledLookupCall {
   static constexpr float unit_weight = 1;
 
   // Tuned with //benchmarks:lookup.
-  static constexpr Index prefetch_bytes = 8 << 10;        // In flight ahead of the row being added.
+  static constexpr Index prefetch_bytes = 12 << 10;        // In flight ahead of the row being added.
   static constexpr Index most_lookahead = 32;             // Rows, where they are narrow.
   static constexpr Index cached_tables_bytes = 512 << 10;  // Tables that stay in L2 gain nothing from prefetch.
   static constexpr Index streamed_output_bytes = 8 << 20;  // A larger output would only evict the hot rows.
@@ -92,7 +91,7 @@ class PooledLookupCall {
           .lookahead = table_bytes <= cached_tables_bytes ? 0 : std::clamp<Index>(prefetch_bytes / (4 * width), 2, most_lookahead),
           .mean = feature.mean,
           .stream = direct && output.bytes() >= streamed_output_bytes && width >= 32 &&
-                    (width | feature.column | plan_.output_width()) % 16 == 0};
+                    (width | feature.column | plan_.output_width()) % floats_per_line == 0};
       check_ends(run);
       if (!direct) stored += run.bags * width;
       elements += (run.offsets[run.bags] - run.offsets[0]) * width;
@@ -111,7 +110,7 @@ class PooledLookupCall {
       const bool is_last = ends_[feature] >= end;
       const BagRun next = is_last ? BagRun{} : part(feature + 1, begin, end);
       warm(next);
-      if (!select_pool_kernel(set, run.width)(run)) reject();
+      if (!select_pool_kernel(set, run)(run)) reject();
       if (is_last) return;
       run = next;
       ++feature;
@@ -136,8 +135,7 @@ class PooledLookupCall {
     if (run.lookahead == 0) return;
     const Index stop = std::min(run.offsets[0] + run.lookahead, run.offsets[run.bags]);
     for (Index i = run.offsets[0]; i < stop; ++i) {
-      const float* row = run.table + std::min<std::uint64_t>(run.ids[i], run.rows - 1) * run.width;
-      for (Index at = 0; at < run.width; at += 16) __builtin_prefetch(row + at);
+      for (Index at = 0; at < run.width; at += floats_per_line) prefetch_row<floats_per_line>(run.table + at, run.ids[i], run.width);
     }
   }
 

@@ -36,7 +36,7 @@ void for_each_interaction_sample(const Cpu& cpu, const KernelCall& call, const B
   const Index sparse_width = call.operands[1].shape[1];
   const Index count = 1 + sparse_width / width;
   // Whole cache lines, so that every worker's arithmetic sees the same alignment.
-  const Index per_worker = (count * (2 * width + count) + 15) / 16 * 16;
+  const Index per_worker = whole_lines(count * (2 * width + count));
   const std::span<float> scratch = call.scratch.take<float>(per_worker * cpu.threads());
   cpu.parallel_for(call.operands[0].shape[0], grain_for(per_worker), [&](Index begin, Index end, int worker) {
     float* const vectors = scratch.data() + worker * per_worker;

@@ -83,7 +83,7 @@ void run_update_task(const Rule& rule, const UpdateTask& task, float* sum) {
     for (gradient.setZero(); i < std::ssize(uses) && uses[i].row == row; ++i) {
       if (const Index ahead = i + lookahead; ahead < std::ssize(uses)) {
         if (uses[ahead].row != uses[ahead - 1].row) update_row.prefetch(uses[ahead].row);
-        for (Index at = 0; at < width; at += 16) __builtin_prefetch(uses[ahead].gradient + at);
+        for (Index at = 0; at < width; at += floats_per_line) __builtin_prefetch(uses[ahead].gradient + at);
       }
       gradient += uses[i].scale * ConstArrayMap(uses[i].gradient, width);
     }
@@ -101,7 +101,7 @@ void apply_updates(const std::same_as<Cpu> auto& cpu, std::span<const ParameterU
     add_update_tasks(updates[i], uses[i], tasks);
     if (!uses[i].empty()) widest = std::max(widest, updates[i].weight.shape[1]);
   }
-  const Index per_worker = (widest + 15) / 16 * 16;  // Whole cache lines.
+  const Index per_worker = whole_lines(widest);
   float* const sums = scratch.take<float>(per_worker * cpu.threads()).data();
 
   cpu.parallel_for(std::ssize(tasks), 1, [&](Index task, Index /*end*/, int worker) {

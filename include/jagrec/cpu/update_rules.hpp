@@ -23,7 +23,7 @@ class RowUpdater {
   }
 
   void prefetch(Index row) const {
-    for (Index at = row * width_; at < (row + 1) * width_; at += 16) {
+    for (Index at = row * width_; at < (row + 1) * width_; at += floats_per_line) {
       __builtin_prefetch(weights_ + at, 1);
       if constexpr (std::same_as<Rule, Adagrad> || std::same_as<Rule, Adam>) __builtin_prefetch(state_[0] + at, 1);
       if constexpr (std::same_as<Rule, Adam>) __builtin_prefetch(state_[1] + at, 1);

@@ -22,15 +22,21 @@ namespace jagrec::detail {
 // choice between kernels, to the whole program, and crash it on a processor that lacks them.
 namespace {
 
+enum class RowKind : std::uint8_t {
+  plain,    // Unweighted, and whole vectors. A shorter loop keeps more rows in flight: 8% on mlperf.
+  general,  // Any weights, and any width that fits the registers.
+  wide      // Any weights, and a block of columns at a time.
+};
+
 namespace portable {
 #define JAGREC_TARGET
 
 /// `Count` floats in the compiler's own vector type, which it lowers to whatever the target has.
-template <class VectorType, int Count, int MostPerBlock>
+template <class VectorType, int Count>
 struct GenericLanes {
   using Vector = VectorType;
   static constexpr Index count = Count;
-  static constexpr int most_per_block = MostPerBlock;
+  static constexpr bool has_plain_kernels = false;  // Not worth every user's compile time.
 
   static Vector load(const float* from) {
     Vector vector;
@@ -44,8 +50,8 @@ struct GenericLanes {
 };
 
 using FourFloats = float __attribute__((vector_size(16)));
-using Lanes = GenericLanes<FourFloats, 4, 8>;
-using OneLane = GenericLanes<float, 1, 3>;
+using Lanes = GenericLanes<FourFloats, 4>;
+using OneLane = GenericLanes<float, 1>;
 
 #include "jagrec/cpu/pooling/pool_bags.inc"
 #undef JAGREC_TARGET
@@ -59,7 +65,7 @@ namespace avx2 {
 struct Lanes {
   using Vector = __m256;
   static constexpr Index count = 8;
-  static constexpr int most_per_block = 8;
+  static constexpr bool has_plain_kernels = true;
 
   JAGREC_TARGET static Vector load(const float* from) { return _mm256_loadu_ps(from); }
   JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) { return _mm256_fmadd_ps(a, _mm256_set1_ps(b), c); }
@@ -78,7 +84,7 @@ namespace avx512 {
 struct Lanes {
   using Vector = __m512;
   static constexpr Index count = 16;
-  static constexpr int most_per_block = 8;
+  static constexpr bool has_plain_kernels = true;
 
   JAGREC_TARGET static Vector load(const float* from) { return _mm512_loadu_ps(from); }
   JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) { return _mm512_fmadd_ps(a, _mm512_set1_ps(b), c); }
@@ -99,7 +105,7 @@ namespace neon {
 struct Lanes {
   using Vector = float32x4_t;
   static constexpr Index count = 4;
-  static constexpr int most_per_block = 8;
+  static constexpr bool has_plain_kernels = true;
 
   static Vector load(const float* from) { return vld1q_f32(from); }
   static Vector multiply_add(Vector a, float b, Vector c) { return vfmaq_n_f32(c, a, b); }
@@ -114,22 +120,16 @@ struct Lanes {
 
 #endif
 
-/// The kernel with the widest vectors that `set` allows and a row of `width` fills.
-inline PoolKernel select_pool_kernel([[maybe_unused]] InstructionSet set, Index width) {
+/// The kernel with the widest vectors that `set` allows and the run's rows fill.
+inline PoolKernel select_pool_kernel([[maybe_unused]] InstructionSet set, const BagRun& run) {
 #if defined(__x86_64__)
-  if (set >= InstructionSet::avx512 && width >= avx512::Lanes::count) {
-    return avx512::kernel_for<avx512::Lanes>(width);
-  }
-  if (set >= InstructionSet::avx2 && width >= avx2::Lanes::count) {
-    return avx2::kernel_for<avx2::Lanes>(width);
-  }
+  if (set >= InstructionSet::avx512 && run.width >= avx512::Lanes::count) return avx512::kernel_for<avx512::Lanes>(run);
+  if (set >= InstructionSet::avx2 && run.width >= avx2::Lanes::count) return avx2::kernel_for<avx2::Lanes>(run);
 #elif defined(__aarch64__)
-  if (set == InstructionSet::neon && width >= neon::Lanes::count) {
-    return neon::kernel_for<neon::Lanes>(width);
-  }
+  if (set == InstructionSet::neon && run.width >= neon::Lanes::count) return neon::kernel_for<neon::Lanes>(run);
 #endif
-  return width >= portable::Lanes::count ? portable::kernel_for<portable::Lanes>(width)
-                                         : portable::kernel_for<portable::OneLane>(width);
+  if (run.width >= portable::Lanes::count) return portable::kernel_for<portable::Lanes>(run);
+  return portable::kernel_of_size<portable::OneLane, RowKind::general, 1, portable::Lanes::count - 1>(run.width);
 }
 
 }  // namespace

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <jagrec/sparse.hpp>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace benchmarks {
+
+using jagrec::Index;
+using Ids = jagrec::KeyedJaggedTensor<std::int64_t>;
+
+/// A table, and the least and most ids in one of its bags.
+struct Feature {
+  Index rows, width, shortest, longest;
+};
+
+struct Workload {
+  std::string name;
+  std::vector<Feature> features;
+  Index batch_size;
+};
+
+/// The 26 tables of MLPerf's DLRM-v2, with their rows capped.
+inline std::vector<Feature> mlperf_features(Index most_rows, Index width, bool one_hot) {
+  constexpr std::array<Index, 26> rows{40000000, 39060,    17295,    7424,     20265,  3,     7122, 1543, 63,
+                                       40000000, 3067956,  405282,   10,       2209,   11938, 155,  4,    976,
+                                       14,       40000000, 40000000, 40000000, 590152, 12973, 108,  36};
+  constexpr std::array<Index, 26> lengths{3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
+  std::vector<Feature> features;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const Index length = one_hot ? 1 : lengths[i];
+    features.push_back({std::min(rows[i], most_rows), width, length, length});
+  }
+  return features;
+}
+
+inline std::vector<Feature> serving_features() {
+  constexpr std::array<Index, 6> widths{16, 32, 48, 64, 96, 128};
+  std::mt19937_64 random(0);
+  std::vector<Feature> features(200);
+  for (Feature& feature : features) feature = {50'000, widths[random() % widths.size()], 0, 20};
+  return features;
+}
+
+inline std::vector<Workload> lookup_workloads() {
+  return {{"mlperf", mlperf_features(800'000, 128, false), 2048},
+          {"onehot16", mlperf_features(4'000'000, 16, true), 2048},
+          {"onehot64", mlperf_features(1'500'000, 64, true), 2048},
+          {"serve1", serving_features(), 1},
+          {"serve32", serving_features(), 32},
+          {"cached", {{1000, 64, 40, 40}}, 2048}};
+}
+
+inline jagrec::EmbeddingBagCollection<> make_tables(const Workload& workload) {
+  std::vector<jagrec::EmbeddingBagConfig> tables;
+  for (const Feature& feature : workload.features) {
+    tables.push_back({.name = std::to_string(tables.size()), .num_embeddings = feature.rows, .embedding_dim = feature.width});
+  }
+  return jagrec::EmbeddingBagCollection<>(std::move(tables));
+}
+
+/// Uniform, or Zipf with exponent 1.05 by inverting its continuous form. Popular ids are scattered over the table, as
+/// hashed ones are.
+inline std::int64_t draw_id(Index rows, bool zipf, std::mt19937_64& random) {
+  if (!zipf) return static_cast<std::int64_t>(random() % rows);
+  constexpr double power = 1 - 1.05;
+  const double unit = std::uniform_real_distribution<>()(random);
+  const double rank = std::pow(1 + unit * (std::pow(static_cast<double>(rows + 1), power) - 1), 1 / power);
+  return (static_cast<std::int64_t>(rank) - 1) * 2654435761 % rows;
+}
+
+inline Ids make_batch(const Workload& workload, const jagrec::Keys& keys, bool zipf, std::mt19937_64& random) {
+  std::vector<std::int64_t> ids;
+  std::vector<Index> lengths;
+  for (const Feature& feature : workload.features) {
+    for (Index sample = 0; sample < workload.batch_size; ++sample) {
+      lengths.push_back(std::uniform_int_distribution(feature.shortest, feature.longest)(random));
+      for (Index i = 0; i < lengths.back(); ++i) ids.push_back(draw_id(feature.rows, zipf, random));
+    }
+  }
+  return Ids::from_lengths(keys, std::move(ids), std::move(lengths));
+}
+
+}  // namespace benchmarks

@@ -1,4 +1,5 @@
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
+load("//tests:defs.bzl", "headers_compile_alone")
 
 exports_files(["README.md"])
 
@@ -8,12 +9,21 @@ LAYERS = {
     "pytree": [":core"],
     "graph": [":pytree"],
     "ops": [":graph"],
-    "cpu": [":ops", "@eigen"],
+    "cpu": [
+        ":ops",
+        "@eigen",
+    ],
     "passes": [":ops"],
     "sparse": [":cpu"],
     "nn": [":sparse"],
-    "io": [":cpu", "@nlohmann_json//:json"],
-    "train": [":cpu", ":passes"],
+    "io": [
+        ":cpu",
+        "@nlohmann_json//:json",
+    ],
+    "train": [
+        ":cpu",
+        ":passes",
+    ],
     "models": [":nn"],
     "datasets": [":sparse"],
 }
@@ -24,7 +34,6 @@ LAYERS = {
         name = layer,
         hdrs = glob(["include/jagrec/%s/**" % layer]),
         strip_include_prefix = "include",
-        visibility = ["//tests:__subpackages__"],
         deps = deps,
     )
     for layer, deps in LAYERS.items()
@@ -37,4 +46,11 @@ cc_library(
     strip_include_prefix = "include",
     visibility = ["//visibility:public"],
     deps = [":" + layer for layer in LAYERS],
+)
+
+headers_compile_alone(
+    name = "headers_compile_alone",
+    layers = {":" + layer: glob(["include/jagrec/%s/**/*.hpp" % layer]) for layer in LAYERS} | {
+        ":jagrec": glob(["include/jagrec/*.hpp"]),
+    },
 )

@@ -32,7 +32,8 @@ void for_each_row(const jagrec::EmbeddingBagCollection<>& tables, const Ids& ids
   for (const jagrec::EmbeddingBagConfig& table : tables.embedding_bag_configs()) {
     const float* const rows = tables.weight(table.name).as<float>().data();
     for (Index sample = 0; sample < ids.stride(); ++sample, ++offset) {
-      for (Index i = offset[0]; i < offset[1]; ++i) visit(column, rows + values[i] * table.embedding_dim, table.embedding_dim, sample);
+      for (Index i = offset[0]; i < offset[1]; ++i)
+        visit(column, rows + values[i] * table.embedding_dim, table.embedding_dim, sample);
     }
     column += table.embedding_dim;
   }
@@ -58,12 +59,17 @@ class RowToucher {
 
   RowToucher(const jagrec::EmbeddingBagCollection<>& tables, const Ids& ids) {
     // Rows of one width go together, so that the loop over their lines is unrolled and prefetch crosses tables.
-    for_each_row(tables, ids, [&](Index, const float* row, Index width, Index) { rows_.at(width / floats_per_line - 1).push_back(row); });
-    for (std::vector<const float*>& rows : rows_) rows.resize(rows.size() + most_lookahead, rows.empty() ? nullptr : rows.back());
+    for_each_row(tables, ids, [&](Index, const float* row, Index width, Index) {
+      rows_.at(width / floats_per_line - 1).push_back(row);
+    });
+    for (std::vector<const float*>& rows : rows_)
+      rows.resize(rows.size() + most_lookahead, rows.empty() ? nullptr : rows.back());
   }
 
   void operator()(const jagrec::Cpu& cpu, Prefetch prefetch) const {
-    [&]<int... I>(std::integer_sequence<int, I...>) { (touch<I + 1>(cpu, prefetch), ...); }(std::make_integer_sequence<int, most_lines>{});
+    [&]<int... I>(std::integer_sequence<int, I...>) {
+      (touch<I + 1>(cpu, prefetch), ...);
+    }(std::make_integer_sequence<int, most_lines>{});
   }
 
  private:
@@ -85,7 +91,8 @@ class RowToucher {
           for (int line = 0; line < Lines; ++line) __builtin_prefetch(ahead + line * floats_per_line, 0, 2);
         }
 #pragma GCC unroll 8
-        for (int line = 0; line < Lines; ++line) [[maybe_unused]] const float word = row[line * floats_per_line];
+        for (int line = 0; line < Lines; ++line) [[maybe_unused]]
+          const float word = row[line * floats_per_line];
       }
     });
   }
@@ -148,10 +155,12 @@ class Rotation {
 /// The limit gets whichever prefetching suits it best.
 Prefetch best_prefetch(Rotation& rotation, const jagrec::Cpu& cpu) {
   std::vector<Prefetch> candidates{{0, false}};
-  for (Index rows = 8; rows <= RowToucher::most_lookahead; rows *= 2) candidates.insert(candidates.end(), {{rows, false}, {rows, true}});
+  for (Index rows = 8; rows <= RowToucher::most_lookahead; rows *= 2)
+    candidates.insert(candidates.end(), {{rows, false}, {rows, true}});
   std::vector<std::vector<double>> times(candidates.size());
   for (int round = 0; round < 9; ++round) {
-    for (std::size_t i = 0; i < candidates.size(); ++i) times[i].push_back(seconds([&] { rotation.next_limit()(cpu, candidates[i]); }));
+    for (std::size_t i = 0; i < candidates.size(); ++i)
+      times[i].push_back(seconds([&] { rotation.next_limit()(cpu, candidates[i]); }));
   }
   const auto faster = [](const auto& a, const auto& b) { return median(a) < median(b); };
   return candidates[std::min_element(times.begin(), times.end(), faster) - times.begin()];
@@ -163,7 +172,8 @@ void lookup(benchmark::State& state, const Workload& workload, bool zipf, int th
   Rotation rotation(workload, zipf, cpu);
   const jagrec::Program<> program = jagrec::compile(jagrec::trace(tables, rotation.next_batch()));
   jagrec::Workspace<> workspace;
-  if (const Ids& ids = rotation.next_batch(); !agrees_with_a_plain_loop(tables, ids, program.run<Pooled>(workspace, ids))) {
+  if (const Ids& ids = rotation.next_batch();
+      !agrees_with_a_plain_loop(tables, ids, program.run<Pooled>(workspace, ids))) {
     return state.SkipWithError("the lookup disagrees with a plain loop");
   }
   const Prefetch prefetch = best_prefetch(rotation, cpu);

@@ -31,7 +31,8 @@ inline std::vector<Feature> mlperf_features(Index most_rows, Index width, bool o
   constexpr std::array<Index, 26> rows{40000000, 39060,    17295,    7424,     20265,  3,     7122, 1543, 63,
                                        40000000, 3067956,  405282,   10,       2209,   11938, 155,  4,    976,
                                        14,       40000000, 40000000, 40000000, 590152, 12973, 108,  36};
-  constexpr std::array<Index, 26> lengths{3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
+  constexpr std::array<Index, 26> lengths{3, 2, 1, 2, 6, 1, 1,  1,   1,  7,  3, 8, 1,
+                                          6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
   std::vector<Feature> features;
   for (std::size_t i = 0; i < rows.size(); ++i) {
     const Index length = one_hot ? 1 : lengths[i];
@@ -60,7 +61,8 @@ inline std::vector<Workload> lookup_workloads() {
 inline jagrec::EmbeddingBagCollection<> make_tables(const Workload& workload) {
   std::vector<jagrec::EmbeddingBagConfig> tables;
   for (const Feature& feature : workload.features) {
-    tables.push_back({.name = std::to_string(tables.size()), .num_embeddings = feature.rows, .embedding_dim = feature.width});
+    tables.push_back(
+        {.name = std::to_string(tables.size()), .num_embeddings = feature.rows, .embedding_dim = feature.width});
   }
   return jagrec::EmbeddingBagCollection<>(std::move(tables));
 }

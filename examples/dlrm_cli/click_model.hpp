@@ -27,7 +27,9 @@ struct ClickModel {
     return dlrm(jagrec::log(jagrec::maximum(counts + 3, 1)), hash(ids));
   }
 
-  Floats<B> operator()(const Floats<B>& counts, const Ids<B>& ids) const { return jagrec::sigmoid(logits(counts, ids)); }
+  Floats<B> operator()(const Floats<B>& counts, const Ids<B>& ids) const {
+    return jagrec::sigmoid(logits(counts, ids));
+  }
 };
 
 /// What training minimises. It shares the model's weights.
@@ -51,7 +53,8 @@ inline ClickModel<jagrec::Cpu> make_click_model(const ModelOptions& options, con
   const jagrec::Keys& keys = jagrec::criteo_keys();
   std::vector<jagrec::EmbeddingBagConfig> tables;
   for (const std::string& key : keys) {
-    tables.push_back({.name = "t_" + key, .num_embeddings = options.rows, .embedding_dim = options.width, .feature_names = {key}});
+    tables.push_back(
+        {.name = "t_" + key, .num_embeddings = options.rows, .embedding_dim = options.width, .feature_names = {key}});
   }
   return {.hash{keys, std::vector(keys.size(), options.rows)},
           .dlrm{jagrec::EmbeddingBagCollection<>(std::move(tables), {.seed = options.seed}, cpu),

@@ -44,7 +44,8 @@ void check_before_training(const TrainOptions& options) {
   if (options.epochs > 1 && !can_be_read_twice(options.data)) {
     throw std::runtime_error(name_of(options.data) + " can be read only once: use --epochs 1, or a file");
   }
-  if (options.data == "-" && options.test == "-") throw std::runtime_error("--data and --test cannot both be standard input");
+  if (options.data == "-" && options.test == "-")
+    throw std::runtime_error("--data and --test cannot both be standard input");
   if (fs::is_directory(options.out) || fs::is_other(options.out)) {
     throw std::runtime_error(options.out + ": expected --out to name a regular file");
   }
@@ -94,21 +95,24 @@ template <class Use>
 void score(const jagrec::Exported<>& model, jagrec::CriteoReader log, const Use& use) {
   const jagrec::Program<> program = jagrec::compile(model);
   jagrec::Workspace<> workspace;
-  while (const auto batch = log.next()) use(*batch, program.run<Floats<Cpu>>(workspace, batch->dense, batch->ids).to_vector());
+  while (const auto batch = log.next())
+    use(*batch, program.run<Floats<Cpu>>(workspace, batch->dense, batch->ids).to_vector());
 }
 
 /// Prints the metrics of a labelled log, and returns its scores.
 std::vector<float> evaluate(const jagrec::Exported<>& model, const std::string& data, const Cpu& cpu) {
   std::vector<float> scores;
   std::vector<float> labels;
-  score(model, open_log(data, {.backend = cpu}), [&](const jagrec::CriteoBatch<>& batch, const std::vector<float>& probabilities) {
-    scores.insert(scores.end(), probabilities.begin(), probabilities.end());
-    labels.insert(labels.end(), batch.labels.data(), batch.labels.data() + batch.labels.numel());
-  });
+  score(model, open_log(data, {.backend = cpu}),
+        [&](const jagrec::CriteoBatch<>& batch, const std::vector<float>& probabilities) {
+          scores.insert(scores.end(), probabilities.begin(), probabilities.end());
+          labels.insert(labels.end(), batch.labels.data(), batch.labels.data() + batch.labels.numel());
+        });
   if (labels.empty()) reject_empty(data);
   const bool has_both_labels = std::ranges::min(labels) != std::ranges::max(labels);
   if (!has_both_labels) std::cerr << name_of(data) << ": every row has the same label, so there is no AUC\n";
-  std::printf("auc=%.4f logloss=%.4f\n", has_both_labels ? jagrec::auc(scores, labels) : std::numeric_limits<double>::quiet_NaN(),
+  std::printf("auc=%.4f logloss=%.4f\n",
+              has_both_labels ? jagrec::auc(scores, labels) : std::numeric_limits<double>::quiet_NaN(),
               jagrec::log_loss(scores, labels));
   return scores;
 }
@@ -144,7 +148,8 @@ void train(const TrainOptions& options) {
 }
 
 void predict(const PredictOptions& options) {
-  score(jagrec::load(options.model), open_log(options.data, {.labels = false, .backend = Cpu({.threads = options.threads})}),
+  score(jagrec::load(options.model),
+        open_log(options.data, {.labels = false, .backend = Cpu({.threads = options.threads})}),
         [](const jagrec::CriteoBatch<>& /*batch*/, const std::vector<float>& probabilities) {
           for (const float probability : probabilities) std::printf("%.9g\n", probability);  // Every digit of a float.
         });
@@ -156,7 +161,8 @@ void run_demo() {
   constexpr int training_rows = 100'000;
   constexpr int test_rows = 10'000;
   const TemporaryFolder folder;
-  const TrainOptions options{.data = folder.file("train.tsv"), .test = folder.file("test.tsv"), .out = folder.file("dlrm.safetensors")};
+  const TrainOptions options{
+      .data = folder.file("train.tsv"), .test = folder.file("test.tsv"), .out = folder.file("dlrm.safetensors")};
   std::cout << "Training DLRM on a synthetic click log: " << training_rows << " made-up rows with a planted signal.\n"
             << "For real data, see dlrm train --help.\n"
             << std::flush;

@@ -15,20 +15,26 @@
 namespace {
 
 void add_threads(CLI::App& command, int& threads) {
-  command.add_option("--threads", threads, "Threads to compute with; results do not depend on it")->check(CLI::Range(1, 1024));
+  command.add_option("--threads", threads, "Threads to compute with; results do not depend on it")
+      ->check(CLI::Range(1, 1024));
 }
 
 void add_train(CLI::App& app, dlrm::TrainOptions& options) {
   CLI::App& command = *app.add_subcommand("train", "Train on a click log and save the model");
-  command.add_option("--data", options.data, "Labelled click log, or - for standard input")->required()->type_name("FILE");
-  command.add_option("--test", options.test, "Labelled click log on which to print auc=... logloss=...")->type_name("FILE");
+  command.add_option("--data", options.data, "Labelled click log, or - for standard input")
+      ->required()
+      ->type_name("FILE");
+  command.add_option("--test", options.test, "Labelled click log on which to print auc=... logloss=...")
+      ->type_name("FILE");
   command.add_option("--out", options.out, "Model file to write")->required()->type_name("MODEL");
   command.add_option("--epochs", options.epochs, "Passes over the data")->check(CLI::Range(1, 1'000'000));
   command.add_option("--batch", options.batch, "Rows in a training step")->check(CLI::Range(1, 1'000'000'000));
-  command.add_option("--optimizer", options.optimizer, "Update rule; with rowwise-adagrad the dense layers use adagrad")
+  command
+      .add_option("--optimizer", options.optimizer, "Update rule; with rowwise-adagrad the dense layers use adagrad")
       ->check(CLI::IsMember({"sgd", "adagrad", "rowwise-adagrad", "adam"}));
   command.add_option("--lr,--learning-rate", options.learning_rate, "Learning rate");
-  command.add_option("--rows", options.rows, "Rows in each of the 26 tables")->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40));
+  command.add_option("--rows", options.rows, "Rows in each of the 26 tables")
+      ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40));
   command.add_option("--width", options.width, "Columns in each table")->check(CLI::Range(1, 65'536));
   command.add_option("--seed", options.seed, "Seed of the initial weights");
   add_threads(command, options.threads);

@@ -38,8 +38,8 @@ class Progress {
   void show() {
     shown_ = Clock::now();
     const auto rows = static_cast<double>(rows_);
-    std::fprintf(stderr, "%sepoch %d: %.0f rows, training loss %.4f, %.0f rows/s", line_is_open_ ? "\r\033[K" : "", epoch_, rows,
-                 total_loss_ / rows, rows / std::chrono::duration<double>(shown_ - started_).count());
+    std::fprintf(stderr, "%sepoch %d: %.0f rows, training loss %.4f, %.0f rows/s", line_is_open_ ? "\r\033[K" : "",
+                 epoch_, rows, total_loss_ / rows, rows / std::chrono::duration<double>(shown_ - started_).count());
     line_is_open_ = true;
   }
 

@@ -40,11 +40,11 @@ namespace detail {
 /// The part of a tensor that is the same on every backend.
 struct TensorState {
   TensorType type{};
-  void* address = nullptr;         // Null while deferred or traced.
-  std::shared_ptr<void> owner{};   // Null if borrowed.
-  Index row_stride = 0;            // Elements between the rows of a view of columns; 0 if contiguous.
-  ValueId value = no_value;        // Its place in the graph, if traced.
-  std::int8_t batch_axis = 0;      // The axis that tracing makes dynamic.
+  void* address = nullptr;        // Null while deferred or traced.
+  std::shared_ptr<void> owner{};  // Null if borrowed.
+  Index row_stride = 0;           // Elements between the rows of a view of columns; 0 if contiguous.
+  ValueId value = no_value;       // Its place in the graph, if traced.
+  std::int8_t batch_axis = 0;     // The axis that tracing makes dynamic.
   bool frozen = false;
   bool read_only = false;
 

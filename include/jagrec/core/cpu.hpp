@@ -43,7 +43,9 @@ class Cpu {
   }
 
   int threads() const { return pool_ ? pool_->threads() : 1; }
-  InstructionSet instruction_set() const { return instruction_set_ ? *instruction_set_ : detail::best_instruction_set(); }
+  InstructionSet instruction_set() const {
+    return instruction_set_ ? *instruction_set_ : detail::best_instruction_set();
+  }
 
   /// Uninitialised memory, aligned to 64 bytes.
   std::shared_ptr<void> allocate(Index bytes) const { return detail::allocate_host(bytes, memory_); }

@@ -23,9 +23,9 @@ namespace detail {
 /// of a user's build. Integers are copied, so that a check in a hot loop does not take its counter's address.
 class Printable {
  public:
-  Printable(const char* literal) : object_(literal), print_([](std::ostream& out, const Printable& self) {
-    out << static_cast<const char*>(self.object_);
-  }) {}
+  Printable(const char* literal)
+      : object_(literal),
+        print_([](std::ostream& out, const Printable& self) { out << static_cast<const char*>(self.object_); }) {}
 
   template <class T>
   Printable(const T& value) : print_(&print<T>) {

@@ -62,7 +62,8 @@ class Keys {
 
   /// Throws, on behalf of `operation`, if any name repeats. `what` says what the names are of.
   [[gnu::noinline]] void expect_unique(std::string_view operation, std::string_view what) const {
-    if (const std::string* name = table().repeated) detail::fail(operation, "expected unique ", what, ", got \"", *name, "\" more than once");
+    if (const std::string* name = table().repeated)
+      detail::fail(operation, "expected unique ", what, ", got \"", *name, "\" more than once");
   }
 
   [[gnu::noinline]] friend bool operator==(const Keys& a, const Keys& b) {
@@ -103,7 +104,9 @@ class Keys {
       return slot;
     }
 
-    const Entry& find(std::string_view name) const { return entries[slot_of(name, std::hash<std::string_view>{}(name))]; }
+    const Entry& find(std::string_view name) const {
+      return entries[slot_of(name, std::hash<std::string_view>{}(name))];
+    }
 
     std::vector<std::string> names;
     std::vector<Entry> entries;
@@ -111,9 +114,7 @@ class Keys {
     std::size_t hash = 0;
   };
 
-  const Table& table() const {
-    return table_ ? *table_ : no_names();
-  }
+  const Table& table() const { return table_ ? *table_ : no_names(); }
 
   [[gnu::noinline]] static const Table& no_names() {
     static const Table table{std::vector<std::string>{}};

@@ -35,8 +35,8 @@ inline void kernel(const ScatterColumns& op, const Cpu& cpu, const KernelCall& c
     for (Index row = begin; row < end; ++row) {
       for (const ColumnBlock& block : plan.blocks) {
         if (!call.operands[block.output].present()) continue;
-        const float* from =
-            call.operands[block.output].data<const float>() + row * plan.output_widths[block.output] + block.output_column;
+        const float* from = call.operands[block.output].data<const float>() + row * plan.output_widths[block.output] +
+                            block.output_column;
         float* to = call.outputs[block.input].data<float>() + row * plan.input_widths[block.input] + block.input_column;
         for (Index column = 0; column < block.width; ++column) to[column] += from[column];
       }

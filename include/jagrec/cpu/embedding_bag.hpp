@@ -21,8 +21,8 @@ inline void check_lookup(const LookupPlan& plan, const JaggedView& batch, const 
       for (Index i = offsets[bag]; i < offsets[bag + 1]; ++i) {
         if (ids[i] >= 0 && ids[i] < table.num_embeddings) continue;
         fail("EmbeddingBagCollection", "key \"", plan.keys()[feature.key],
-             batch.is_deduplicated() ? "\", stored bag " : "\", sample ", bag, ": expected an id below the ",
-             table.num_embeddings, " rows of table \"", table.name, "\" and not negative, got ", ids[i]);
+             batch.is_deduplicated() ? "\", stored bag " : "\", sample ", bag, ": expected an id in [0, ",
+             table.num_embeddings, ") for table \"", table.name, "\", got ", ids[i]);
       }
     }
   }
@@ -45,7 +45,8 @@ class PooledLookupCall {
     batch_.expect_rectangular();
     if (runs_.empty()) return;
     const Index elements = plan_runs();
-    const Index tasks = std::clamp<Index>(elements / elements_per_task, 1, cpu_.threads() > 1 ? 32 * cpu_.threads() : 1);
+    const Index tasks =
+        std::clamp<Index>(elements / elements_per_task, 1, cpu_.threads() > 1 ? 32 * cpu_.threads() : 1);
     cpu_.parallel_for(ends_.back(), (ends_.back() + tasks - 1) / tasks,
                       [&](Index begin, Index end, int /*worker*/) { pool(begin, end); });
     if (batch_.is_deduplicated()) expand();
@@ -56,7 +57,7 @@ class PooledLookupCall {
 
   // Tuned with //benchmarks:lookup.
   static constexpr Index prefetch_bytes = 12 << 10;        // In flight ahead of the row being added.
-  static constexpr Index most_lookahead = 32;             // Rows, where they are narrow.
+  static constexpr Index most_lookahead = 32;              // Rows, where they are narrow.
   static constexpr Index cached_tables_bytes = 512 << 10;  // Tables that stay in L2 gain nothing from prefetch.
   static constexpr Index streamed_output_bytes = 8 << 20;  // A larger output would only evict the hot rows.
 
@@ -77,21 +78,22 @@ class PooledLookupCall {
     for (Index i = 0, bags = 0; const LookupFeature& feature : plan_.features()) {
       const EmbeddingBagConfig& table = plan_.tables()[feature.table];
       const Index width = table.embedding_dim;
-      BagRun& run = runs_[i] = {
-          .table = call_.operands[JaggedSlot::count + feature.table].data<const float>(),
-          .rows = table.num_embeddings,
-          .width = width,
-          .ids = ids_,
-          .weights = batch_.weights() != nullptr ? batch_.weights() : &unit_weight,
-          .weight_stride = batch_.weights() != nullptr ? 1 : 0,
-          .offsets = batch_.offsets(feature.key),
-          .bags = batch_.bag_count(feature.key),
-          .out = direct ? output.data<float>() + feature.column : stored,
-          .out_stride = direct ? plan_.output_width() : width,
-          .lookahead = table_bytes <= cached_tables_bytes ? 0 : std::clamp<Index>(prefetch_bytes / (4 * width), 2, most_lookahead),
-          .mean = feature.mean,
-          .stream = direct && output.bytes() >= streamed_output_bytes && width >= 32 &&
-                    (width | feature.column | plan_.output_width()) % floats_per_line == 0};
+      BagRun& run = runs_[i] = {.table = call_.operands[JaggedSlot::count + feature.table].data<const float>(),
+                                .rows = table.num_embeddings,
+                                .width = width,
+                                .ids = ids_,
+                                .weights = batch_.weights() != nullptr ? batch_.weights() : &unit_weight,
+                                .weight_stride = batch_.weights() != nullptr ? 1 : 0,
+                                .offsets = batch_.offsets(feature.key),
+                                .bags = batch_.bag_count(feature.key),
+                                .out = direct ? output.data<float>() + feature.column : stored,
+                                .out_stride = direct ? plan_.output_width() : width,
+                                .lookahead = table_bytes <= cached_tables_bytes
+                                                 ? 0
+                                                 : std::clamp<Index>(prefetch_bytes / (4 * width), 2, most_lookahead),
+                                .mean = feature.mean,
+                                .stream = direct && output.bytes() >= streamed_output_bytes && width >= 32 &&
+                                          (width | feature.column | plan_.output_width()) % floats_per_line == 0};
       check_ends(run);
       if (!direct) stored += run.bags * width;
       elements += (run.offsets[run.bags] - run.offsets[0]) * width;
@@ -135,7 +137,8 @@ class PooledLookupCall {
     if (run.lookahead == 0) return;
     const Index stop = std::min(run.offsets[0] + run.lookahead, run.offsets[run.bags]);
     for (Index i = run.offsets[0]; i < stop; ++i) {
-      for (Index at = 0; at < run.width; at += floats_per_line) prefetch_row<floats_per_line>(run.table + at, run.ids[i], run.width);
+      for (Index at = 0; at < run.width; at += floats_per_line)
+        prefetch_row<floats_per_line>(run.table + at, run.ids[i], run.width);
     }
   }
 
@@ -193,16 +196,16 @@ inline void kernel(const PooledLookupWeightGradient& op, const Cpu& cpu, const K
   const TensorRef& incoming = call.operands.back();
   cpu.fill_zero(call.outputs[0].address, call.outputs[0].bytes());
   const Index* const ids = batch.wide_ids(call.scratch);
-    check_lookup(op, batch, ids);
-    for (const LookupFeature& feature : op.features()) {
-      const TensorRef& table = call.operands[JaggedSlot::count + feature.table];
-      const Index width = table.shape[1];
-      for_each_occurrence(batch, feature, incoming.shape[0], [&](Index sample, Index i, float scale) {
-        const float* row = table.data<const float>() + ids[i] * width;
-        const float* gradient = incoming.data<const float>() + sample * op.output_width() + feature.column;
-        call.outputs[0].data<float>()[i] += scale * std::inner_product(row, row + width, gradient, 0.0F);
-      });
-    }
+  check_lookup(op, batch, ids);
+  for (const LookupFeature& feature : op.features()) {
+    const TensorRef& table = call.operands[JaggedSlot::count + feature.table];
+    const Index width = table.shape[1];
+    for_each_occurrence(batch, feature, incoming.shape[0], [&](Index sample, Index i, float scale) {
+      const float* row = table.data<const float>() + ids[i] * width;
+      const float* gradient = incoming.data<const float>() + sample * op.output_width() + feature.column;
+      call.outputs[0].data<float>()[i] += scale * std::inner_product(row, row + width, gradient, 0.0F);
+    });
+  }
 }
 
 }  // namespace jagrec::detail

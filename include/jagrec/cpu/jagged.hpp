@@ -33,7 +33,8 @@ inline void kernel(const OffsetsToLengths& /*op*/, const Cpu& /*cpu*/, const Ker
   // Unsigned, so that offsets from a corrupt graph wrap instead of overflowing.
   const auto* offsets = call.operands[0].data<const std::uint64_t>();
   auto* lengths = call.outputs[0].data<std::uint64_t>();
-  for (Index bag = 0, bags = call.outputs[0].shape[0]; bag < bags; ++bag) lengths[bag] = offsets[bag + 1] - offsets[bag];
+  for (Index bag = 0, bags = call.outputs[0].shape[0]; bag < bags; ++bag)
+    lengths[bag] = offsets[bag + 1] - offsets[bag];
 }
 
 /// Copies `count` rows between two tensors of one dtype and row size. Does nothing if they are absent.

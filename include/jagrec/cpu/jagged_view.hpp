@@ -42,7 +42,9 @@ class JaggedView {
   Index first_bag(Index key) const { return first_bags_[key]; }
 
   /// The offsets from this key's first bag on.
-  const Index* offsets(Index key = 0) const { return slots_[JaggedSlot::offsets].data<const Index>() + first_bags_[key]; }
+  const Index* offsets(Index key = 0) const {
+    return slots_[JaggedSlot::offsets].data<const Index>() + first_bags_[key];
+  }
 
   /// Whether samples find their bags through inverse indices.
   bool is_deduplicated() const { return slots_[JaggedSlot::inverse].present(); }
@@ -77,7 +79,8 @@ class JaggedView {
     const Index* const last = first + bag_count();
     if (*first != 0) fail(operation_, "expected offsets that start with 0, got ", *first);
     if (const Index* drop = std::is_sorted_until(first, last + 1); drop <= last) {
-      fail(operation_, "expected offsets that never fall, got ", *drop, " after ", drop[-1], " at position ", drop - first);
+      fail(operation_, "expected offsets that never fall, got ", *drop, " after ", drop[-1], " at position ",
+           drop - first);
     }
     if (*last != value_count()) {
       fail(operation_, "expected bags that hold all ", value_count(), " values, got a total length of ", *last);

@@ -51,7 +51,7 @@ void kernel(const std::same_as<MatMul> auto& op, const Cpu& cpu, const KernelCal
     if (b.rows() == 0) return;
     if (op.transpose_left) {
       const ConstMatrixMap columns = map_matrix(a.data() + first, a.rows(), c.rows(), a.cols());
- add_product(c, columns.transpose(), b);
+      add_product(c, columns.transpose(), b);
     } else {
       add_product(c, map_matrix(a.data() + first * a.cols(), c.rows(), a.cols(), a.cols()), b);
     }

@@ -28,7 +28,9 @@ inline std::span<Occurrence> sort_by_row(std::span<Occurrence> from, std::span<O
   constexpr unsigned digit_bits = 8;
   constexpr std::uint64_t digits = 1U << digit_bits;
   for (unsigned shift = 0; static_cast<std::uint64_t>(rows - 1) >> shift != 0; shift += digit_bits) {
-    const auto digit = [shift](const Occurrence& item) { return (static_cast<std::uint64_t>(item.row) >> shift) % digits; };
+    const auto digit = [shift](const Occurrence& item) {
+      return (static_cast<std::uint64_t>(item.row) >> shift) % digits;
+    };
     std::array<Index, digits> starts{};
     for (const Occurrence& item : from) ++starts[digit(item)];
     std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), Index{0});
@@ -68,7 +70,8 @@ class OccurrenceLister {
       const Id* const ids = batch.values().data<const Id>();
       for_each_occurrence(batch, term.feature, term.output_gradient.shape[0], [&](Index sample, Index i, float scale) {
         if (ids[i] < 0 || ids[i] >= rows) fail(operation, "expected an id among ", rows, " rows, got ", ids[i]);
-        if (weights != nullptr && !std::isfinite(weights[i])) fail(operation, "expected finite weights, got ", weights[i]);
+        if (weights != nullptr && !std::isfinite(weights[i]))
+          fail(operation, "expected finite weights, got ", weights[i]);
         *out++ = {ids[i], gradients + sample * stride, weights != nullptr ? scale * weights[i] : scale};
       });
     });
@@ -79,7 +82,9 @@ class OccurrenceLister {
   static constexpr std::string_view operation = "Optimizer";
 
   const JaggedView* find(const SparseTerm<TensorRef>& term) const {
-    const auto same = [](const TensorRef& a, const TensorRef& b) { return a.address == b.address && a.shape == b.shape; };
+    const auto same = [](const TensorRef& a, const TensorRef& b) {
+      return a.address == b.address && a.shape == b.shape;
+    };
     for (const auto& [first_term, batch] : batches_) {
       if (first_term->feature.key_count == term.feature.key_count &&
           std::equal(term.bags.begin(), term.bags.end(), first_term->bags.begin(), same)) {

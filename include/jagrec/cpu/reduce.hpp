@@ -17,7 +17,8 @@ void kernel(const Reduce<Mean>& /*op*/, const Cpu& /*cpu*/, const KernelCall& ca
 inline void kernel(const Spread& op, const Cpu& /*cpu*/, const KernelCall& call) {
   const Index count = call.outputs[0].shape.numel();
   const float gradient = *call.operands[0].data<const float>();
-  std::fill_n(call.outputs[0].data<float>(), count, op.mean && count > 0 ? gradient / static_cast<float>(count) : gradient);
+  std::fill_n(call.outputs[0].data<float>(), count,
+              op.mean && count > 0 ? gradient / static_cast<float>(count) : gradient);
 }
 
 }  // namespace jagrec::detail

@@ -29,8 +29,8 @@ struct UpdateTask {
 };
 
 /// The uses of each parameter's rows, sorted by row.
-std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu, std::span<const ParameterUpdate> updates,
-                                                      Scratch& scratch) {
+std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu,
+                                               std::span<const ParameterUpdate> updates, Scratch& scratch) {
   OccurrenceLister lister(scratch);
   std::vector<Index> starts{0};
   for (const ParameterUpdate& update : updates) {
@@ -59,7 +59,8 @@ inline void add_update_tasks(const ParameterUpdate& update, std::span<const Occu
                              std::vector<UpdateTask>& tasks) {
   const Index grain = std::max<Index>(grain_for(update.weight.shape.numel(1)), 1);
   const Index dense_rows = update.dense.present() && update.dense.bytes() > 0 ? row_count(update.weight.shape) : 0;
-  for (Index row = 0; row < dense_rows; row += grain) tasks.push_back({&update, row, std::min(row + grain, dense_rows)});
+  for (Index row = 0; row < dense_rows; row += grain)
+    tasks.push_back({&update, row, std::min(row + grain, dense_rows)});
   while (!uses.empty()) {
     Index count = std::min(grain, std::ssize(uses));
     while (count < std::ssize(uses) && uses[count].row == uses[count - 1].row) ++count;
@@ -74,7 +75,8 @@ void run_update_task(const Rule& rule, const UpdateTask& task, float* sum) {
   constexpr Index lookahead = 8;  // Uses; enough to cover a miss to memory.
   const RowUpdater<Rule> update_row(rule, *task.update);
   const Index width = task.update->weight.shape.numel(1);
-  for (Index row = task.begin; row < task.end; ++row) update_row(row, task.update->dense.data<const float>() + row * width);
+  for (Index row = task.begin; row < task.end; ++row)
+    update_row(row, task.update->dense.data<const float>() + row * width);
 
   const std::span<const Occurrence> uses = task.uses;
   ArrayMap gradient(sum, uses.empty() ? 0 : width);

@@ -50,7 +50,8 @@ inline std::optional<double> parse_whole_number(std::string_view cell, bool deci
 /// may have been taken for a number and given a fraction of zeros.
 inline std::optional<std::int64_t> parse_hexadecimal(std::string_view cell) {
   std::optional<std::uint64_t> bits = parse_exactly<std::uint64_t>(cell, 16);
-  if (!bits && (cell.starts_with("0x") || cell.starts_with("0X"))) bits = parse_exactly<std::uint64_t>(cell.substr(2), 16);
+  if (!bits && (cell.starts_with("0x") || cell.starts_with("0X")))
+    bits = parse_exactly<std::uint64_t>(cell.substr(2), 16);
   if (const std::size_t mark = bits ? std::string_view::npos : cell.find_first_not_of("0123456789");
       mark != std::string_view::npos && (cell[mark] == '.' || cell[mark] == ',') && mark + 1 < cell.size() &&
       cell.find_first_not_of('0', mark + 1) == std::string_view::npos) {

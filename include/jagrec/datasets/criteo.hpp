@@ -68,15 +68,17 @@ class CriteoReader {
   /// Reads from `in`, which must outlive the reader. Errors call it `name`.
   CriteoReader(std::istream& in, std::string name, const CriteoOptions& options = {})
       : options_(options), rows_(in, std::move(name)) {
-    if (options.batch_size < 1) detail::fail("CriteoReader", "expected a batch size of 1 or more, got ", options.batch_size);
+    if (options.batch_size < 1)
+      detail::fail("CriteoReader", "expected a batch size of 1 or more, got ", options.batch_size);
   }
 
   /// The next batch, which is short if it is the last, or nothing at the end. Throws for a malformed row, naming the
   /// file, the line and the column. To skip that row, call again: the rows read before it are kept.
   std::optional<CriteoBatch<>> next() {
     while (size_ < options_.batch_size && rows_.next_row()) {
+      if (!holds_cells()) continue;
       if (!columns_) find_columns();
-      if (holds_a_sample()) read_sample();
+      if (!std::ranges::equal(rows_.cells(), columns_->header)) read_sample();  // It recurs where files were joined.
     }
     return size_ == 0 ? std::nullopt : std::optional(take_batch());
   }
@@ -109,13 +111,12 @@ class CriteoReader {
     columns_ = std::move(columns);
   }
 
-  /// False for a header, which recurs where files were joined, and for the empty rows that spreadsheets leave.
-  bool holds_a_sample() const {
+  /// False for the empty rows that spreadsheets leave. In a file of features alone, though, such a row is a sample with
+  /// every feature missing.
+  bool holds_cells() const {
     const std::vector<std::string_view>& cells = rows_.cells();
-    if (std::equal(cells.begin(), cells.end(), columns_->header.begin(), columns_->header.end())) return false;
-    // In a file of features alone, a row of empty cells is a sample with every feature missing.
-    return (columns_->count == Columns::feature_count && cells.size() == columns_->count) ||
-           std::any_of(cells.begin(), cells.end(), [](std::string_view cell) { return !cell.empty(); });
+    return std::any_of(cells.begin(), cells.end(), [](std::string_view cell) { return !cell.empty(); }) ||
+           (cells.size() == Columns::feature_count && (!columns_ || columns_->count == Columns::feature_count));
   }
 
   void read_sample() {
@@ -139,7 +140,8 @@ class CriteoReader {
     const std::string_view cell = rows_.cells()[column];
     const std::optional<double> number = detail::parse_whole_number(cell, rows_.delimiter() != ',');
     if (number == 0.0 || number == 1.0) return static_cast<float>(*number);
-    if (const std::string word = detail::lower_case(cell); word == "true" || word == "false") return word == "true" ? 1 : 0;
+    if (const std::string word = detail::lower_case(cell); word == "true" || word == "false")
+      return word == "true" ? 1 : 0;
     // Unlabelled rows are often given an empty label, or -1.
     if (!options_.labels && (detail::is_missing(cell) || number == -1.0 || (number && label_may_be_id_))) return 0;
     rows_.fail_at(column, " (label): expected 0 or 1, got ", detail::quoted_cell(cell));
@@ -148,7 +150,8 @@ class CriteoReader {
   float read_count(std::size_t feature) const {
     const std::string_view cell = rows_.cells()[columns_->features[feature]];
     if (cell.empty()) return 0;
-    if (const auto number = detail::parse_whole_number(cell, rows_.delimiter() == ';')) return static_cast<float>(*number);
+    if (const auto number = detail::parse_whole_number(cell, rows_.delimiter() == ';'))
+      return static_cast<float>(*number);
     expect_missing(feature, "a whole number without thousands separators");
     return 0;
   }
@@ -176,9 +179,11 @@ class CriteoReader {
     std::vector<Index> offsets(keys * size + 1);
     std::iota(offsets.begin(), offsets.end(), Index{0});
     const Cpu& cpu = options_.backend;
-    return {Tensor<float>({dense_.begin(), dense_.begin() + size * criteo_dense_features}, cpu).reshape({size, dynamic}),
-            KeyedJaggedTensor<std::int64_t>::from_offsets(criteo_keys(), {std::move(key_major), cpu}, {std::move(offsets), cpu}),
-            Tensor<float>({labels_.begin(), labels_.begin() + (options_.labels ? size : 0)}, cpu)};
+    return {
+        Tensor<float>({dense_.begin(), dense_.begin() + size * criteo_dense_features}, cpu).reshape({size, dynamic}),
+        KeyedJaggedTensor<std::int64_t>::from_offsets(criteo_keys(), {std::move(key_major), cpu},
+                                                      {std::move(offsets), cpu}),
+        Tensor<float>({labels_.begin(), labels_.begin() + (options_.labels ? size : 0)}, cpu)};
   }
 
   CriteoOptions options_;

@@ -44,7 +44,8 @@ inline std::optional<std::size_t> feature_named(std::string_view name) {
                                Family{"cat_", 0, dense, sparse}}) {
     if (!name.starts_with(family.prefix)) continue;
     const auto number = parse_exactly<std::size_t>(name.substr(family.prefix.size()));
-    if (number && *number - family.first_number < family.count) return family.first_feature + *number - family.first_number;
+    if (number && *number - family.first_number < family.count)
+      return family.first_feature + *number - family.first_number;
   }
   return std::nullopt;
 }
@@ -65,8 +66,9 @@ inline bool is_header(const std::vector<std::string_view>& cells) {
   for (std::size_t i = skipped; numbered && i < cells.size(); ++i) numbered = cells[i] == std::to_string(i - skipped);
   const auto is_number = [](std::string_view cell) { return parse_whole_number(cell, true).has_value(); };
   const auto is_word = [](std::string_view cell) { return !is_missing(cell) && !parse_hexadecimal(cell); };
-  return numbered || (std::none_of(cells.begin(), cells.end(), is_number) &&
-                      static_cast<std::size_t>(std::count_if(cells.begin(), cells.end(), is_word)) >= CriteoColumns::dense_count);
+  return numbered ||
+         (std::none_of(cells.begin(), cells.end(), is_number) &&
+          static_cast<std::size_t>(std::count_if(cells.begin(), cells.end(), is_word)) >= CriteoColumns::dense_count);
 }
 
 /// Finds the columns by their names, in any order and among any others. False if the header names too few features to
@@ -108,9 +110,10 @@ inline CriteoColumns find_criteo_columns(const DelimitedReader& reader) {
     if (find_columns_by_name(reader, columns)) return columns;
   }
   if (cells.size() < CriteoColumns::feature_count || cells.size() > CriteoColumns::feature_count + 2) {
-    reader.fail_at(std::min(cells.size(), CriteoColumns::feature_count + 2),
-                   ": expected 39 features after an optional id and label, separated by tabs, commas or semicolons, got ",
-                   cells.size(), cells.size() == 1 ? " column" : " columns");
+    reader.fail_at(
+        std::min(cells.size(), CriteoColumns::feature_count + 2),
+        ": expected 39 features after an optional id and label, separated by tabs, commas or semicolons, got ",
+        cells.size(), cells.size() == 1 ? " column" : " columns");
   }
   const std::size_t leading = cells.size() - CriteoColumns::feature_count;
   std::iota(columns.features.begin(), columns.features.end(), leading);

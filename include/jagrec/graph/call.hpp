@@ -44,7 +44,8 @@ std::vector<AnyTensor<B>> run_op(const OpInterface<B>& interface, const void* op
   refs.reserve(operands.size());
   for (const AnyTensor<B>* operand : operands) {
     if (operand != nullptr && operand->is_deferred()) {
-      fail(interface.name, "expected operands with elements, got a deferred ", operand->type(), "; materialize the model first");
+      fail(interface.name, "expected operands with elements, got a deferred ", operand->type(),
+           "; materialize the model first");
     }
     if (operand != nullptr && !operand->is_contiguous()) operand = &packed.emplace_back(operand->clone());
     refs.push_back(operand != nullptr ? ref_of(*operand) : TensorRef{});

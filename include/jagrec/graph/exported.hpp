@@ -30,7 +30,9 @@ class Exported {
  private:
   struct Parts {
     Parts(detail::Recording<B>&& recording, std::vector<AnyTensor<B>>&& weights)
-        : graph(std::move(recording.graph)), parameters(graph.parameter_paths(), std::move(weights)), ops(std::move(recording.ops)) {}
+        : graph(std::move(recording.graph)),
+          parameters(graph.parameter_paths(), std::move(weights)),
+          ops(std::move(recording.ops)) {}
 
     Graph graph;
     Dict<AnyTensor<B>> parameters;

@@ -33,8 +33,8 @@ namespace detail {
 
 struct OpTableAccess;
 
-/// An op type's shape rule and its kernel for `B`, as plain functions of an op's address. Everything that handles ops works
-/// through this, and so is compiled once and not for each op.
+/// An op type's shape rule and its kernel for `B`, as plain functions of an op's address. Everything that handles ops
+/// works through this, and so is compiled once and not for each op.
 template <Eager B>
 struct OpInterface {
   std::string_view name;
@@ -46,9 +46,10 @@ template <Op T, Eager B>
 inline constexpr OpInterface<B> interface_of{
     T::name, [](const void* op, const Signature& types) { static_cast<const T*>(op)->infer(types); },
     [](const void* op, const B& backend, const KernelCall& call) {
-      static_assert(requires { kernel(*static_cast<const T*>(op), backend, call); },
-                    "this op has no kernel for this backend: include <jagrec/jagrec.hpp>, or declare "
-                    "kernel(const Op&, const Backend&, const KernelCall&) in the op's namespace");
+      static_assert(
+          requires { kernel(*static_cast<const T*>(op), backend, call); },
+          "this op has no kernel for this backend: include <jagrec/jagrec.hpp>, or declare "
+          "kernel(const Op&, const Backend&, const KernelCall&) in the op's namespace");
       kernel(*static_cast<const T*>(op), backend, call);
     }};
 

@@ -69,7 +69,8 @@ inline std::ostream& operator<<(std::ostream& out, const Graph& graph) {
   }
 
   std::vector<Index> widths(columns);
-  for (std::size_t i = 0; i < cells.size(); ++i) widths[i % columns] = std::max(widths[i % columns], std::ssize(cells[i]));
+  for (std::size_t i = 0; i < cells.size(); ++i)
+    widths[i % columns] = std::max(widths[i % columns], std::ssize(cells[i]));
   for (std::size_t row = 0; row < cells.size(); row += columns) {
     std::string line = row > 0 ? "\n" : "";
     for (std::size_t column = 0; column < columns; ++column) {

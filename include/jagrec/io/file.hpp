@@ -26,7 +26,8 @@ namespace jagrec::detail {
 
 class FileDescriptor {
  public:
-  FileDescriptor(const std::filesystem::path& path, int flags) : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  FileDescriptor(const std::filesystem::path& path, int flags)
+      : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
   FileDescriptor(const FileDescriptor&) = delete;
   FileDescriptor& operator=(const FileDescriptor&) = delete;
 
@@ -51,7 +52,7 @@ struct MappedFile {
 /// The mapping is copy-on-write: writing to it never changes the file.
 inline MappedFile map_file(const std::filesystem::path& path) {
   const FileDescriptor file(path, O_RDONLY | O_NONBLOCK);  // Opening a pipe would otherwise wait for its writer.
-  struct stat status {};
+  struct stat status{};
   if (!file.is_open() || ::fstat(file.get(), &status) != 0) fail_with_errno("cannot open it");
   if (!S_ISREG(status.st_mode)) fail("cannot map it", "not a regular file");
   if (status.st_size == 0) return {};
@@ -69,7 +70,7 @@ class AtomicFile {
     std::error_code error;
     path_ = std::filesystem::weakly_canonical(path, error);  // Writes through a link, not over it.
     if (error) fail("cannot write it", error.message());
-    struct stat old {};
+    struct stat old{};
     const bool replaces = ::stat(path_.c_str(), &old) == 0;
     if (replaces && !S_ISREG(old.st_mode)) fail("cannot replace it", "not a regular file");
     for (int attempt = 0; !file_ || !file_->is_open(); ++attempt) {

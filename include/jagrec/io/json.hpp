@@ -55,7 +55,8 @@ inline nlohmann::json attribute_to_json(const Attribute& attribute, int depth) {
   if (attribute.is_null()) return nullptr;
   if (attribute.is<Attribute::Record>()) {
     nlohmann::json::object_t object;
-    for (const std::string& name : attribute.record().keys()) object[name] = attribute_to_json(attribute[name], depth + 1);
+    for (const std::string& name : attribute.record().keys())
+      object[name] = attribute_to_json(attribute[name], depth + 1);
     return object;
   }
   nlohmann::json::array_t array;

@@ -70,7 +70,10 @@ Recording<B> record_again(StoredGraph stored, const std::vector<AnyTensor<B>>& p
     fail("graph", "expected ", stored.input_spec.leaf_count(), " inputs and ", stored.output_spec.leaf_count(),
          " outputs, as its specs say, got ", stored.inputs.size(), " and ", stored.outputs.size());
   }
-  Recording<B> recording{{.input_spec = std::move(stored.input_spec), .output_spec = std::move(stored.output_spec), .outputs = stored.outputs}, ops};
+  Recording<B> recording{{.input_spec = std::move(stored.input_spec),
+                          .output_spec = std::move(stored.output_spec),
+                          .outputs = stored.outputs},
+                         ops};
   GraphData& graph = recording.graph;
   for (const StoredParameter& parameter : stored.parameters) graph.parameter_paths.push_back(parameter.path);
   for (const AnyTensor<B>& parameter : parameters) recording.add_value(parameter.type());
@@ -95,8 +98,10 @@ Recording<B> record_again(StoredGraph stored, const std::vector<AnyTensor<B>>& p
 template <Eager B>
 void save(const Exported<B>& model, const std::filesystem::path& path) {
   const Graph& graph = model.graph();
-  detail::StoredGraph stored{
-      .input_spec = graph.input_spec(), .nodes = graph.nodes(), .output_spec = graph.output_spec(), .outputs = graph.outputs()};
+  detail::StoredGraph stored{.input_spec = graph.input_spec(),
+                             .nodes = graph.nodes(),
+                             .output_spec = graph.output_spec(),
+                             .outputs = graph.outputs()};
   for (const std::string& name : graph.parameter_paths()) {
     stored.parameters.push_back({name, model.parameters()[name].is_frozen()});
   }

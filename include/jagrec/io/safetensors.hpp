@@ -60,15 +60,18 @@ inline void write_safetensors(const Safetensors& contents, const std::filesystem
         to_attribute(SafetensorsEntry{safetensors_dtypes()[static_cast<Index>(type.dtype)], type.shape, {begin, end}}));
   };
   for (const std::string& name : contents.tensors.keys()) {
-    if (name == metadata_entry || name.starts_with(padding_prefix)) fail("safetensors", "the name ", name, " is reserved");
-    if (contents.tensors[name].is_deferred()) fail(name, "expected elements, got a deferred tensor; materialize it first");
+    if (name == metadata_entry || name.starts_with(padding_prefix))
+      fail("safetensors", "the name ", name, " is reserved");
+    if (contents.tensors[name].is_deferred())
+      fail(name, "expected elements, got a deferred tensor; materialize it first");
     add_entry(name, contents.tensors[name].type());
     if (const Index size = padding_after(end); size > 0) add_entry(text(padding_prefix, end), {DType::uint8, {size}});
   }
   std::string header = write_json(Attribute(Attribute::Record(std::move(names), std::move(entries))));
   header.append(padding_after(std::ssize(header) + 8), ' ');
   const std::int64_t header_size = std::ssize(header);
-  if (header_size > max_header_bytes) fail("header", "expected at most ", max_header_bytes, " bytes, got ", header_size);
+  if (header_size > max_header_bytes)
+    fail("header", "expected at most ", max_header_bytes, " bytes, got ", header_size);
 
   AtomicFile file(path);
   file.write(&header_size, 8);
@@ -91,7 +94,8 @@ inline AnyTensor<Cpu> view_entry(const SafetensorsEntry& entry, const MappedFile
     fail("data_offsets", "expected a range of ", type.bytes(), " bytes, got ", to_attribute(range));
   }
   if (range[1] > file.size - data_start) {
-    fail("data_offsets", "expected ", range[1], " bytes of data, got ", file.size - data_start, "; the file is cut short");
+    fail("data_offsets", "expected ", range[1], " bytes of data, got ", file.size - data_start,
+         "; the file is cut short");
   }
   const AnyTensor<Cpu> view({.type = type, .address = file.data() + data_start + range[0], .owner = file.memory}, {});
   return (data_start + range[0]) % size_of(type.dtype) == 0 ? view : view.clone();
@@ -106,7 +110,8 @@ inline Safetensors read_safetensors(const std::filesystem::path& path) {
     fail("header", "expected a safetensors file, got something else");
   }
   const Index data_start = 8 + header_size;
-  if (data_start > file.size) fail("header", "expected ", data_start, " bytes, got ", file.size, "; the file is cut short");
+  if (data_start > file.size)
+    fail("header", "expected ", data_start, " bytes, got ", file.size, "; the file is cut short");
   const Attribute header =
       parse_json({reinterpret_cast<const char*>(file.data()) + 8, static_cast<std::size_t>(header_size)});
 

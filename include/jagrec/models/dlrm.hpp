@@ -59,8 +59,8 @@ class DLRM {
 
   static EmbeddingBagCollection<B> checked(EmbeddingBagCollection<B> bags, const DLRMConfig& config) {
     if (config.dense_arch_layer_sizes.empty() || config.over_arch_layer_sizes.size() < 2) {
-      detail::fail("DLRM", "expected at least 1 bottom layer and 2 top layers, got ", config.dense_arch_layer_sizes.size(),
-                   " and ", config.over_arch_layer_sizes.size());
+      detail::fail("DLRM", "expected at least 1 bottom layer and 2 top layers, got ",
+                   config.dense_arch_layer_sizes.size(), " and ", config.over_arch_layer_sizes.size());
     }
     if (bags.embedding_bag_configs().empty()) detail::fail("DLRM", "expected at least one table, got none");
     for (const EmbeddingBagConfig& table : bags.embedding_bag_configs()) {

@@ -49,7 +49,8 @@ class EmbeddingBagCollection {
       : EmbeddingBagCollection(deferred(std::move(tables), options).materialize(backend)) {}
 
   /// A collection that holds only shapes and a seed. It can be traced, given weights or materialized, but not run.
-  static EmbeddingBagCollection deferred(std::vector<EmbeddingBagConfig> tables, const EmbeddingBagOptions& options = {}) {
+  static EmbeddingBagCollection deferred(std::vector<EmbeddingBagConfig> tables,
+                                         const EmbeddingBagOptions& options = {}) {
     detail::CollectionConfig config{detail::TableSet(std::move(tables)), options};
     std::vector<AnyTensor<B>> weights;
     for (const EmbeddingBagConfig& table : config.tables.configs()) {
@@ -94,7 +95,9 @@ class EmbeddingBagCollection {
   const Keys& output_keys() const { return config_.tables.output_layout().keys(); }
 
   /// A table's rows.
-  const AnyTensor<B>& weight(std::string_view table) const { return weights_[config_.tables.names().index_of(table, name)]; }
+  const AnyTensor<B>& weight(std::string_view table) const {
+    return weights_[config_.tables.names().index_of(table, name)];
+  }
 
   /// Makes `weight` itself this table's, so one tensor may serve several tables. Earlier copies, traces and pipelines
   /// keep the old one. Throws if its type is not the table's.
@@ -141,7 +144,8 @@ struct pytree::traits<EmbeddingBagCollection<B>> {
 
   static Keys child_names(const detail::CollectionConfig& config) {
     std::vector<std::string> names;
-    for (const std::string& table : config.tables.names()) names.push_back(detail::text("embedding_bags.", table, ".weight"));
+    for (const std::string& table : config.tables.names())
+      names.push_back(detail::text("embedding_bags.", table, ".weight"));
     return {std::move(names)};
   }
 

@@ -30,7 +30,8 @@ class HashIds {
   HashIds(Keys keys, std::vector<Index> buckets) : config_{std::move(keys), std::move(buckets)} {
     config_.keys.expect_unique(name, "keys");
     if (config_.keys.size() != std::ssize(config_.buckets)) {
-      detail::fail(name, "expected a bucket count for each of ", config_.keys.size(), " keys, got ", config_.buckets.size());
+      detail::fail(name, "expected a bucket count for each of ", config_.keys.size(), " keys, got ",
+                   config_.buckets.size());
     }
     for (const Index count : config_.buckets) {
       if (count < 1) detail::fail(name, "expected at least 1 bucket, got ", count);
@@ -41,7 +42,8 @@ class HashIds {
   template <IdType Id>
   KeyedJaggedTensor<Id, B> operator()(const KeyedJaggedTensor<Id, B>& ids) const {
     detail::HashIdsOp op{std::vector<std::optional<Index>>(ids.keys().size())};
-    for (Index i = 0; i < config_.keys.size(); ++i) op.buckets[ids.keys().index_of(config_.keys[i], name)] = config_.buckets[i];
+    for (Index i = 0; i < config_.keys.size(); ++i)
+      op.buckets[ids.keys().index_of(config_.keys[i], name)] = config_.buckets[i];
     detail::JaggedParts<Id, B> parts = detail::JaggedAccess::parts(ids);
     parts.values = Tensor<Id, B>(call(op, parts.slots()).front());
     return detail::JaggedAccess::make<KeyedJaggedTensor<Id, B>>(ids.keys(), std::move(parts));

@@ -87,7 +87,8 @@ struct Binary {
   static void infer(const Signature& types) {
     types.expect_operands(2);
     const Shape& a = types.expect(0, "operands", DType::float32);
-    const Shape& b = is_loss ? types.expect(1, "targets", DType::float32, a) : types.expect(1, "operands", DType::float32);
+    const Shape& b =
+        is_loss ? types.expect(1, "targets", DType::float32, a) : types.expect(1, "operands", DType::float32);
     types.add_output({DType::float32, broadcast_shapes(types, a, b)});
   }
 

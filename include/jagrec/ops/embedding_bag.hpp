@@ -96,7 +96,8 @@ struct PooledLookup : LookupPlan {
     if (!step.wanted(JaggedSlot::weights)) return;
     std::vector<AnyTensor<Traced<B>>> operands;
     for (Index i = 0; i < operand_count(); ++i) operands.push_back(step.any_operand(i));
-    step.add(JaggedSlot::weights, call_float(PooledLookupWeightGradient(attributes()), operands, step.output_gradient()));
+    step.add(JaggedSlot::weights,
+             call_float(PooledLookupWeightGradient(attributes()), operands, step.output_gradient()));
   }
 };
 

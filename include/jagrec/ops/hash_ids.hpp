@@ -21,7 +21,8 @@ struct HashIdsOp {
     const int id_bits = types[JaggedSlot::values].dtype == DType::int32 ? 31 : 63;
     for (const std::optional<Index>& count : buckets) {
       if (count && (*count < 1 || (*count - 1) >> id_bits != 0)) {
-        types.fail("expected 1 to 2^", id_bits, " buckets for ids of ", types[JaggedSlot::values].dtype, ", got ", *count);
+        types.fail("expected 1 to 2^", id_bits, " buckets for ids of ", types[JaggedSlot::values].dtype, ", got ",
+                   *count);
       }
     }
     types.add_output(types[JaggedSlot::values]);

@@ -36,8 +36,9 @@ class Regroup : public GatherColumns {
     for (const ColumnLayout& layout : attributes_.inputs) {
       for (Index i = 0; i < layout.keys().size(); ++i) {
         names.push_back(layout.keys()[i]);
-        sources.push_back(
-            {.input = std::ssize(plan_.input_widths), .input_column = layout.offsets()[i], .width = layout.widths()[i]});
+        sources.push_back({.input = std::ssize(plan_.input_widths),
+                           .input_column = layout.offsets()[i],
+                           .width = layout.widths()[i]});
       }
       plan_.input_widths.push_back(layout.total_width());
     }

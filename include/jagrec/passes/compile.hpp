@@ -66,7 +66,8 @@ class Program {
   explicit Program(Exported<B> exported) : exported_(std::move(exported)), memory_(detail::plan_memory(graph())) {
     for (const std::string& path : graph().parameter_paths()) {
       if (exported_.parameters()[path].is_deferred()) {
-        detail::fail("compile", "expected weights with elements, got a deferred ", path, "; materialize the model first");
+        detail::fail("compile", "expected weights with elements, got a deferred ", path,
+                     "; materialize the model first");
       }
     }
     for (const Node& node : graph().nodes()) ops_.push_back(detail::instantiate(exported_.ops(), node));

@@ -59,8 +59,9 @@ class BackwardPass {
     }
     GraphData& graph = backend_.recording->graph;
     const pytree::Spec leaf{.type = std::string(leaf_type)};
-    graph.output_spec = {.type = "tuple",
-                         .children = {graph.output_spec, {.type = "list", .children = std::vector(extras_.size(), leaf)}}};
+    graph.output_spec = {
+        .type = "tuple",
+        .children = {graph.output_spec, {.type = "list", .children = std::vector(extras_.size(), leaf)}}};
     canonicalize(graph);
     return {{std::move(*backend_.recording), model_.parameters().values()}, std::move(layouts)};
   }
@@ -94,7 +95,8 @@ class BackwardPass {
     bool reached = false;
     for (const ValueId output : node.outputs) {
       const GradientTerms& terms = merge_dense_terms(output);
-      if (!terms.sparse.empty()) fail("differentiate", "expected tables that are parameters, got one made by ", node.op);
+      if (!terms.sparse.empty())
+        fail("differentiate", "expected tables that are parameters, got one made by ", node.op);
       reached = reached || !terms.dense.empty();
     }
     Backward<B> step(backend_, node, terms_);

@@ -32,7 +32,8 @@ class Attribute {
   explicit Attribute(bool value) : value_(value) {}
   explicit Attribute(std::int64_t value) : value_(value) {}
   explicit Attribute(double value) : value_(value) {}
-  [[gnu::noinline]] explicit Attribute(std::string value) : value_(std::make_shared<const std::string>(std::move(value))) {}
+  [[gnu::noinline]] explicit Attribute(std::string value)
+      : value_(std::make_shared<const std::string>(std::move(value))) {}
   explicit Attribute(const char* value) : Attribute(std::string(value)) {}
   explicit Attribute(Keys value) : value_(std::move(value)) {}
   [[gnu::noinline]] explicit Attribute(Record value) : value_(std::make_shared<const Record>(std::move(value))) {}
@@ -108,8 +109,9 @@ class Attribute {
 
  private:
   template <class T>
-  using Stored = std::conditional_t<std::is_same_v<T, std::string> || std::is_same_v<T, List> || std::is_same_v<T, Record>,
-                                    std::shared_ptr<const T>, T>;
+  using Stored =
+      std::conditional_t<std::is_same_v<T, std::string> || std::is_same_v<T, List> || std::is_same_v<T, Record>,
+                         std::shared_ptr<const T>, T>;
 
   template <class T>
   [[gnu::noinline]] const Stored<T>& get(std::string_view expected) const {

@@ -194,7 +194,8 @@ inline constexpr auto types_of_fields = []<class... Fields>(const Fields&...) { 
 template <HasFields T>
 struct Codec<T> {
   static Attribute encode(const T& value) {
-    return apply_to_fields(value, [](const auto&... field) { return make_record(field_names<T>(), {to_attribute(field)...}); });
+    return apply_to_fields(
+        value, [](const auto&... field) { return make_record(field_names<T>(), {to_attribute(field)...}); });
   }
   static T decode(const Attribute& attribute) {
     using Types = decltype(std::declval<const T&>().jagrec_apply(types_of_fields));

@@ -60,7 +60,8 @@ Rebound<T, To> map_distinct_leaves(const T& tree, const Function& function) {
   const auto map_once = [&](const Path& path, const AnyTensor<From>& leaf) {
     const TensorState& state = state_of(leaf);
     const void* const storage = state.address != nullptr ? state.address : state.owner.get();
-    const auto [entry, is_new] = mapped.try_emplace(text(storage, ' ', leaf.type(), state.row_stride, ' ', leaf.is_frozen()));
+    const auto [entry, is_new] =
+        mapped.try_emplace(text(storage, ' ', leaf.type(), state.row_stride, ' ', leaf.is_frozen()));
     if (is_new || storage == nullptr) entry->second = function(path, leaf);
     return entry->second;
   };

@@ -43,9 +43,10 @@ class KeyedJaggedTensor {
   /// `bags_per_key` has a count for each key, or a row for each key with a count for each rank.
   static KeyedJaggedTensor from_variable_batch(Keys keys, Tensor<T, B> values, const Tensor<Index, B>& lengths,
                                                const Tensor<Index, B>& bags_per_key) {
-    return checked(std::move(keys), {.values = std::move(values),
-                                     .offsets = detail::offsets_from(lengths),
-                                     .strides = bags_per_key.rank() == 1 ? bags_per_key.reshape({dynamic, 1}) : bags_per_key});
+    return checked(std::move(keys),
+                   {.values = std::move(values),
+                    .offsets = detail::offsets_from(lengths),
+                    .strides = bags_per_key.rank() == 1 ? bags_per_key.reshape({dynamic, 1}) : bags_per_key});
   }
 
   /// The same bags with one weight for each value.
@@ -53,7 +54,8 @@ class KeyedJaggedTensor {
     return checked(keys_, {parts_.values, std::move(weights), parts_.offsets, parts_.strides, parts_.inverse});
   }
 
-  /// For a variable batch. Entry (k, s) of `indices`, a matrix of keys by samples, is which of key k's bags sample s has.
+  /// For a variable batch. Entry (k, s) of `indices`, a matrix of keys by samples, is which of key k's bags sample s
+  /// has.
   KeyedJaggedTensor with_inverse_indices(Tensor<Index, B> indices) const {
     return checked(keys_, {parts_.values, parts_.weights, parts_.offsets, parts_.strides, std::move(indices)});
   }
@@ -116,7 +118,8 @@ class KeyedJaggedTensor {
   /// Runs of consecutive keys, with as many in each as `segments` says. On the CPU, values and weights are views.
   std::vector<KeyedJaggedTensor> split(const std::vector<Index>& segments) const {
     const auto reject = [&] {
-      detail::fail("split", "expected segments that add up to ", keys_.size(), " keys, got ", detail::to_attribute(segments));
+      detail::fail("split", "expected segments that add up to ", keys_.size(), " keys, got ",
+                   detail::to_attribute(segments));
     };
     const std::vector<Index> bags = first_bags();
     std::vector<KeyedJaggedTensor> pieces;

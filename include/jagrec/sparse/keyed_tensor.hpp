@@ -56,7 +56,8 @@ class KeyedTensor {
  private:
   friend pytree::traits<KeyedTensor>;
 
-  KeyedTensor(detail::ColumnLayout layout, Tensor<T, B> values) : layout_(std::move(layout)), values_(std::move(values)) {
+  KeyedTensor(detail::ColumnLayout layout, Tensor<T, B> values)
+      : layout_(std::move(layout)), values_(std::move(values)) {
     if (values_.rank() != 2 || values_.type().shape[1] != layout_.total_width()) {
       detail::fail("KeyedTensor", "expected a matrix with the keys' ", layout_.total_width(), " columns, got ",
                    values_.type());

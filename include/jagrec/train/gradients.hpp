@@ -73,7 +73,8 @@ struct ResultAndGradients {
 template <Eager B = Cpu>
 class Differentiated {
  public:
-  Differentiated(const Exported<B>& model, const GradientRules<B>& rules) : Differentiated(detail::BackwardPass<B>(model, rules).run()) {}
+  Differentiated(const Exported<B>& model, const GradientRules<B>& rules)
+      : Differentiated(detail::BackwardPass<B>(model, rules).run()) {}
 
   /// The forward and the backward nodes.
   const Graph& graph() const { return program_.graph(); }

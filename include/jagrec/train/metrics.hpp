@@ -14,7 +14,8 @@ namespace jagrec {
 namespace detail {
 
 inline void check_labels(std::string_view metric, std::span<const float> scores, std::span<const float> labels) {
-  if (scores.size() != labels.size()) fail(metric, "expected a label for each of ", scores.size(), " scores, got ", labels.size());
+  if (scores.size() != labels.size())
+    fail(metric, "expected a label for each of ", scores.size(), " scores, got ", labels.size());
   if (scores.empty()) fail(metric, "expected at least one sample, got none");
   for (std::size_t i = 0; i < labels.size(); ++i) {
     if (labels[i] != 0 && labels[i] != 1) fail(metric, "expected labels of 0 or 1, got ", labels[i], " for sample ", i);

@@ -67,7 +67,8 @@ class Optimizer {
   /// Throws, with every weight and all state as they were, if a gradient is not finite or memory runs out. No other
   /// thread may use the weights meanwhile.
   void step(const Gradients<B>& gradients) {
-    if (gradients.size() == 0) detail::fail("Optimizer", "expected gradients, got none: the loss reaches no trainable parameter");
+    if (gradients.size() == 0)
+      detail::fail("Optimizer", "expected gradients, got none: the loss reaches no trainable parameter");
     const B& backend = gradients.values().front().backend();
     std::vector<detail::ParameterUpdate> updates;
     std::vector<std::vector<detail::SparseTerm<TensorRef>>> sparse_terms;
@@ -86,7 +87,8 @@ class Optimizer {
         update.sparse = sparse_terms.emplace_back(gradient.sparse_refs());
         for (const detail::SparseTerm<TensorRef>& term : update.sparse) expect_finite(term.output_gradient);
       } else {
-        update.dense = detail::ref_of<B>(gradient.sparse_.empty() ? gradient.dense_ : merged.emplace_back(gradient.to_dense()));
+        update.dense =
+            detail::ref_of<B>(gradient.sparse_.empty() ? gradient.dense_ : merged.emplace_back(gradient.to_dense()));
         expect_finite(update.dense);
       }
     }
@@ -110,7 +112,8 @@ class Optimizer {
     for (std::size_t i = 0; i < shapes.size(); ++i) {
       if (i == state.size()) state.push_back(Tensor<float, B>::zeros(shapes[i], gradient.backend()));
       if (state[i].shape() != shapes[i]) {
-        detail::fail("Optimizer", "expected ", path, " to keep its shape, got ", parameter.type(), "; use one optimizer for each model");
+        detail::fail("Optimizer", "expected ", path, " to keep its shape, got ", parameter.type(),
+                     "; use one optimizer for each model");
       }
       update.state[i] = state[i].mutable_data();
     }

@@ -27,7 +27,8 @@ class TrainPipeline {
   using B = detail::BackendOf<Model>;
 
  public:
-  TrainPipeline(Model model, Optimizer<B> optimizer, GradientRules<B> rules = builtin_gradient_rules<B>()) : model_(std::move(model)), optimizer_(std::move(optimizer)), rules_(std::move(rules)) {}
+  TrainPipeline(Model model, Optimizer<B> optimizer, GradientRules<B> rules = builtin_gradient_rules<B>())
+      : model_(std::move(model)), optimizer_(std::move(optimizer)), rules_(std::move(rules)) {}
 
   /// Trains on one batch, and returns what the model returned for it before the update. The first batch is traced, and
   /// later ones must have its structure. If the batch is bad, or its loss or a gradient is not finite, this throws and
@@ -38,7 +39,8 @@ class TrainPipeline {
     // Until a step has succeeded, a bad batch must not fix the structure of the rest.
     if (optimizer_.steps() == 0 || !program_) program_.emplace(trace(model_, batch...), rules_);
     const ResultAndGradients<Result, B> outcome = program_->template run<Result>(workspace_, batch...);
-    if (const float loss = pytree::flatten(outcome.result).leaves.front().template as<float>().item(); !std::isfinite(loss)) {
+    if (const float loss = pytree::flatten(outcome.result).leaves.front().template as<float>().item();
+        !std::isfinite(loss)) {
       detail::fail("TrainPipeline", "expected a finite loss, got ", loss);
     }
     Result result = clone(outcome.result);

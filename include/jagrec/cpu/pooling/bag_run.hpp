@@ -16,7 +16,7 @@ struct BagRun {
   Index width;
   const Index* ids;  // Those of the whole batch, as are the weights.
   const float* weights;
-  Index weight_stride;  // 0 if unweighted: multiplying by a constant 1 is exact, and as fast as adding.
+  Index weight_stride;   // 0 if unweighted: multiplying by a constant 1 is exact, and as fast as adding.
   const Index* offsets;  // `bags` + 1 of them. The first and the last are known to lie within the ids, in order.
   Index bags;
   float* out;
@@ -38,7 +38,8 @@ using PoolKernel = bool (*)(const BagRun&);
 /// the address is computed as an integer.
 template <Index Floats>
 [[gnu::always_inline]] inline void prefetch_row(const float* table, Index id, Index width) {
-  const std::uintptr_t row = std::bit_cast<std::uintptr_t>(table) + static_cast<std::uintptr_t>(id) * width * sizeof(float);
+  const std::uintptr_t row =
+      std::bit_cast<std::uintptr_t>(table) + static_cast<std::uintptr_t>(id) * width * sizeof(float);
 #pragma GCC unroll 8
   for (Index at = 0; at < Floats; at += floats_per_line) prefetch_line(row + at * sizeof(float));
   if (width % floats_per_line != 0) prefetch_line(row + (std::min(width, Floats) - 1) * sizeof(float));

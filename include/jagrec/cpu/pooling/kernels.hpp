@@ -68,7 +68,9 @@ struct Lanes {
   static constexpr bool has_plain_kernels = true;
 
   JAGREC_TARGET static Vector load(const float* from) { return _mm256_loadu_ps(from); }
-  JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) { return _mm256_fmadd_ps(a, _mm256_set1_ps(b), c); }
+  JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) {
+    return _mm256_fmadd_ps(a, _mm256_set1_ps(b), c);
+  }
   JAGREC_TARGET static void store(float* to, Vector vector) { _mm256_storeu_ps(to, vector); }
   JAGREC_TARGET static void stream(float* to, Vector vector) { _mm256_stream_ps(to, vector); }
   JAGREC_TARGET static void finish_streaming() { _mm_sfence(); }
@@ -87,7 +89,9 @@ struct Lanes {
   static constexpr bool has_plain_kernels = true;
 
   JAGREC_TARGET static Vector load(const float* from) { return _mm512_loadu_ps(from); }
-  JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) { return _mm512_fmadd_ps(a, _mm512_set1_ps(b), c); }
+  JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) {
+    return _mm512_fmadd_ps(a, _mm512_set1_ps(b), c);
+  }
   JAGREC_TARGET static void store(float* to, Vector vector) { _mm512_storeu_ps(to, vector); }
   JAGREC_TARGET static void stream(float* to, Vector vector) { _mm512_stream_ps(to, vector); }
   JAGREC_TARGET static void finish_streaming() { _mm_sfence(); }

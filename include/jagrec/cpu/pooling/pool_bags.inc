@@ -34,7 +34,8 @@ JAGREC_TARGET bool pool_bags(const BagRun& given) {
           JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] += Lanes::load(row + vector_at(v));
         } else {
           const float weight = run.weights[i * run.weight_stride];
-          JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] = Lanes::multiply_add(Lanes::load(row + vector_at(v)), weight, sums[v]);
+          JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] =
+              Lanes::multiply_add(Lanes::load(row + vector_at(v)), weight, sums[v]);
         }
       }
 
@@ -73,7 +74,8 @@ PoolKernel kernel_for(const BagRun& run) {
     return kernel_of_size<Lanes, RowKind::wide, most / 2 + 1, most>((vectors + blocks - 1) / blocks);
   }
   if constexpr (Lanes::has_plain_kernels) {
-    if (run.weight_stride == 0 && run.width % Lanes::count == 0) return kernel_of_size<Lanes, RowKind::plain, 1, most>(vectors);
+    if (run.weight_stride == 0 && run.width % Lanes::count == 0)
+      return kernel_of_size<Lanes, RowKind::plain, 1, most>(vectors);
   }
   return kernel_of_size<Lanes, RowKind::general, 1, most>(vectors);
 }

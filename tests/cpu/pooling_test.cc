@@ -1,0 +1,130 @@
+// Every pooling kernel that this processor runs, against a naive reference.
+
+#include "tests/support/batches.hpp"
+
+using namespace jagrec;
+using namespace test;
+
+namespace {
+
+std::vector<InstructionSet> supported_sets() {
+  std::vector sets{InstructionSet::portable, InstructionSet::neon, InstructionSet::avx2, InstructionSet::avx512};
+  std::erase_if(sets, [](InstructionSet set) { return !is_supported(set); });
+  return sets;
+}
+
+template <class Id>
+std::vector<double> naive_lookup(const EmbeddingBagCollection<>& bags, const KeyedJaggedTensor<Id>& batch) {
+  std::vector<double> pooled;
+  Index total_width = 0;
+  for (const auto& table : bags.embedding_bag_configs())
+    total_width += table.embedding_dim * std::ssize(table.feature_names);
+  pooled.resize(batch.stride() * total_width);
+  Index column = 0;
+  for (const EmbeddingBagConfig& table : bags.embedding_bag_configs()) {
+    const float* const rows = bags.weight(table.name).template as<float>().data();
+    for (const std::string& feature : table.feature_names) {
+      const JaggedTensor<Id> jagged = batch[feature];
+      const Ints offsets = jagged.offsets().to_vector();
+      const auto& inverse = batch.inverse_indices();
+      for (Index sample = 0; sample < batch.stride(); ++sample) {
+        const Index bag = inverse ? inverse->data()[batch.keys().index_of(feature) * batch.stride() + sample] : sample;
+        for (Index i = offsets[bag]; i < offsets[bag + 1]; ++i) {
+          double scale = bags.is_weighted() ? jagged.weights().data()[i] : 1;
+          if (table.pooling == Pooling::mean) scale /= static_cast<double>(offsets[bag + 1] - offsets[bag]);
+          const float* const row = rows + jagged.values().data()[i] * table.embedding_dim;
+          double* const out = &pooled[sample * total_width + column];
+          for (Index d = 0; d < table.embedding_dim; ++d) out[d] += scale * row[d];
+        }
+      }
+      column += table.embedding_dim;
+    }
+  }
+  return pooled;
+}
+
+EmbeddingBagCollection<> tables_of_widths(const Ints& widths, Index rows, Pooling pooling, bool weighted) {
+  std::vector<EmbeddingBagConfig> tables;
+  for (const Index width : widths) tables.push_back({text("t", tables.size()), rows, width, {}, pooling, -1.0F, 1.0F});
+  return EmbeddingBagCollection<>(tables, {.is_weighted = weighted});
+}
+
+template <class Id>
+void check_every_kernel(const EmbeddingBagCollection<>& bags, const BatchOptions& options) {
+  const auto batch = random_batch<Id>(bags.output_keys(), options);
+  const std::vector<double> expected = naive_lookup(bags, batch);
+  for (const InstructionSet set : supported_sets()) {
+    CAPTURE(set);
+    const Tensor<float> alone = bags(to(batch, Cpu({.instruction_set = set}))).values();
+    CHECK(distance(alone.to_vector(), expected) < 4e-6);
+    CHECK(bags(to(batch, Cpu({.threads = 3, .instruction_set = set}))).values().to_vector() == alone.to_vector());
+  }
+}
+
+}  // namespace
+
+TEST_CASE("the best kernels are the default") {
+  MESSAGE("kernels under test: ", supported_sets());
+  CHECK(Cpu().instruction_set() == supported_sets().back());
+}
+
+TEST_CASE_TEMPLATE("every width, pooling and weighting matches the reference", Id, std::int32_t, std::int64_t) {
+  Ints widths{191, 192, 200, 224, 255, 256, 257, 384, 1000};
+  for (Index width = 1; width <= 161; ++width) widths.push_back(width);
+  for (const Pooling pooling : {Pooling::sum, Pooling::mean}) {
+    for (const bool weighted : {false, true}) {
+      check_every_kernel<Id>(tables_of_widths(widths, 11, pooling, weighted),
+                             {.samples = 5, .rows = 11, .longest = 9, .weighted = weighted});
+    }
+  }
+}
+
+TEST_CASE("empty, single and deduplicated batches match the reference") {
+  for (const bool deduplicated : {false, true}) {
+    for (const Index samples : {0, 1, 2, 300}) {
+      for (const Index longest : {0, 1, 6}) {
+        check_every_kernel<Index>(tables_of_widths({3, 64, 20, 130}, 7, Pooling::mean, true),
+                                  {samples, 7, longest, /*weighted=*/true, deduplicated});
+      }
+    }
+  }
+}
+
+TEST_CASE("tables too large for the cache, whose rows are prefetched, match the reference") {
+  check_every_kernel<Index>(tables_of_widths({1, 16, 100, 300}, 2000, Pooling::sum, false),
+                            {.samples = 90, .rows = 2000, .longest = 12});
+}
+
+TEST_CASE("an output large enough to be streamed matches the reference") {
+  check_every_kernel<Index>(tables_of_widths({32, 144, 8, 64, 8, 256, 512}, 50, Pooling::sum, false),
+                            {.samples = 2100, .rows = 50, .longest = 1});
+}
+
+TEST_CASE("every kernel reports the first bad id, wherever it lies and whichever thread meets it") {
+  const EmbeddingBagCollection<> bags = tables_of_widths({2, 128, 300}, 1000, Pooling::sum, false);
+  for (const InstructionSet set : supported_sets()) {
+    const Cpu cpu({.threads = 3, .instruction_set = set});
+    for (const Index bad :
+         {Index{1000}, Index{-1}, std::numeric_limits<Index>::min(), std::numeric_limits<Index>::max()}) {
+      for (const Index position : {0, 450, 1199}) {
+        Ints values(1200, 999);
+        values[position] = values.back() = bad;
+        const std::string place = text("key \"t", position / 400, "\", sample ", position % 400, ':');
+        CHECK_ERROR(place.c_str(), bags(to(Ids::from_lengths(bags.output_keys(), values, Ints(1200, 1)), cpu)));
+      }
+    }
+  }
+}
+
+TEST_CASE("offsets that were changed after the batch was checked are never followed out of bounds") {
+  const EmbeddingBagCollection<> bags = tables_of_widths({16, 16}, 20'000, Pooling::sum, false);
+  for (const Index position : {0, 1, 2, 3, 4}) {
+    for (const Index bad :
+         {Index{-5}, Index{99}, std::numeric_limits<Index>::min(), std::numeric_limits<Index>::max()}) {
+      const Ids batch = Ids::from_lengths(bags.output_keys(), {1, 2, 3, 4}, {1, 1, 1, 1});
+      batch.offsets().mutable_data()[position] = bad;
+      CHECK_ERROR("EmbeddingBagCollection: expected", bags(batch));
+      CHECK_ERROR("permute: expected", batch.permute({1, 0}));
+    }
+  }
+}

@@ -1,0 +1,215 @@
+#include <functional>
+#include <jagrec/datasets/criteo.hpp>
+#include <sstream>
+
+#include "tests/support/checks.hpp"
+#include "tests/support/files.hpp"
+
+using namespace jagrec;
+using namespace test;
+
+namespace {
+
+using Rows = std::vector<Strings>;
+
+/// Made-up rows of a label, 13 counts and 26 categories, with some cells empty.
+Rows sample_rows(unsigned count = 5) {
+  std::mt19937 random(0);
+  Rows rows(count);
+  for (Strings& row : rows) {
+    row.push_back(std::to_string(random() % 2));
+    for (int i = 0; i < 13; ++i)
+      row.push_back(random() % 5 == 0 ? "" : std::to_string(static_cast<int>(random() % 2000) - 2));
+    for (int i = 0; i < 26; ++i)
+      row.push_back(random() % 5 == 0 ? "" : (std::ostringstream() << std::hex << random()).str());
+  }
+  return rows;
+}
+
+std::string join(const Rows& rows, const std::string& delimiter = "\t", const std::string& ending = "\n") {
+  std::string file;
+  for (const Strings& row : rows) {
+    for (const std::string& cell : row) file += (&cell == row.data() ? "" : delimiter) + cell;
+    file += ending;
+  }
+  return file;
+}
+
+Rows with_header(Rows rows, const std::string& label = "Label", const std::string& dense = "I",
+                 const std::string& sparse = "C", int first = 1) {
+  Strings header{label};
+  for (int i = 0; i < 39; ++i) header.push_back(i < 13 ? text(dense, first + i) : text(sparse, first + i - 13));
+  rows.insert(rows.begin(), header);
+  return rows;
+}
+
+Rows with_ids(Rows rows, const std::string& first_cell) {
+  for (std::size_t i = 0; i < rows.size(); ++i)
+    rows[i].insert(rows[i].begin(), i == 0 ? first_cell : std::to_string(i));
+  return rows;
+}
+
+Rows without_labels(Rows rows) {
+  for (Strings& row : rows) row.erase(row.begin());
+  return rows;
+}
+
+Rows respelled(Rows rows, std::size_t first, std::size_t end, const std::function<std::string(std::string)>& change) {
+  for (Strings& row : rows) std::transform(&row[first], &row[end - 1] + 1, &row[first], change);
+  return rows;
+}
+
+Rows with_cell(std::size_t row, std::size_t column, const std::string& cell) {
+  Rows rows = sample_rows();
+  rows[row][column] = cell;
+  return rows;
+}
+
+/// Every number in the file.
+Ints read(const std::string& file, bool labels = true, Index batch_size = 2) {
+  std::istringstream in(file);
+  CriteoReader reader(in, "log", {.batch_size = batch_size, .labels = labels});
+  Ints numbers;
+  while (const auto batch = reader.next()) {
+    for (const float label : batch->labels.to_vector()) numbers.push_back(static_cast<Index>(label));
+    for (const float count : batch->dense.to_vector()) numbers.push_back(static_cast<Index>(count));
+    std::ranges::copy(batch->ids.values().to_vector(), std::back_inserter(numbers));
+  }
+  return numbers;
+}
+
+}  // namespace
+
+TEST_CASE("rows become batches of raw counts and key-major ids") {
+  Rows rows(3, Strings(40));
+  rows[0][0] = rows[2][0] = "1";
+  rows[1][0] = "0";
+  rows[1][1] = "-2";
+  rows[0][14] = "ffffffff";
+  rows[1][14] = "0000000a";
+  rows[1][39] = "FFFFFFFFFFFFFFFF";
+  const std::filesystem::path path = fresh_folder() / "log.tsv";
+  write_file(path, join(rows));
+  CriteoReader reader(path, {.batch_size = 2});
+  const CriteoBatch<> batch = reader.next().value();
+  CHECK(batch.labels.to_vector() == Floats{1, 0});
+  CHECK(batch.dense.columns(0, 2).to_vector() == Floats{0, 0, -2, 0});
+  CHECK(text(batch.ids["cat_0"], batch.ids["cat_25"]) == "[[4294967295], [10]][[0], [-1]]");
+  CHECK(reader.next().value().dense.shape() == Shape{1, 13});
+  CHECK_FALSE(reader.next());
+  CHECK_FALSE(reader.next());
+}
+
+TEST_CASE("every way of keeping a log reads as the clean one does") {
+  const Rows rows = sample_rows();
+  const Ints clean = read(join(rows));
+  REQUIRE(clean.size() == 5 * 40);
+  const auto suffixed = [&](const std::string& suffix) {
+    return respelled(rows, 0, 14, [&](const auto& c) { return c.empty() ? c : c + suffix; });
+  };
+  const Rows quoted = respelled(with_header(rows), 0, 40, [](const auto& cell) { return '"' + cell + '"'; });
+  Rows reversed = with_header(rows);
+  for (Strings& row : reversed) std::ranges::reverse(row);
+  Rows numbered = with_header(rows, "0", "", "", 1);
+  for (int i = 0; i < 40; ++i) numbered[0][i] = std::to_string(i);
+  const std::string mark = "\xEF\xBB\xBF";
+  const std::map<std::string, std::string> files{
+      {"commas", join(rows, ",")},
+      {"semicolons", join(rows, ";")},
+      {"spaces after commas", join(rows, " , ")},
+      {"CRLF", join(rows, "\t", "\r\n")},
+      {"CR", join(rows, "\t", "\r")},
+      {"no last line ending", join(rows).substr(0, join(rows).size() - 1)},
+      {"blank lines", "\n \n" + join(rows, "\t", "\n\r\n\t\n")},
+      {"empty spreadsheet rows", std::string(39, ',') + '\n' + join(rows, ",", '\n' + std::string(39, ',') + '\n')},
+      {"byte-order mark", mark + join(rows)},
+      {"Excel's separator line", "sep=;\n" + join(rows, ";")},
+      {"Kaggle's header", join(with_header(rows))},
+      {"TorchRec's header", join(with_header(rows, "label", "int_", "cat_", 0))},
+      {"an unknown header", join(with_header(rows, "outcome", "count", "category"))},
+      {"pandas's header", join(numbered, ",")},
+      {"columns in another order", join(reversed)},
+      {"an id column", join(with_ids(rows, "10000000"))},
+      {"a named id column", join(with_ids(with_header(rows, "LABEL", "i", "c"), "ID"), ",")},
+      {"pandas's index", join(with_ids(with_header(rows), ""), ",")},
+      {"quotes", mark + join(quoted, ";", "\r\n")},
+      {"files joined",
+       mark + join(with_header({rows[0], rows[1]})) + mark + join(with_header({rows.begin() + 2, rows.end()}))},
+      {"decimals", join(suffixed(".0"), ",")},
+      {"three decimal places", join(suffixed(".000"))},
+      {"decimal commas", join(suffixed(",00"), ";")},
+      {"exponents", join(suffixed(".0e+00"))},
+      {"NA", join(respelled(rows, 1, 40, [](const auto& cell) { return cell.empty() ? "NA" : cell; }))},
+      {"upper case", join(respelled(rows, 14, 40, [](std::string cell) {
+         std::ranges::transform(cell, cell.begin(),
+                                [](char letter) { return static_cast<char>(std::toupper(letter)); });
+         return cell;
+       }))}};
+  for (const auto& file : files) CHECK_MESSAGE(read(file.second) == clean, file.first);
+  CHECK(read(join(with_cell(0, 20, "12345678.0"))) == read(join(with_cell(0, 20, "0x12345678"))));
+}
+
+TEST_CASE("features read alike with or without labels and ids") {
+  const Rows rows = sample_rows();
+  const Ints clean = read(join(rows), false);
+  REQUIRE(clean.size() == 5 * 39);
+  for (const Rows& variant :
+       {without_labels(rows), without_labels(with_header(rows)), with_ids(without_labels(rows), "0"),
+        with_ids(without_labels(rows), "row-a"), with_ids(without_labels(with_header(rows)), "Id"),
+        respelled(rows, 0, 1, [](const auto&) { return "-1"; })}) {
+    CHECK(read(join(variant), false) == clean);
+    CHECK_ERROR("label", read(join(variant)));
+  }
+  CHECK(read(join(Rows(3, Strings(39))), false) == Ints(3 * 39, 0));
+}
+
+TEST_CASE("a file longer than the buffer reads whole, wherever its lines are cut") {
+  const Rows rows = sample_rows(4500);
+  const Ints clean = read(join(rows), true, 1000);
+  CHECK(clean.size() == 4500 * 40);
+  const std::string crlf = join(rows, "\t", "\r\n");
+  const std::size_t buffer = detail::DelimitedReader::max_line_bytes + 2;
+  const std::string shift(buffer - 1 - crlf.rfind('\r', buffer - 1), ' ');  // Puts a CR at the buffer's very end.
+  CHECK(read(shift + crlf, true, 1000) == clean);
+  CHECK_ERROR("line 4501,", read(shift + crlf + "x", true, 1000));
+}
+
+TEST_CASE("a malformed row is named by file, line and column") {
+  CHECK_ERROR("log: line 3, column 6 (I5): expected a whole number", read(join(with_cell(2, 5, "abc"))));
+  CHECK_ERROR("line 1, column 2 (I1)", read(join(with_cell(0, 1, "I1"))));
+  CHECK_ERROR("line 1, column 1 (label): expected 0 or 1, got \"yes\"", read(join(with_cell(0, 0, "yes"))));
+  CHECK_ERROR("line 2, column 1 (label)", read(join(with_cell(1, 0, "2"))));
+  CHECK_ERROR("line 2, column 1 (label)", read(join(with_cell(1, 0, ""))));
+  CHECK_ERROR("line 2, column 1 (label)", read(join(with_cell(1, 0, "x")), false));
+  CHECK_ERROR("line 9, column 40 (C26): expected a hexadecimal id",
+              read(join(with_cell(4, 39, "12xy"), "\t", "\r\n\r\n")));
+  for (const char* count : {"1.5", "inf", "1e40", "1,382", "--1", "1 2"})
+    CHECK_ERROR("column 3 (I2)", read(join(with_cell(1, 2, count))));
+  for (const char* count : {"1.000", "1,000"}) CHECK_ERROR("column 3 (I2)", read(join(with_cell(1, 2, count), ";")));
+  for (const char* id : {"-1", "1ffffffffffffffff", "1.5", ".0", "1.00E+12"})
+    CHECK_ERROR("(C1)", read(join(with_cell(1, 14, id))));
+  CHECK_ERROR("line 2, column 41: expected 40 columns", read(join(with_cell(1, 39, "a\tb"))));
+  CHECK_ERROR("line 6, column 3: expected 40 columns, as in the first row, got 2", read(join(sample_rows()) + "1\t2"));
+  CHECK_ERROR("line 2, column 5: expected a closing quote", read(join(with_cell(1, 4, "\"7"))));
+  CHECK_ERROR("line 1, column 2: expected 39 features", read("hello\n"));
+  Rows renamed = with_header(sample_rows());
+  renamed[0][5] = "I4";
+  CHECK_ERROR("column 6: expected one column named I4 in the header, got 2", read(join(renamed)));
+}
+
+TEST_CASE("a caller may skip a malformed row and lose no other") {
+  std::istringstream in(join(with_cell(2, 30, "zz")));
+  CriteoReader reader(in, "log");
+  CHECK_ERROR("line 3", reader.next());
+  CHECK(reader.next().value().labels.numel() == 4);
+}
+
+TEST_CASE("what is not a text file is refused") {
+  CHECK(read("").empty());
+  CHECK_ERROR("at most 1048576 bytes", read(std::string(3 << 20, '1')));
+  CHECK_ERROR("gzip", read("\x1F\x8B\x08"));
+  CHECK_ERROR("UTF-16", read("\xFF\xFE"));
+  CHECK_ERROR("absent.tsv: cannot open it: No such file", CriteoReader(fresh_folder() / "absent.tsv"));
+  CHECK_ERROR("cannot read it: Is a directory", CriteoReader(fresh_folder()).next());
+  CHECK_ERROR("batch size", read("", true, 0));
+}

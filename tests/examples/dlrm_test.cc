@@ -1,0 +1,117 @@
+// The dlrm program, run as its users run it.
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <regex>
+#include <sstream>
+#include <string>
+
+#include "examples/dlrm_cli/synthetic_log.hpp"
+#include "tests/support/files.hpp"
+
+using namespace test;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// A folder with two small logs, in which commands run as they do under `bazel run`.
+struct Sandbox {
+  Sandbox() {
+    dlrm::write_synthetic_log(folder / "train.tsv", 3000, 1);
+    dlrm::write_synthetic_log(folder / "test.tsv", 500, 2);
+  }
+
+  Outcome dlrm(const std::string& arguments, const std::string& input = "/dev/null") const {
+    return run_command("cat " + (folder / input).string() + " | BUILD_WORKING_DIRECTORY=" + folder.string() +
+                       " examples/dlrm " + arguments);
+  }
+
+  Outcome train(const std::string& arguments, const std::string& input = "/dev/null") const {
+    return dlrm("train --rows 1009 " + arguments, input);
+  }
+
+  fs::path folder = fresh_folder();
+};
+
+void check_refused(const Outcome& outcome, const std::string& words) {
+  CHECK(outcome.status > 0);
+  CHECK(outcome.out.empty());
+  CHECK_MESSAGE(outcome.err.find(words) != std::string::npos, outcome.err);
+}
+
+double figure(const std::string& text, const std::string& name) {
+  return std::stod(text.substr(text.rfind(name + '=') + name.size() + 1));
+}
+
+}  // namespace
+
+TEST_CASE("alone, it learns a planted signal and says that the data is synthetic") {
+  const Outcome outcome = Sandbox().dlrm("");
+  CHECK(outcome.status == 0);
+  for (const char* words : {"synthetic", "embedding_bag_collection", "same scores"})
+    CHECK(outcome.out.find(words) != std::string::npos);
+  CHECK(figure(outcome.out, "auc") > 0.8);
+}
+
+TEST_CASE_FIXTURE(Sandbox, "predict gives the scores that train reported, and graph shows the preprocessing") {
+  const Outcome trained = train("--data train.tsv --test test.tsv --out model");
+  REQUIRE(trained.status == 0);
+  CHECK(std::regex_match(trained.out, std::regex("auc=0\\.\\d{4} logloss=0\\.\\d{4}\n")));
+  CHECK(trained.err.find('\r') == std::string::npos);
+
+  const Outcome predicted = dlrm("predict --model model --data test.tsv");
+  CHECK(predicted.err.empty());
+  REQUIRE(std::ranges::count(predicted.out, '\n') == 500);
+  std::istringstream probabilities(predicted.out);
+  std::istringstream rows(read_file(folder / "test.tsv"));
+  double loss = 0;
+  for (std::string row, line; std::getline(rows, row) && std::getline(probabilities, line);) {
+    loss -= std::log(row[0] == '1' ? std::stod(line) : 1 - std::stod(line)) / 500;
+  }
+  CHECK(std::abs(loss - figure(trained.out, "logloss")) < 1e-4);
+  CHECK(dlrm("predict --model model --data - --threads 2", "test.tsv").out == predicted.out);
+
+  const std::string graph = dlrm("graph --model model").out;
+  for (const char* op : {" hash_ids ", " log ", " embedding_bag_collection ", " sigmoid "})
+    CHECK(graph.find(op) != std::string::npos);
+  CHECK(dlrm("predict --model model --data test.tsv >/dev/full").status == 1);
+}
+
+TEST_CASE_FIXTURE(Sandbox, "the model follows from the data and the settings, and not from threads or the way in") {
+  const auto model = [&](const std::string& arguments) {
+    REQUIRE(train("--out model " + arguments, "test.tsv").status == 0);
+    return read_file(folder / "model");
+  };
+  const std::string plain = model("--data test.tsv");
+  CHECK((model("--data - --threads 2") == plain));
+  for (const std::string setting : {"--seed 1", "--epochs 2", "--batch 10", "--lr 0.1", "--width 4", "--optimizer sgd",
+                                    "--optimizer adam", "--optimizer rowwise-adagrad"}) {
+    CHECK_MESSAGE((model("--data test.tsv " + setting) != plain), setting);
+  }
+}
+
+TEST_CASE_FIXTURE(Sandbox, "a bad run says why, and writes no model") {
+  write_file(folder / "bad.tsv", read_file(folder / "test.tsv") + "1\tx" + std::string(38, '\t') + '\n');
+  write_file(folder / "empty.tsv", "");
+  check_refused(train("--data bad.tsv --out model"), "bad.tsv: line 501, column 2");
+  check_refused(train("--data train.tsv --test bad.tsv --out model"), "bad.tsv: line 501, column 2");
+  check_refused(train("--data empty.tsv --out model"), "empty.tsv: expected rows");
+  check_refused(train("--data absent.tsv --out model"), "absent.tsv: cannot open it");
+  check_refused(train("--data - --epochs 2 --out model"), "only once");
+  check_refused(train("--data train.tsv --out absent/model"), "cannot write in");
+  check_refused(train("--data train.tsv --out train.tsv"), "would overwrite");
+  check_refused(train("--data train.tsv --out model --batch 0"), "--batch");
+  check_refused(train("--data train.tsv --out model --optimizer sgd --lr 1e9"), "finite");
+  check_refused(dlrm("predict --model train.tsv --data test.tsv"), "train.tsv: header: expected a safetensors file");
+  CHECK(count_files(folder) == 4);
+}
+
+TEST_CASE_FIXTURE(Sandbox, "every command has help") {
+  for (const std::string command : {"", "train", "predict", "graph"}) {
+    const Outcome outcome = dlrm(command + " --help");
+    CHECK(outcome.status == 0);
+    CHECK(outcome.out.find(command.empty() ? "predict" : "MODEL") != std::string::npos);
+  }
+}

@@ -1,0 +1,221 @@
+#include <sys/resource.h>
+
+#include <csignal>
+#include <jagrec/jagrec.hpp>
+#include <nlohmann/json.hpp>
+
+#include "tests/support/batches.hpp"
+#include "tests/support/files.hpp"
+#include "tests/support/user_op.hpp"
+
+using namespace jagrec;
+using namespace test;
+using nlohmann::json;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// Uses every op that the library records.
+template <class B>
+struct Everything {
+  HashIds<B> hash;
+  DLRM<B> dlrm;
+  KTRegroupAsDict<B> regroup;
+  FloatsOn<B> scale;
+  JAGREC_FIELDS(hash, dlrm, regroup, scale)
+
+  auto operator()(const FloatsOn<B>& dense, const IdsOn<B>& raw) const {
+    const IdsOn<B> ids = hash(raw.permute({1, 0}));
+    const KeyedTensor<float, B> pooled = dlrm.embedding_bag_collection()(ids);
+    const FloatsOn<B> x = dlrm(dense, ids);
+    const FloatsOn<B> y = dot(regroup(pooled)["g"], concat({pooled["a"], dense.columns(0, 1), dense}));
+    const FloatsOn<B> z =
+        minimum(maximum(tanh(x) * scale - sigmoid(y), -infinity), sqrt(abs(x)) / exp(-y)) + log(relu(x) + 1);
+    const auto again = JaggedTensor<Index, B>::from_lengths(ids.values(), ids.lengths());
+    return std::tuple(z, sum(z) + mse_loss(x, y) + binary_cross_entropy_with_logits(x, y), again);
+  }
+};
+
+Everything<Cpu> everything() {
+  return {{{"a", "b"}, {5, 7}},
+          {EmbeddingBagCollection<>({{"t", 5, 3, {"a"}}, {"u", 7, 3, {"b"}, Pooling::mean}}, {.is_weighted = true}),
+           {2, {3}, {4, 1}}},
+          {{"g", {"b", "a"}}},
+          freeze(Tensor<float>{0.1F})};
+}
+
+using Outputs = std::tuple<Tensor<float>, Tensor<float>, JaggedTensor<Index>>;
+
+Ids raw_ids(Index samples) {
+  return random_batch({"a", "b"}, {.samples = samples, .rows = 1000, .weighted = true, .deduplicated = true});
+}
+Exported<> traced_everything() { return trace(everything(), random_tensor({3, 2}, 0), raw_ids(3)); }
+Exported<> traced_table() { return trace(collection_t({"a", "b"}), Ids::from_lengths({"a", "b"}, {}, {})); }
+
+/// A saved file, taken apart so that a test can damage it.
+struct SavedFile {
+  explicit SavedFile(const Exported<>& model) {
+    save(model, path);
+    bytes = read_file(path);
+    std::memcpy(&header_size, bytes.data(), 8);
+    header = json::parse(bytes.substr(8, header_size));
+    graph = json::parse(header["__metadata__"]["jagrec.graph"].get<std::string>());
+  }
+
+  Exported<> load_with_header(const std::string& new_header) const {
+    const std::uint64_t size = new_header.size();
+    write_file(path, std::string(reinterpret_cast<const char*>(&size), 8) + new_header + bytes.substr(8 + header_size));
+    return load(path);
+  }
+
+  Exported<> load_with(const std::string& pointer, const json& value) const {
+    json changed = header;
+    changed[json::json_pointer(pointer)] = value;
+    return load_with_header(changed.dump());
+  }
+
+  Exported<> load_with_graph(const std::string& pointer, const json& value) const {
+    json changed = graph;
+    changed[json::json_pointer(pointer)] = value;
+    return load_with("/__metadata__/jagrec.graph", changed.dump());
+  }
+
+  fs::path path = fresh_folder() / "model.safetensors";
+  std::string bytes;
+  std::uint64_t header_size = 0;
+  json header;
+  json graph;
+};
+
+}  // namespace
+
+TEST_CASE("a reloaded model has the same graph, and equals eager execution at any batch size and key order") {
+  const SavedFile file(traced_everything());
+  for (const bool copy_weights : {false, true}) {
+    const Exported<> loaded = load(file.path, {.copy_weights = copy_weights});
+    CHECK(loaded.graph() == traced_everything().graph());
+    CHECK(loaded.parameters()["scale"].is_frozen());
+    for (const Index samples : {0, 1, 17}) {
+      const Tensor<float> dense = random_tensor({samples, 2}, 1);
+      const Outputs expected = everything()(dense, raw_ids(samples));
+      const auto actual = compile(loaded).run<Outputs>(dense, raw_ids(samples).permute({1, 0}));
+      CHECK(std::get<0>(actual).to_vector() == std::get<0>(expected).to_vector());
+      CHECK(std::get<1>(actual).item() == std::get<1>(expected).item());
+      CHECK(text(std::get<2>(actual)) == text(std::get<2>(expected)));
+    }
+  }
+}
+
+TEST_CASE("another process runs the file without the model's source") {
+  const SavedFile file(traced_table());
+  const Outcome outcome = run_command("tests/serve_file " + file.path.string());
+  CHECK(outcome.status == 0);
+  CHECK(outcome.out == "{a: float32[2, 2] [[3, 30], [0, 0]], b: float32[2, 2] [[5, 50], [0, 0]]}");
+}
+
+TEST_CASE("the file is safetensors: string metadata, and aligned tensors that leave no gaps") {
+  const SavedFile file(traced_everything());
+  CHECK(file.header["__metadata__"]["jagrec.format_version"] == "1");
+  std::map<std::size_t, std::size_t> ranges;
+  for (const auto& entry : file.header.items()) {
+    if (entry.key() == "__metadata__") continue;
+    const std::size_t begin = entry.value()["data_offsets"][0];
+    ranges[begin] = entry.value()["data_offsets"][1];
+    if (!entry.key().starts_with("__padding__")) CHECK((8 + file.header_size + begin) % 64 == 0);
+  }
+  std::size_t covered = 0;
+  for (const auto& [begin, end] : ranges) CHECK(std::exchange(covered, end) == std::size_t{begin});
+  CHECK(8 + file.header_size + covered == file.bytes.size());
+  CHECK(file.header["scale"]["dtype"] == "F32");
+}
+
+TEST_CASE("mapped weights are private, and outlive the file's replacement") {
+  const SavedFile file(traced_table());
+  const Exported<> loaded = load(file.path);
+  const Tensor<float> table = loaded.parameters().values().front().as<float>();
+  table.mutable_data()[0] = 99;
+  CHECK(read_file(file.path) == file.bytes);
+  save(loaded, file.path);
+  CHECK(load(file.path).parameters().values().front().as<float>().to_vector() == table.to_vector());
+}
+
+TEST_CASE("a file whose tensors are not aligned loads too") {
+  const SavedFile file(traced_table());
+  for (const char* padding : {"", " ", "  ", "   "}) {
+    CHECK(file.load_with_header(file.header.dump() + padding).parameters().values().front().as<float>().to_vector() ==
+          table_t().to_vector());
+  }
+}
+
+TEST_CASE("an op that is not in the table fails by name") {
+  const SavedFile file(trace([](const auto& x) { return acme::scaled_square(x, 0.1F); }, Tensor<float>()));
+  CHECK_ERROR("unknown op \"acme.scaled_square\"", load(file.path));
+  const Exported<> loaded = load(file.path, {.ops = builtin_ops().add<acme::ScaledSquare>()});
+  CHECK(compile(loaded).run<Tensor<float>>(Tensor<float>{3}).item() == 0.1F * 3 * 3);
+}
+
+TEST_CASE("a failed save leaves the old file whole, and nothing else") {
+  const SavedFile file(traced_table());
+  const Ids ids = Ids::from_lengths({"a"}, {}, {});
+  CHECK_ERROR("deferred", save(trace(EmbeddingBagCollection<>::deferred({{"a", 1, 1}}), ids), file.path));
+  CHECK_ERROR("UTF-8", save(trace(EmbeddingBagCollection<>{{"\xFF", 1, 1, {"a"}}}, ids), file.path));
+  CHECK_ERROR("No such file or directory", save(traced_table(), file.path.parent_path() / "missing" / "model"));
+  CHECK_ERROR("not a regular file", save(traced_table(), file.path.parent_path()));
+
+  const Exported<> large = trace(EmbeddingBagCollection<>{{"a", 1 << 16, 16}}, ids);
+  rlimit original{};
+  getrlimit(RLIMIT_FSIZE, &original);
+  const rlimit full_disk{1 << 20, original.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &full_disk);
+  const doctest::String error = error_of([&] { save(large, file.path); });
+  setrlimit(RLIMIT_FSIZE, &original);
+  CHECK(error == doctest::Contains("cannot write it"));
+
+  CHECK(read_file(file.path) == file.bytes);
+  CHECK(count_files(file.path.parent_path()) == 1);
+}
+
+TEST_CASE("a damaged file is refused, with its name and the cause") {
+  const SavedFile file(traced_table());
+  CHECK_ERROR("absent: cannot open it: No such file", load(file.path.parent_path() / "absent"));
+  CHECK_ERROR("not a regular file", load(file.path.parent_path()));
+  for (std::size_t size = 0; size < file.bytes.size(); size += 7) {
+    write_file(file.path, file.bytes.substr(0, size));
+    CHECK_ERROR("model.safetensors: ", load(file.path));
+  }
+  const std::string table = "/embedding_bags.t.weight";
+  CHECK_ERROR("expected format version 1, got 2", file.load_with("/__metadata__/jagrec.format_version", "2"));
+  CHECK_ERROR("without a graph", file.load_with("/__metadata__", json::object()));
+  CHECK_ERROR("levels of nesting",
+              file.load_with("/__metadata__/jagrec.graph", std::string(100'000, '[') + std::string(100'000, ']')));
+  CHECK_ERROR("\"F8\" not found", file.load_with(table + "/dtype", "F8"));
+  CHECK_ERROR("2^56", file.load_with(table + "/shape", {Index{1} << 62, 4}));
+  CHECK_ERROR("gap or an overlap", file.load_with(table + "/data_offsets", {4, 44}));
+  CHECK_ERROR("table \"t\" of float32[5, 2], got float32[2, 5]", file.load_with(table + "/shape", {2, 5}));
+  CHECK_ERROR("earlier values, got %3", file.load_with_graph("/nodes/0/operands/0", 3));
+  CHECK_ERROR("got %9", file.load_with_graph("/outputs/0", 9));
+  CHECK_ERROR("bad attributes", file.load_with_graph("/nodes/0/attributes/keys", 1));
+}
+
+TEST_CASE("whatever one field of a graph is changed to, it is refused or runs safely") {
+  const SavedFile file(traced_everything());
+  const Tensor<float> dense = random_tensor({3, 2}, 0);
+  const Ids ids = raw_ids(3);
+  const std::vector<json> values{
+      -1, 0, 1, 2, 13, 14, 15, 16, Index{1} << 56, std::numeric_limits<Index>::max(), nullptr, "none"};
+  const json fields = file.graph.flatten();
+  std::mt19937 random(0);
+  int refused = 0;
+  int ran = 0;
+  for (const auto& field : fields.items()) {
+    try {
+      compile(file.load_with_graph(field.key(), values[random() % values.size()])).run<Outputs>(dense, ids);
+      ++ran;
+    } catch (const Error&) {
+      ++refused;
+    }
+  }
+  CHECK(refused > ran);
+  CHECK(ran > 0);
+}

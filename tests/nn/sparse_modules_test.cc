@@ -1,0 +1,153 @@
+#include <atomic>
+#include <numeric>
+#include <thread>
+
+#include "tests/support/batches.hpp"
+
+using namespace jagrec;
+using namespace test;
+
+namespace {
+
+using Collection = EmbeddingBagCollection<>;
+
+Floats weights_of(const Collection& bags, const std::string& table) {
+  return bags.weight(table).as<float>().to_vector();
+}
+
+}  // namespace
+
+TEST_CASE("bags are summed or averaged, and an empty one gives zeros") {
+  const Ids ids = Ids::from_lengths({"a"}, {0, 2, 4}, {3, 0});
+  CHECK(collection_t({"a"})(ids)["a"].to_vector() == Floats{9, 90, 0, 0});
+  CHECK(collection_t({"a"}, Pooling::mean)(ids)["a"].to_vector() == Floats{3, 30, 0, 0});
+}
+
+TEST_CASE("weights scale rows only in a weighted collection, and a weighted mean divides by the length") {
+  const Ids plain = Ids::from_lengths({"a"}, {0, 1}, {2});
+  const Ids weighted = plain.with_weights({2, 3});
+  CHECK(collection_t({"a"})(weighted)["a"].to_vector() == Floats{3, 30});
+  CHECK(collection_t({"a"}, Pooling::sum, true)(weighted)["a"].to_vector() == Floats{8, 80});
+  CHECK(collection_t({"a"}, Pooling::mean, true)(weighted)["a"].to_vector() == Floats{4, 40});
+  CHECK_ERROR("expected a weight for each value", collection_t({"a"}, Pooling::sum, true)(plain));
+}
+
+TEST_CASE("features are found by name in every batch") {
+  const Collection bags = collection_t({"a", "b"});
+  CHECK(bags(Ids::from_lengths({"a", "b"}, {0, 4}, {1, 1})).values().to_vector() == Floats{1, 10, 5, 50});
+  CHECK(bags(Ids::from_lengths({"b", "x", "a"}, {4, 99, 0}, {1, 1, 1})).values().to_vector() == Floats{1, 10, 5, 50});
+  CHECK_ERROR("key \"b\" not found; have [a]", bags(Ids::from_lengths({"a"}, {0}, {1})));
+  CHECK_ERROR("key \"a\" is repeated", bags(Ids::from_lengths({"a", "a", "b"}, {}, {})));
+}
+
+TEST_CASE("a feature that several tables share is named after each") {
+  const Collection bags{{"t1", 3, 2, {"a", "b"}}, {"t2", 3, 1, {"b"}}, {"c", 3, 1}};
+  CHECK(bags.output_keys() == Keys{"a", "b@t1", "b@t2", "c"});
+  CHECK(bags(Ids::from_lengths({"a", "b", "c"}, {2}, {0, 1, 0}))["b@t2"].item() == weights_of(bags, "t2")[2]);
+  CHECK(state_dict(bags).keys()[1] == "embedding_bags.t2.weight");
+}
+
+TEST_CASE("a bad id is named with its key, sample and table") {
+  CHECK_ERROR("key \"b\", sample 1: expected an id in [0, 5) for table \"t\", got 5",
+              collection_t({"a", "b"})(Ids::from_lengths({"a", "b"}, {0, 1, 5}, {1, 0, 0, 2})));
+}
+
+TEST_CASE("a variable batch is expanded through its inverse indices") {
+  const Collection bags = collection_t({"u", "i"});
+  const Ids stored = Ids::from_variable_batch({"u", "i"}, {0, 1, 3, 4}, {2, 1, 1}, {1, 2});
+  CHECK(bags(stored.with_inverse_indices(Tensor<Index>{0, 0, 0, 1}.reshape({2, 2}))).values().to_vector() ==
+        Floats{3, 30, 4, 40, 3, 30, 5, 50});
+  CHECK_ERROR("expected inverse indices", bags(stored));
+  CHECK(bags(Ids::from_variable_batch({"u", "i"}, {0, 1}, {1, 1}, {1, 1})).values().to_vector() ==
+        Floats{1, 10, 2, 20});
+}
+
+TEST_CASE("bad tables and weights are refused") {
+  CHECK_ERROR("unique table names", Collection{{"t", 1, 1, {"a"}}, {"t", 1, 1, {"b"}}});
+  CHECK_ERROR("got 0 by 4", Collection{{"t", 0, 4}});
+  CHECK_ERROR("got 4 by -1", Collection{{"t", 4, -1}});
+  CHECK_ERROR("2^56", Collection{{"t", Index{1} << 50, Index{1} << 50}});
+  CHECK_ERROR("unique features", Collection{{"t", 1, 1, {"a", "a"}}});
+  CHECK_ERROR("initial range",
+              Collection{{.name = "t", .num_embeddings = 1, .embedding_dim = 1, .weight_init_min = 2.0F}});
+  Collection bags = collection_t({"a"});
+  CHECK_ERROR("float32[5, 2], got float32[2, 5]", bags.set_weight("t", table_t().reshape({2, 5})));
+  CHECK_ERROR("\"u\" not found", bags.set_weight("u", table_t()));
+}
+
+TEST_CASE("initial rows follow from the seed, the table's name and the row alone") {
+  const Collection bags{{"t", 400, 8}, {"u", 400, 8}};
+  const Floats rows = weights_of(bags, "t");
+  CHECK(std::ranges::min(rows) == doctest::Approx(-0.05).epsilon(1e-3));
+  CHECK(std::ranges::max(rows) == doctest::Approx(0.05).epsilon(1e-3));
+  CHECK(std::abs(std::accumulate(rows.begin(), rows.end(), 0.0) / 3200) < 0.002);
+  CHECK(weights_of(bags, "u") != rows);
+  CHECK(weights_of(Collection({{"t", 400, 8}}, {.seed = 1}), "t") != rows);
+  const Floats longer =
+      weights_of(Collection({{"t", 200'000, 8, {}, Pooling::sum, -0.05F, 0.05F}}, {}, Cpu({.threads = 2})), "t");
+  CHECK(std::equal(rows.begin(), rows.end(), longer.begin()));
+}
+
+TEST_CASE("a deferred collection allocates nothing, and materializes to the same weights") {
+  const Collection huge = Collection::deferred({{"t", Index{1} << 40, 128}});
+  CHECK(huge.weight("t").shape() == Shape{Index{1} << 40, 128});
+  CHECK(clone(huge).weight("t").is_deferred());
+  CHECK_ERROR("deferred", huge(Ids::from_lengths({"t"}, {0}, {1})));
+  CHECK_ERROR("deferred", weights_of(huge, "t"));
+
+  Collection partial = Collection::deferred({{"t", 5, 2}, {"u", 9, 3}}, {.seed = 7});
+  partial.set_weight("t", table_t());
+  CHECK(weights_of(partial.materialize(), "t") == table_t().to_vector());
+  CHECK(weights_of(partial.materialize(), "u") == weights_of(Collection({{"u", 9, 3}}, {.seed = 7}), "u"));
+}
+
+TEST_CASE("a regroup joins, repeats and skips keys across inputs") {
+  const KeyedTensor<Index> first({"a", "b"}, {2, 3}, Tensor<Index>{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}.reshape({2, 5}));
+  const KeyedTensor<Index> second({"c"}, {1}, Tensor<Index>{0, 11, 0, 12}.reshape({2, 2}).columns(1, 1));
+  const KTRegroupAsDict<> regroup{{"x", {"c", "a"}}, {"y", {"a"}}, {"nothing", {}}};
+  const auto groups = regroup(first, second);
+  CHECK(groups.keys() == Keys{"x", "y", "nothing"});
+  CHECK(groups["x"].to_vector() == Ints{11, 1, 2, 12, 6, 7});
+  CHECK(groups["y"].to_vector() == Ints{1, 2, 6, 7});
+  CHECK(groups["nothing"].shape() == Shape{2, 0});
+  CHECK(regroup(std::vector{second, first})["x"].to_vector() == groups["x"].to_vector());
+
+  CHECK_ERROR("regroup: key \"c\" not found; have [a, b]", regroup(first));
+  CHECK_ERROR("\"c\" more than once", regroup(first, second, second));
+  CHECK_ERROR("int64[2, 1], got int64[1, 1]",
+              regroup(first, KeyedTensor<Index>({"c"}, {1}, second.values().rows(0, 1))));
+  CHECK_ERROR("unique group names", KTRegroupAsDict<>{{"x", {}}, {"x", {}}});
+}
+
+TEST_CASE("threads with different key orders share modules, and no plan is used for the wrong one") {
+  const Collection bags = collection_t({"a", "b"});
+  const KTRegroupAsDict<> regroup{{"g", {"a", "b"}}};
+  const std::array batches{Ids::from_lengths({"a", "b"}, {0, 4}, {1, 1}),
+                           Ids::from_lengths({"b", "a"}, {4, 0}, {1, 1})};
+  const std::array keyed{KeyedTensor<float>({"a", "b"}, {1, 2}, matrix(1, {1, 2, 3})),
+                         KeyedTensor<float>({"b", "a"}, {2, 1}, matrix(1, {2, 3, 1})),
+                         KeyedTensor<float>({"b", "a"}, {1, 2}, matrix(1, {3, 1, 2}))};
+  std::atomic<int> correct = 0;
+  {
+    std::vector<std::jthread> threads(3);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&] {
+        for (std::size_t i = 0; i < 200; ++i) {
+          correct += bags(batches[i % 2]).values().to_vector() == Floats{1, 10, 5, 50} ? 1 : 0;
+          correct += regroup(keyed[i % 3])["g"].to_vector() == Floats{1, 2, 3} ? 1 : 0;
+        }
+      });
+    }
+  }
+  CHECK(correct == 3 * 200 * 2);
+}
+
+TEST_CASE("hashing brings ids of either sign into range, for the keys that it names") {
+  const HashIds<> hash({"a", "b"}, {5, 3});
+  CHECK(text(hash(Ids::from_lengths({"b", "x", "a"}, {7, -7, 12, -1}, {1, 1, 2}))) ==
+        "{b: [[1]], x: [[-7]], a: [[2, 4]]}");
+  CHECK_ERROR("\"b\" not found", hash(Ids::from_lengths({"a"}, {}, {})));
+  CHECK_ERROR("at least 1 bucket", HashIds<>({"a"}, {0}));
+  CHECK_ERROR("2^31 buckets",
+              HashIds<>({"a"}, {Index{1} << 32})(KeyedJaggedTensor<std::int32_t>::from_lengths({"a"}, {-1}, {1})));
+}

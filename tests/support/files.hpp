@@ -1,0 +1,52 @@
+#pragma once
+
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <string>
+
+namespace test {
+
+/// An empty folder that Bazel removes after the test.
+inline std::filesystem::path fresh_folder() {
+  static int count = 0;
+  const char* const root = std::getenv("TEST_TMPDIR");
+  const auto folder =
+      (root != nullptr ? root : std::filesystem::temp_directory_path()) / ("jagrec-" + std::to_string(count++));
+  std::filesystem::remove_all(folder);
+  std::filesystem::create_directories(folder);
+  return folder;
+}
+
+inline std::string read_file(const std::filesystem::path& path) {
+  std::ifstream in(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(in), {}};
+}
+
+inline void write_file(const std::filesystem::path& path, const std::string& contents) {
+  std::filesystem::remove(path);  // It may be mapped.
+  std::ofstream(path, std::ios::binary) << contents;
+}
+
+inline auto count_files(const std::filesystem::path& folder) {
+  return std::distance(std::filesystem::directory_iterator(folder), {});
+}
+
+struct Outcome {
+  int status;
+  std::string out;
+  std::string err;
+};
+
+/// Runs a shell command in another process.
+inline Outcome run_command(const std::string& command) {
+  const std::filesystem::path folder = fresh_folder();
+  const int status =
+      std::system(("(" + command + ") >" + (folder / "out").string() + " 2>" + (folder / "err").string()).c_str());
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "out"), read_file(folder / "err")};
+}
+
+}  // namespace test

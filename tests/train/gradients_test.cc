@@ -92,8 +92,10 @@ struct DlrmLoss {
 TEST_CASE("elementwise gradients match finite differences") {
   CHECK(dense_error({{2, 5}}, [](const auto& p) { return relu(p[0]) + abs(p[0] - 0.3) * sigmoid(-p[0]); }) < tolerance);
   CHECK(dense_error({{7}}, [](const auto& p) { return log(p[0] + 2) * sqrt(exp(p[0])); }) < tolerance);
-  CHECK(dense_error({{6}, {6}}, [](const auto& p) { return maximum(p[0], p[1]) - 2 * minimum(p[0], p[1]); }) <
-        tolerance);
+  // Shifted so that no pair lies within a step of the kink.
+  CHECK(dense_error({{6}, {6}}, [](const auto& p) {
+          return maximum(p[0], p[1] + 0.1) - 2 * minimum(p[0], p[1] + 0.1);
+        }) < tolerance);
   CHECK(dense_error({{4}}, [](const auto& p) { return maximum(p[0], p[0]); }) < tolerance);
 }
 

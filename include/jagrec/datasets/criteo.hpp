@@ -138,7 +138,7 @@ class CriteoReader {
 
   float read_label(std::size_t column) const {
     const std::string_view cell = rows_.cells()[column];
-    const std::optional<double> number = detail::parse_whole_number(cell, rows_.delimiter() != ',');
+    const std::optional<double> number = detail::parse_whole_number(cell, rows_.delimiter() == ';');
     if (number == 0.0 || number == 1.0) return static_cast<float>(*number);
     if (const std::string word = detail::lower_case(cell); word == "true" || word == "false")
       return word == "true" ? 1 : 0;

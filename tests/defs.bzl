@@ -5,7 +5,7 @@ load("@rules_cc//cc:cc_test.bzl", "cc_test")
 
 def doctest_suite(name, deps = [], **kwargs):
     """The suite in name.cc. It gets no -m flags, like most users' programs, so kernels are chosen at run time."""
-    cc_test(name = name, srcs = [name + ".cc"], timeout = "moderate", deps = [":support"] + deps, **kwargs)
+    cc_test(name = name, srcs = [name + ".cc"], size = "small", deps = [":support"] + deps, **kwargs)
 
 def headers_compile_alone(name, layers):
     """Compiles each header by itself, with only its own layer to include from.

@@ -148,11 +148,14 @@ void train(const TrainOptions& options) {
 }
 
 void predict(const PredictOptions& options) {
+  bool has_rows = false;
   score(jagrec::load(options.model),
         open_log(options.data, {.labels = false, .backend = Cpu({.threads = options.threads})}),
-        [](const jagrec::CriteoBatch<>& /*batch*/, const std::vector<float>& probabilities) {
+        [&](const jagrec::CriteoBatch<>& /*batch*/, const std::vector<float>& probabilities) {
+          has_rows = true;
           for (const float probability : probabilities) std::printf("%.9g\n", probability);  // Every digit of a float.
         });
+  if (!has_rows) std::cerr << name_of(options.data) << ": no rows to score\n";
 }
 
 void print_graph(const std::string& model) { std::cout << jagrec::load(model).graph() << '\n'; }

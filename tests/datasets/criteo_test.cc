@@ -118,6 +118,8 @@ TEST_CASE("every way of keeping a log reads as the clean one does") {
       {"semicolons", join(rows, ";")},
       {"spaces after commas", join(rows, " , ")},
       {"CRLF", join(rows, "\t", "\r\n")},
+      {"a delimiter after each row", join(rows, ",", ",\n")},
+      {"and ids too", join(with_ids(rows, "7"), ",", ",\n")},
       {"CR", join(rows, "\t", "\r")},
       {"no last line ending", join(rows).substr(0, join(rows).size() - 1)},
       {"blank lines", "\n \n" + join(rows, "\t", "\n\r\n\t\n")},
@@ -155,8 +157,7 @@ TEST_CASE("features read alike with or without labels and ids") {
   REQUIRE(clean.size() == 5 * 39);
   for (const Rows& variant :
        {without_labels(rows), without_labels(with_header(rows)), with_ids(without_labels(rows), "0"),
-        with_ids(without_labels(rows), "row-a"), with_ids(without_labels(with_header(rows)), "Id"),
-        respelled(rows, 0, 1, [](const auto&) { return "-1"; })}) {
+        with_ids(without_labels(with_header(rows)), "Id"), respelled(rows, 0, 1, [](const auto&) { return "-1"; })}) {
     CHECK(read(join(variant), false) == clean);
     CHECK_ERROR("label", read(join(variant)));
   }
@@ -192,6 +193,7 @@ TEST_CASE("a malformed row is named by file, line and column") {
   CHECK_ERROR("line 6, column 3: expected 40 columns, as in the first row, got 2", read(join(sample_rows()) + "1\t2"));
   CHECK_ERROR("line 2, column 5: expected a closing quote", read(join(with_cell(1, 4, "\"7"))));
   CHECK_ERROR("line 1, column 2: expected 39 features", read("hello\n"));
+  CHECK_ERROR("line 1, column 1", read("A title" + std::string(39, '\t') + '\n' + join(sample_rows()), false));
   Rows renamed = with_header(sample_rows());
   renamed[0][5] = "I4";
   CHECK_ERROR("column 6: expected one column named I4 in the header, got 2", read(join(renamed)));

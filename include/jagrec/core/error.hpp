@@ -30,7 +30,7 @@ class Printable {
   template <class T>
   Printable(const T& value) : print_(&print<T>) {
     if constexpr (std::is_integral_v<T>) {
-      integer_ = static_cast<long long>(value);
+      integer_ = static_cast<long long>(+value);
     } else {
       object_ = &value;
     }

@@ -20,7 +20,7 @@ void kernel(const Unary<F>& /*op*/, const Cpu& cpu, const KernelCall& call) {
     ArrayMap y(call.outputs[0].data<float>() + begin, end - begin);
     if constexpr (F == UnaryFunction::negate) y = -x;
     if constexpr (F == UnaryFunction::abs) y = x.abs();
-    if constexpr (F == UnaryFunction::relu) y = x.template max<Eigen::PropagateNaN>(0.0F);
+    if constexpr (F == UnaryFunction::relu) y = (x < 0.0F).select(0.0F, x);
     if constexpr (F == UnaryFunction::sigmoid) y = x.logistic();
     if constexpr (F == UnaryFunction::tanh) y = x.tanh();
     if constexpr (F == UnaryFunction::exp) y = x.exp();
@@ -38,9 +38,10 @@ void apply_binary(const float* left, const float* right, float* result, Index co
   if constexpr (F == BinaryFunction::subtract) y = a - b;
   if constexpr (F == BinaryFunction::multiply) y = a * b;
   if constexpr (F == BinaryFunction::divide) y = a / b;
-  if constexpr (F == BinaryFunction::maximum) y = a.template max<Eigen::PropagateNaN>(b);
-  if constexpr (F == BinaryFunction::minimum) y = a.template min<Eigen::PropagateNaN>(b);
-  if constexpr (F == BinaryFunction::gate) y = b.cwiseTypedGreater(0.0F).select(a, 0.0F);
+  // Where neither comparison holds, one side is NaN and so is the sum.
+  if constexpr (F == BinaryFunction::maximum) y = (a < b).select(b, (b <= a).select(a, a + b));
+  if constexpr (F == BinaryFunction::minimum) y = (b < a).select(b, (a <= b).select(a, a + b));
+  if constexpr (F == BinaryFunction::gate) y = (b > 0.0F).select(a, 0.0F);
   if constexpr (F == BinaryFunction::squared_error) y = (a - b).square();
   if constexpr (F == BinaryFunction::logistic_loss) y = a.max(0.0F) - a * b + (-a.abs()).exp().log1p();
 }

@@ -102,12 +102,6 @@ class CriteoReader {
     if (options_.labels && !columns.label) {
       rows_.fail_at(0, ": expected a label before the 39 features, got a file without labels");
     }
-    // With no header, a lone leading column may be a label or an id. Unless labels are wanted it need only be a number,
-    // and not even that if the first row's is not.
-    if (!options_.labels && columns.header.empty() && columns.count == Columns::feature_count + 1) {
-      label_may_be_id_ = true;
-      if (!detail::parse_whole_number(rows_.cells().front(), true)) columns.label.reset();
-    }
     columns_ = std::move(columns);
   }
 
@@ -124,6 +118,10 @@ class CriteoReader {
     if (cells.size() != columns_->count) {
       rows_.fail_at(std::min(cells.size(), columns_->count), ": expected ", columns_->count,
                     " columns, as in the first row, got ", cells.size());
+    }
+    if (columns_->ends_with_delimiter && !cells.back().empty()) {
+      rows_.fail_at(cells.size() - 1, ": expected nothing after the last delimiter, as in the first row, got ",
+                    detail::quoted_cell(cells.back()));
     }
     labels_.resize(size_ + 1);
     dense_.resize((size_ + 1) * Columns::dense_count);
@@ -143,7 +141,8 @@ class CriteoReader {
     if (const std::string word = detail::lower_case(cell); word == "true" || word == "false")
       return word == "true" ? 1 : 0;
     // Unlabelled rows are often given an empty label, or -1.
-    if (!options_.labels && (detail::is_missing(cell) || number == -1.0 || (number && label_may_be_id_))) return 0;
+    if (!options_.labels && (detail::is_missing(cell) || number == -1.0 || (number && columns_->label_may_be_id)))
+      return 0;
     rows_.fail_at(column, " (label): expected 0 or 1, got ", detail::quoted_cell(cell));
   }
 
@@ -190,7 +189,6 @@ class CriteoReader {
   std::unique_ptr<std::istream> file_;
   detail::DelimitedReader rows_;
   std::optional<Columns> columns_;
-  bool label_may_be_id_ = false;
 
   // The batch so far, a sample at a time.
   Index size_ = 0;

@@ -22,6 +22,10 @@ struct CriteoColumns {
 
   std::size_t count = 0;
   std::optional<std::size_t> label{};
+  /// A lone column before the features, with no header to say which of the two it is.
+  bool label_may_be_id = false;
+  /// Whether the last cell of each row is no column but only follows a delimiter.
+  bool ends_with_delimiter = false;
   std::array<std::size_t, feature_count> features{};
   /// The first row, if it was one of names.
   std::vector<std::string> header{};
@@ -100,6 +104,15 @@ inline bool find_columns_by_name(const DelimitedReader& reader, CriteoColumns& c
   return true;
 }
 
+/// Whether an empty last cell is not C26. It is not if the last count would then be what can only be a category.
+inline bool ends_with_delimiter(const std::vector<std::string_view>& cells) {
+  constexpr std::size_t id_digits = 8;
+  if (cells.size() <= CriteoColumns::feature_count || !cells.back().empty()) return false;
+  const std::string_view last_count = cells[cells.size() - CriteoColumns::sparse_count - 1];
+  return cells.size() == CriteoColumns::feature_count + 3 ||
+         (last_count.size() == id_digits && parse_hexadecimal(last_count) && !parse_whole_number(last_count, false));
+}
+
 /// Works out the columns from the reader's current row, which is its first. Without names, they are an optional id, an
 /// optional label, and the features.
 inline CriteoColumns find_criteo_columns(const DelimitedReader& reader) {
@@ -109,13 +122,16 @@ inline CriteoColumns find_criteo_columns(const DelimitedReader& reader) {
     columns.header.assign(cells.begin(), cells.end());
     if (find_columns_by_name(reader, columns)) return columns;
   }
-  if (cells.size() < CriteoColumns::feature_count || cells.size() > CriteoColumns::feature_count + 2) {
+  columns.ends_with_delimiter = ends_with_delimiter(cells);
+  const std::size_t filled = cells.size() - (columns.ends_with_delimiter ? 1 : 0);
+  if (filled < CriteoColumns::feature_count || filled > CriteoColumns::feature_count + 2) {
     reader.fail_at(
-        std::min(cells.size(), CriteoColumns::feature_count + 2),
-        ": expected 39 features after an optional id and label, separated by tabs, commas or semicolons, got ",
-        cells.size(), cells.size() == 1 ? " column" : " columns");
+        std::min(filled, CriteoColumns::feature_count + 2),
+        ": expected 39 features after an optional id and label, separated by tabs, commas or semicolons, got ", filled,
+        filled == 1 ? " column" : " columns");
   }
-  const std::size_t leading = cells.size() - CriteoColumns::feature_count;
+  const std::size_t leading = filled - CriteoColumns::feature_count;
+  columns.label_may_be_id = leading == 1 && columns.header.empty();
   std::iota(columns.features.begin(), columns.features.end(), leading);
   if (leading == 2 || (leading == 1 && (columns.header.empty() || !names_an_id(lower_case(cells.front()))))) {
     columns.label = leading - 1;

@@ -29,7 +29,7 @@ inline std::string describe_values(const std::vector<ValueId>& values) {
 /// The operands, then the attributes if they are short enough to help.
 inline std::string describe_arguments(const Node& node) {
   constexpr std::size_t longest_attributes = 32;
-  const std::string operands = describe_values(node.operands);
+  std::string operands = describe_values(node.operands);
   const std::string attributes = text(node.attributes);
   if (node.attributes.is_null() || attributes.size() > longest_attributes) return operands;
   return operands.empty() ? attributes : text(operands, ' ', attributes);

@@ -64,7 +64,7 @@ inline StoredGraph read_stored_graph(const Dict<std::string>& metadata) {
 
 /// Records the stored nodes again, so that a loaded graph has passed every check that a traced one has.
 template <Eager B>
-Recording<B> record_again(StoredGraph stored, const std::vector<AnyTensor<B>>& parameters, const OpTable<B>& ops) {
+Recording<B> record_again(StoredGraph&& stored, const std::vector<AnyTensor<B>>& parameters, const OpTable<B>& ops) {
   if (stored.input_spec.leaf_count() != std::ssize(stored.inputs) ||
       stored.output_spec.leaf_count() != std::ssize(stored.outputs)) {
     fail("graph", "expected ", stored.input_spec.leaf_count(), " inputs and ", stored.output_spec.leaf_count(),

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -40,7 +41,7 @@ struct MapTraits {
   using Value = typename Map::mapped_type;
 
   static constexpr std::string_view name = "dict";
-  static const Keys& child_names(const Keys& keys) { return keys; }
+  static Keys child_names(const Keys& keys) { return keys; }
 
   static Keys context(const Map& map) {
     std::vector<std::string> keys;
@@ -83,7 +84,7 @@ template <class T>
 struct traits<std::vector<T>> {
   static constexpr std::string_view name = "list";
   static std::monostate context(const std::vector<T>& /*items*/) { return {}; }
-  static const std::vector<T>& children(const std::vector<T>& items) { return items; }
+  static std::span<const T> children(const std::vector<T>& items) { return items; }
   static std::vector<T> assemble(std::monostate /*context*/, std::vector<T> items) { return items; }
 };
 
@@ -97,7 +98,7 @@ template <class T>
 struct traits<Dict<T>> {
   static constexpr std::string_view name = "dict";
   static const Keys& context(const Dict<T>& dict) { return dict.keys(); }
-  static const Keys& child_names(const Keys& keys) { return keys; }
+  static Keys child_names(const Keys& keys) { return keys; }
   static const std::vector<T>& children(const Dict<T>& dict) { return dict.values(); }
   static Dict<T> assemble(const Keys& keys, std::vector<T> values) { return {keys, std::move(values)}; }
 

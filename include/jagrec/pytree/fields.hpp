@@ -57,7 +57,7 @@ template <HasFields T>
 template <class... Fields>
 bool in_memory_order(const Fields&... fields) {
   const std::initializer_list<const void*> addresses{&fields...};
-  return std::is_sorted(addresses.begin(), addresses.end(), std::less<>());
+  return std::adjacent_find(addresses.begin(), addresses.end(), std::greater<>()) == addresses.end();
 }
 
 /// `function(members...)`. Throws if the members were listed out of order, which would swap their names.

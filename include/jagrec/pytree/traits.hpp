@@ -34,7 +34,7 @@ template <detail::HasFields T>
 struct traits<T> {
   static constexpr std::string_view name = "struct";
   static const Keys& context(const T& /*value*/) { return detail::field_names<T>(); }
-  static const Keys& child_names(const Keys& fields) { return fields; }
+  static Keys child_names(const Keys& fields) { return fields; }
   static auto children(const T& value) {
     return detail::apply_to_fields(value, [](const auto&... field) { return std::tie(field...); });
   }

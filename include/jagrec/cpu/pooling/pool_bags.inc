@@ -9,7 +9,7 @@ JAGREC_TARGET bool pool_bags(const BagRun& given) {
   const BagRun run = given;  // A copy cannot alias the output, so it stays in registers.
   const Index width = Kind == RowKind::plain ? N * Lanes::count : run.width;
   const Index block_width = Kind == RowKind::wide ? N * Lanes::count : width;
-  const auto vector_at = [block_width](int v) { return v == N - 1 ? block_width - Lanes::count : v * Lanes::count; };
+  const auto vector_at = [=](int v) { return v == N - 1 ? block_width - Lanes::count : v * Lanes::count; };
   const Index stop = run.offsets[run.bags];
   const Index prefetch_stop = run.lookahead > 0 ? stop - run.lookahead : 0;
 

@@ -60,6 +60,7 @@ inline std::vector<Workload> lookup_workloads() {
 
 inline jagrec::EmbeddingBagCollection<> make_tables(const Workload& workload) {
   std::vector<jagrec::EmbeddingBagConfig> tables;
+  tables.reserve(workload.features.size());
   for (const Feature& feature : workload.features) {
     tables.push_back(
         {.name = std::to_string(tables.size()), .num_embeddings = feature.rows, .embedding_dim = feature.width});

@@ -68,8 +68,8 @@ TEST_CASE("a graph prints as a table") {
 }
 
 TEST_CASE("a collection is one node however many tables it has, and tracing reads no data") {
-  std::vector<EmbeddingBagConfig> tables;
-  for (int i = 0; i < 300; ++i) tables.push_back({text("t", i), Index{1} << 40, 8});
+  std::vector<EmbeddingBagConfig> tables(300);
+  for (int i = 0; i < 300; ++i) tables[i] = {text("t", i), Index{1} << 40, 8};
   const auto bags = EmbeddingBagCollection<>::deferred(tables);
   const Exported<> exported = trace(bags, Ids::from_lengths(bags.output_keys(), Ints(300, -1), Ints(300, 1)));
   CHECK(ops_of(exported) == Strings{"embedding_bag_collection"});

@@ -65,6 +65,7 @@ EmbeddingBagCollection<> no_tables() { return EmbeddingBagCollection<>(std::vect
 template <class Function>
 double dense_error(const std::vector<Shape>& shapes, Function function) {
   std::vector<Tensor<float>> parameters;
+  parameters.reserve(shapes.size());
   for (const Shape& shape : shapes)
     parameters.push_back(random_tensor(shape, static_cast<unsigned>(parameters.size()) + 1));
   const auto loss = [function](const auto& p, const auto&, const auto&) { return sum(tanh(function(p))); };

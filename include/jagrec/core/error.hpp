@@ -32,7 +32,7 @@ class Printable {
     if constexpr (std::is_integral_v<T>) {
       integer_ = static_cast<long long>(+value);
     } else {
-      object_ = &value;
+      object_ = static_cast<const void*>(&value);
     }
   }
 

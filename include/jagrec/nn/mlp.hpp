@@ -46,8 +46,8 @@ struct pytree::traits<MLP<B>> {
   static MLP<B> assemble(Index /*layer_count*/, std::vector<Linear<B>> layers) { return MLP<B>(std::move(layers)); }
 
   static Keys child_names(Index layer_count) {
-    std::vector<std::string> names;
-    for (Index i = 0; i < layer_count; ++i) names.push_back(detail::text("_mlp.", i, "._linear"));
+    std::vector<std::string> names(layer_count);
+    for (Index i = 0; i < layer_count; ++i) names[i] = detail::text("_mlp.", i, "._linear");
     return {std::move(names)};
   }
 };

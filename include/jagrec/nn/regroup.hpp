@@ -31,6 +31,7 @@ class KTRegroupAsDict {
   /// Throws if two groups share a name.
   explicit KTRegroupAsDict(std::vector<KeyGroup> groups) : groups_(std::move(groups)) {
     std::vector<std::string> names;
+    names.reserve(groups_.size());
     for (const KeyGroup& group : groups_) names.push_back(group.name);
     names_ = std::move(names);
     names_.expect_unique("KTRegroupAsDict", "group names");

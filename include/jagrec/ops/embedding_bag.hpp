@@ -94,8 +94,8 @@ struct PooledLookup : LookupPlan {
   void gradient(Backward<B>& step) const {
     for (const LookupFeature& feature : features()) step.add_sparse(JaggedSlot::count + feature.table, feature);
     if (!step.wanted(JaggedSlot::weights)) return;
-    std::vector<AnyTensor<Traced<B>>> operands;
-    for (Index i = 0; i < operand_count(); ++i) operands.push_back(step.any_operand(i));
+    std::vector<AnyTensor<Traced<B>>> operands(operand_count());
+    for (Index i = 0; i < operand_count(); ++i) operands[i] = step.any_operand(i);
     step.add(JaggedSlot::weights,
              call_float(PooledLookupWeightGradient(attributes()), operands, step.output_gradient()));
   }

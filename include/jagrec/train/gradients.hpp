@@ -96,6 +96,7 @@ class Differentiated {
   explicit Differentiated(detail::GradientGraph<B> built)
       : program_(built.exported), parameters_(built.exported.parameters()), layouts_(std::move(built.layouts)) {
     std::vector<std::string> paths;
+    paths.reserve(layouts_.size());
     for (const detail::GradientLayout& layout : layouts_) paths.push_back(parameters_.keys()[layout.parameter]);
     paths_ = std::move(paths);
   }

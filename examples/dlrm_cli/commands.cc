@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -95,8 +96,13 @@ template <class Use>
 void score(const jagrec::Exported<>& model, jagrec::CriteoReader log, const Use& use) {
   const jagrec::Program<> program = jagrec::compile(model);
   jagrec::Workspace<> workspace;
-  while (const auto batch = log.next())
-    use(*batch, program.run<Floats<Cpu>>(workspace, batch->dense, batch->ids).to_vector());
+  while (const auto batch = log.next()) {
+    const std::vector<float> probabilities = program.run<Floats<Cpu>>(workspace, batch->dense, batch->ids).to_vector();
+    if (std::ranges::any_of(probabilities, [](float probability) { return std::isnan(probability); })) {
+      throw std::runtime_error("the model gives NaN: its training diverged, so train it again with a lower --lr");
+    }
+    use(*batch, probabilities);
+  }
 }
 
 /// Prints the metrics of a labelled log, and returns its scores.

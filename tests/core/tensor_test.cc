@@ -55,6 +55,8 @@ TEST_CASE("a vector is adopted and a span is borrowed, without a copy") {
   const auto borrowed = Tensor<std::int64_t>::borrow(owned);
   CHECK(borrowed.data() == address);
   CHECK_ERROR("read-only", borrowed.mutable_data());
+  CHECK(borrowed.is_frozen());
+  CHECK_FALSE(borrowed.clone().is_frozen());
   CHECK(Tensor(std::move(owned)).data() == address);
 }
 
@@ -67,6 +69,7 @@ TEST_CASE("the element type is checked when it is recovered") {
 
 TEST_CASE("tensors print their type, and the ends of long rows") {
   CHECK(text(matrix(2, {1, 2.5, 3, 4})) == "float32[2, 2] [[1, 2.5], [3, 4]]");
+  CHECK(text(AnyTensor<>(Tensor<Index>{7}), ' ', AnyTensor<>()) == "int64[1] [7] none");
   CHECK(text(Tensor<std::uint8_t>{65}.reshape({})) == "uint8[] 65");
   CHECK(text(Tensor<std::int64_t>::zeros({99})) == "int64[99] [0, 0, 0, 0, 0, 0, 0, 0, ..., 0, 0, 0, 0, 0, 0, 0, 0]");
 }
@@ -97,4 +100,18 @@ TEST_CASE("a dict keeps its order and refuses unknown keys") {
   CHECK_ERROR("\"b\" not found", dict["b"]);
   CHECK_ERROR("more than once", Dict<int>({"a", "a"}, {1, 2}));
   CHECK_ERROR("each of 1 keys, got 2", Dict<int>({"a"}, {1, 2}));
+}
+
+TEST_CASE("a dict can be walked, and a temporary one's value outlives it") {
+  std::string walked;
+  for (const auto& [key, value] : Dict<int>({"z", "a"}, {1, 2})) walked += text(key, value);
+  CHECK(walked == "z1a2");
+  const auto& kept = Dict<Tensor<float>>({"a"}, {Tensor<float>{5}})["a"];
+  CHECK(kept.item() == 5);
+}
+
+TEST_CASE("a tensor that has been moved from has no elements") {
+  Tensor<float> source{1, 2};
+  CHECK(Tensor<float>(std::move(source)).numel() == 2);
+  CHECK(source.to_vector().empty());  // NOLINT(bugprone-use-after-move)
 }

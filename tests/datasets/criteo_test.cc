@@ -129,6 +129,11 @@ TEST_CASE("every way of keeping a log reads as the clean one does") {
       {"Kaggle's header", join(with_header(rows))},
       {"TorchRec's header", join(with_header(rows, "label", "int_", "cat_", 0))},
       {"an unknown header", join(with_header(rows, "outcome", "count", "category"))},
+      {"names that are also hexadecimal", join(with_header(rows, "label", "f", "e"))},
+      {"Kaggle's names from 0", join(with_header(rows, "label", "I", "C", 0))},
+      {"TorchRec's names from 1", join(with_header(rows, "label", "int_", "cat_", 1))},
+      {"some of TorchRec's names", join(with_header(rows, "label", "dense_", "cat_", 0))},
+      {"an unknown header and a delimiter after each row", join(with_header(rows, "y", "n", "k"), ",", ",\n")},
       {"pandas's header", join(numbered, ",")},
       {"columns in another order", join(reversed)},
       {"an id column", join(with_ids(rows, "10000000"))},
@@ -148,6 +153,8 @@ TEST_CASE("every way of keeping a log reads as the clean one does") {
          return cell;
        }))}};
   for (const auto& file : files) CHECK_MESSAGE(read(file.second) == clean, file.first);
+  const Rows numeric_id = with_cell(0, 14, "241546e0");
+  CHECK(read(join(numeric_id, ",", ",\n")) == read(join(numeric_id)));
   CHECK(read(join(with_cell(0, 20, "12345678.0"))) == read(join(with_cell(0, 20, "0x12345678"))));
 }
 
@@ -157,7 +164,9 @@ TEST_CASE("features read alike with or without labels and ids") {
   REQUIRE(clean.size() == 5 * 39);
   for (const Rows& variant :
        {without_labels(rows), without_labels(with_header(rows)), with_ids(without_labels(rows), "0"),
-        with_ids(without_labels(with_header(rows)), "Id"), respelled(rows, 0, 1, [](const auto&) { return "-1"; })}) {
+        with_ids(without_labels(with_header(rows)), "Id"), with_ids(without_labels(with_header(rows)), "row_id"),
+        with_ids(without_labels(with_header(rows, "", "n", "k")), "row_id"),
+        respelled(rows, 0, 1, [](const auto&) { return "-1"; })}) {
     CHECK(read(join(variant), false) == clean);
     CHECK_ERROR("label", read(join(variant)));
   }
@@ -194,6 +203,10 @@ TEST_CASE("a malformed row is named by file, line and column") {
   CHECK_ERROR("line 2, column 5: expected a closing quote", read(join(with_cell(1, 4, "\"7"))));
   CHECK_ERROR("line 1, column 2: expected 39 features", read("hello\n"));
   CHECK_ERROR("line 1, column 1", read("A title" + std::string(39, '\t') + '\n' + join(sample_rows()), false));
+  CHECK_ERROR("a column named \"label\"", read(join(with_header(sample_rows(), "is_mobile"))));
+  Rows incomplete = with_ids(with_header(sample_rows()), "Id");
+  for (Strings& row : incomplete) row.erase(row.begin() + 29);
+  CHECK_ERROR("one column named C15 in the header, got 0", read(join(incomplete)));
   Rows renamed = with_header(sample_rows());
   renamed[0][5] = "I4";
   CHECK_ERROR("column 6: expected one column named I4 in the header, got 2", read(join(renamed)));

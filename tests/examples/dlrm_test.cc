@@ -99,6 +99,7 @@ TEST_CASE_FIXTURE(Sandbox, "a bad run says why, and writes no model") {
   check_refused(train("--data train.tsv --test bad.tsv --out model"), "bad.tsv: line 501, column 2");
   check_refused(train("--data empty.tsv --out model"), "empty.tsv: expected rows");
   check_refused(train("--data absent.tsv --out model"), "absent.tsv: cannot open it");
+  check_refused(train("--data - --out model </"), "standard input: cannot read it");
   check_refused(train("--data - --epochs 2 --out model"), "only once");
   check_refused(train("--data train.tsv --out absent/model"), "cannot write in");
   check_refused(train("--data train.tsv --out train.tsv"), "would overwrite");

@@ -150,7 +150,9 @@ TEST_CASE("the order of recording does not show in the graph, and unused nodes a
     const auto right = tanh(x);
     return exp(x) + right;
   };
-  CHECK(ops_of(trace(backwards, Tensor<float>())) == Strings{"exp", "tanh", "add"});
+  std::string ops;
+  for (const Node& node : trace(backwards, Tensor<float>()).graph().nodes()) ops += node.op + ' ';
+  CHECK(ops == "exp tanh add ");
   CHECK(trace(backwards, Tensor<float>()).graph() == trace(forwards, Tensor<float>()).graph());
 }
 

@@ -194,6 +194,9 @@ TEST_CASE("a damaged file is refused, with its name and the cause") {
   CHECK_ERROR("gap or an overlap", file.load_with(table + "/data_offsets", {4, 44}));
   CHECK_ERROR("table \"t\" of float32[5, 2], got float32[2, 5]", file.load_with(table + "/shape", {2, 5}));
   CHECK_ERROR("earlier values, got %3", file.load_with_graph("/nodes/0/operands/0", 3));
+  const json& slots = file.graph["input_spec"]["children"][0]["children"];
+  CHECK_ERROR("no children under a none",
+              file.load_with_graph("/input_spec/children/0/children/1/children/0", slots[0]));
   CHECK_ERROR("got %9", file.load_with_graph("/outputs/0", 9));
   CHECK_ERROR("bad attributes", file.load_with_graph("/nodes/0/attributes/keys", 1));
 }

@@ -97,8 +97,17 @@ TEST_CASE("a deferred collection allocates nothing, and materializes to the same
 
   Collection partial = Collection::deferred({{"t", 5, 2}, {"u", 9, 3}}, {.seed = 7});
   partial.set_weight("t", table_t());
-  CHECK(weights_of(partial.materialize(), "t") == table_t().to_vector());
-  CHECK(weights_of(partial.materialize(), "u") == weights_of(Collection({{"u", 9, 3}}, {.seed = 7}), "u"));
+  CHECK(weights_of(materialize(partial), "t") == table_t().to_vector());
+  CHECK(weights_of(materialize(partial), "u") == weights_of(Collection({{"u", 9, 3}}, {.seed = 7}), "u"));
+}
+
+TEST_CASE("deferred tables that are shared stay shared, across a model") {
+  const Collection first = Collection::deferred({{"t", 5, 2}});
+  Collection second = Collection::deferred({{"u", 5, 2}, {"v", 5, 2}});
+  second.set_weight("u", first.weight("t"));
+  const auto [one, two] = materialize(clone(std::pair(first, second)));
+  CHECK(one.weight("t").as<float>().data() == two.weight("u").as<float>().data());
+  CHECK(weights_of(two, "v") == weights_of(Collection{{"v", 5, 2}}, "v"));
 }
 
 TEST_CASE("a regroup joins, repeats and skips keys across inputs") {

@@ -171,6 +171,25 @@ TEST_CASE("a gradient that is not finite changes nothing, even though the loss i
   CHECK(bags.weight("t").as<float>().to_vector() == Floats{0, 1});
 }
 
+TEST_CASE("a gradient that ids' weights would make overflow changes nothing") {
+  EmbeddingBagCollection<> bags({{"t", 1, 1}}, {.is_weighted = true});
+  bags.set_weight("t", matrix(1, {1e-10F}));
+  TrainPipeline pipeline(WeightedSum<Cpu>{bags}, Adagrad{});
+  for (const float weight : {1e20F, 3e38F}) {
+    const auto ids = KeyedJaggedTensor<std::int32_t>::from_lengths({"t"}, {0}, {1}).with_weights({weight});
+    CHECK_ERROR("finite gradient", pipeline.step(ids, matrix(1, {4})));
+  }
+  CHECK(bags.weight("t").as<float>().item() == 1e-10F);
+}
+
+TEST_CASE("parameters that partly overlap are refused") {
+  EmbeddingBagCollection<> bags{{"a", 5, 2}, {"b", 2, 2}};
+  bags.set_weight("b", bags.weight("a").as<float>().rows(1, 2));
+  TrainPipeline pipeline(WeightedSum<Cpu>{bags}, Sgd{});
+  CHECK_ERROR("overlap",
+              pipeline.step(KeyedJaggedTensor<std::int32_t>::from_lengths({"a", "b"}, {}, {}), matrix(1, {1})));
+}
+
 TEST_CASE("training learns, in the caller's model") {
   const Clicks<Cpu> model = make_model(12, 8);
   const Batch<Cpu> held_out = make_batch(0, 300);

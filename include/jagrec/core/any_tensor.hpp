@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string_view>
@@ -10,7 +9,7 @@
 #include "jagrec/core/cpu.hpp"
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/core/error.hpp"
-#include "jagrec/core/handle.hpp"
+#include "jagrec/core/random.hpp"
 #include "jagrec/core/shape.hpp"
 
 namespace jagrec {
@@ -81,7 +80,19 @@ class AnyTensor {
   using BackendType = B;
 
   AnyTensor() = default;
-  JAGREC_OUT_OF_LINE_HANDLE(AnyTensor)
+
+  // Out of line, for the reason in core/handle.hpp. A tensor that has been moved from has no elements.
+  [[gnu::noinline]] AnyTensor(const AnyTensor&) = default;
+  [[gnu::noinline]] AnyTensor& operator=(const AnyTensor&) = default;
+  [[gnu::noinline]] ~AnyTensor() = default;
+  [[gnu::noinline]] AnyTensor(AnyTensor&& other) noexcept
+      : state_(other.release()), backend_(std::move(other.backend_)) {}
+  [[gnu::noinline]] AnyTensor& operator=(AnyTensor&& other) noexcept {
+    state_ = other.release();
+    backend_ = std::move(other.backend_);
+    return *this;
+  }
+
   AnyTensor(detail::TensorState state, B backend) : state_(std::move(state)), backend_(std::move(backend)) {}
 
   /// A tensor with uninitialised elements.
@@ -125,7 +136,7 @@ class AnyTensor {
     AnyTensor copy = empty(type(), backend_);
     copy_to(copy.state_.address);
     copy.state_.batch_axis = state_.batch_axis;
-    copy.state_.frozen = is_frozen();
+    copy.state_.frozen = state_.frozen;
     return copy;
   }
 
@@ -154,16 +165,31 @@ class AnyTensor {
  private:
   friend detail::TensorAccess;
 
+  detail::TensorState release() noexcept { return std::exchange(state_, {.type = {dtype(), Shape::empty_vector()}}); }
+
   detail::TensorState state_;
   B backend_;
 };
 
 namespace detail {
 
-/// A tensor with a type but no elements. Its owner serves only to tell it from others of that type.
+/// What a deferred tensor's elements will be: element i is the stream's number i, uniform between the bounds. So a
+/// value does not depend on the threads that make it, or on which other rows exist.
+struct Initializer {
+  RandomStream stream;
+  float low;
+  float high;
+};
+
+/// A tensor with a type but no elements. It owns its initializer, whose address tells it from others of that type.
 template <Backend B>
-AnyTensor<B> deferred_tensor(const TensorType& type, bool frozen = false) {
-  return {{.type = type, .owner = std::make_shared<std::byte>(), .frozen = frozen}, B{}};
+AnyTensor<B> deferred_tensor(const TensorType& type, const Initializer& initializer, bool frozen = false) {
+  return {{.type = type, .owner = std::make_shared<Initializer>(initializer), .frozen = frozen}, B{}};
+}
+
+template <Backend B>
+const Initializer& initializer_of(const AnyTensor<B>& deferred) {
+  return *static_cast<const Initializer*>(state_of(deferred).owner.get());
 }
 
 /// The kernel's view of a contiguous tensor.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -26,7 +27,23 @@ class Dict {
   const Keys& keys() const { return keys_; }
   const std::vector<T>& values() const { return values_; }
   bool contains(std::string_view key) const { return keys_.contains(key); }
-  const T& operator[](std::string_view key) const { return values_[keys_.index_of(key, "Dict")]; }
+  const T& operator[](std::string_view key) const& { return values_[keys_.index_of(key, "Dict")]; }
+  T operator[](std::string_view key) const&& { return (*this)[key]; }
+
+  /// For `for (const auto& [key, value] : dict)`.
+  struct Iterator {
+    const Dict* dict;
+    Index position;
+
+    std::pair<const std::string&, const T&> operator*() const {
+      return {dict->keys_[position], dict->values_[position]};
+    }
+    void operator++() { ++position; }
+    bool operator==(const Iterator&) const = default;
+  };
+
+  Iterator begin() const { return {this, 0}; }
+  Iterator end() const { return {this, size()}; }
 
  private:
   Keys keys_;

@@ -36,6 +36,13 @@ class Shape {
     }
   }
 
+  /// `Shape{0}`, at no cost.
+  static Shape empty_vector() noexcept {
+    Shape shape;
+    shape.rank_ = 1;
+    return shape;
+  }
+
   int rank() const { return rank_; }
   const Index* begin() const { return sizes_.data(); }
   const Index* end() const { return sizes_.data() + rank_; }

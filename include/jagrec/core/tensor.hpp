@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <concepts>
+#include <cstdint>
 #include <initializer_list>
 #include <memory>
 #include <ostream>
@@ -12,6 +13,12 @@
 #include "jagrec/core/any_tensor.hpp"
 
 namespace jagrec {
+namespace detail {
+
+/// Under a trace, a view is an op. This tag lets Tensor find the functions that record one, in a later layer.
+struct RecordedView {};
+
+}  // namespace detail
 
 /// A row-major array of up to four dimensions. It is a cheap handle: copies and views share their elements, and keep
 /// them alive unless they are borrowed.
@@ -23,7 +30,7 @@ class Tensor : public AnyTensor<B> {
   using value_type = T;
 
   /// A vector of no elements.
-  Tensor() : AnyTensor<B>({.type = {dtype_of<T>, {0}}}, B{}) {}
+  Tensor() : AnyTensor<B>({.type = {dtype_of<T>, Shape::empty_vector()}}, B{}) {}
 
   Tensor(std::initializer_list<T> elements) : Tensor(std::vector<T>(elements)) {}
 
@@ -95,7 +102,7 @@ class Tensor : public AnyTensor<B> {
       detail::state_of(view).batch_axis = 0;
       return view;
     } else {
-      return Tensor(record_reshape(this->backend(), *this, shape));  // ops/reshape.hpp
+      return Tensor(record_reshape(detail::RecordedView{}, *this, shape));  // ops/reshape.hpp
     }
   }
 
@@ -115,7 +122,7 @@ class Tensor : public AnyTensor<B> {
       detail::state_of(view).row_stride = count == row_stride() || view.numel() == 0 ? 0 : row_stride();
       return view;
     } else {
-      return Tensor(record_columns(this->backend(), *this, first, count));  // ops/columns.hpp
+      return Tensor(record_columns(detail::RecordedView{}, *this, first, count));  // ops/columns.hpp
     }
   }
 
@@ -176,6 +183,25 @@ std::ostream& operator<<(std::ostream& out, const Tensor<T, B>& tensor) {
     if (!tensor.is_deferred()) detail::print_elements(out << ' ', tensor.to_vector().data(), tensor.shape());
   }
   return out;
+}
+
+template <Backend B>
+std::ostream& operator<<(std::ostream& out, const AnyTensor<B>& tensor) {
+  switch (tensor.dtype()) {
+    case DType::float32:
+      return out << tensor.template as<float>();
+    case DType::float64:
+      return out << tensor.template as<double>();
+    case DType::int32:
+      return out << tensor.template as<std::int32_t>();
+    case DType::int64:
+      return out << tensor.template as<std::int64_t>();
+    case DType::uint8:
+      return out << tensor.template as<std::uint8_t>();
+    case DType::none:
+      break;
+  }
+  return out << tensor.type();
 }
 
 }  // namespace jagrec

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstdint>
 #include <numeric>
 #include <span>
@@ -70,8 +69,6 @@ class OccurrenceLister {
       const Id* const ids = batch.values().data<const Id>();
       for_each_occurrence(batch, term.feature, term.output_gradient.shape[0], [&](Index sample, Index i, float scale) {
         if (ids[i] < 0 || ids[i] >= rows) fail(operation, "expected an id among ", rows, " rows, got ", ids[i]);
-        if (weights != nullptr && !std::isfinite(weights[i]))
-          fail(operation, "expected finite weights, got ", weights[i]);
         *out++ = {ids[i], gradients + sample * stride, weights != nullptr ? scale * weights[i] : scale};
       });
     });

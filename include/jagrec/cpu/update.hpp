@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <span>
@@ -14,9 +15,9 @@
 
 namespace jagrec::detail {
 
-bool all_finite(const std::same_as<Cpu> auto& /*cpu*/, const TensorRef& tensor) {
-  // Zero times a finite number is zero, and times anything else is NaN.
-  return (ConstArrayMap(tensor.data<const float>(), tensor.shape.numel()) * 0.0F).sum() == 0.0F;
+/// The Euclidean norm, which is not finite if an element is not.
+float norm(const std::same_as<Cpu> auto& /*cpu*/, const TensorRef& tensor) {
+  return std::sqrt(ConstArrayMap(tensor.data<const float>(), tensor.shape.numel()).square().sum());
 }
 
 /// Rows of one parameter that a thread updates: [begin, end) if its gradient is dense, otherwise those that `uses`
@@ -49,6 +50,9 @@ std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu
       const Index rows = updates[i].weight.shape[0];
       Occurrence* out = &listed[starts[i]];
       for (const SparseTerm<TensorRef>& term : updates[i].sparse) out = lister.list(term, rows, out);
+      double scales = 0;
+      for (const Occurrence& use : listed.subspan(starts[i], count)) scales += std::abs(use.scale);
+      check_gradient_bound(updates[i].name, scales * updates[i].sparse_norm);
       sorted[i] = sort_by_row(listed.subspan(starts[i], count), spare.subspan(starts[i], count), rows);
     }
   });

@@ -100,7 +100,8 @@ class CriteoReader {
   void find_columns() {
     Columns columns = detail::find_criteo_columns(rows_);
     if (options_.labels && !columns.label) {
-      rows_.fail_at(0, ": expected a label before the 39 features, got a file without labels");
+      rows_.fail_at(0, columns.header.empty() ? ": expected a label before the 39 features, got a file without labels"
+                                              : ": expected a column named \"label\" in the header, got none");
     }
     columns_ = std::move(columns);
   }

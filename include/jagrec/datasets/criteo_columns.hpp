@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "jagrec/core/keys.hpp"
 #include "jagrec/datasets/cells.hpp"
 #include "jagrec/datasets/delimited_reader.hpp"
 
@@ -22,7 +23,7 @@ struct CriteoColumns {
 
   std::size_t count = 0;
   std::optional<std::size_t> label{};
-  /// A lone column before the features, with no header to say which of the two it is.
+  /// A lone column before the features, with no name that says whether it is a label or an id.
   bool label_may_be_id = false;
   /// Whether the last cell of each row is no column but only follows a delimiter.
   bool ends_with_delimiter = false;
@@ -55,7 +56,8 @@ inline std::optional<std::size_t> feature_named(std::string_view name) {
 }
 
 inline bool names_a_label(std::string_view name) {
-  return name == "label" || name == "labels" || name == "click" || name == "clicked" || name == "target" || name == "y";
+  static const Keys names{"label", "labels", "click", "clicked", "is_click", "is_clicked", "target", "class", "y"};
+  return names.contains(name);
 }
 
 inline bool names_an_id(std::string_view name) {
@@ -69,27 +71,43 @@ inline bool is_header(const std::vector<std::string_view>& cells) {
   bool numbered = cells.size() >= CriteoColumns::feature_count;
   for (std::size_t i = skipped; numbered && i < cells.size(); ++i) numbered = cells[i] == std::to_string(i - skipped);
   const auto is_number = [](std::string_view cell) { return parse_whole_number(cell, true).has_value(); };
-  const auto is_word = [](std::string_view cell) { return !is_missing(cell) && !parse_hexadecimal(cell); };
-  return numbered ||
-         (std::none_of(cells.begin(), cells.end(), is_number) &&
-          static_cast<std::size_t>(std::count_if(cells.begin(), cells.end(), is_word)) >= CriteoColumns::dense_count);
+  const auto names = cells.size() - std::count_if(cells.begin(), cells.end(), is_missing);
+  return numbered || (names >= CriteoColumns::feature_count && std::none_of(cells.begin(), cells.end(), is_number));
 }
 
-/// Finds the columns by their names, in any order and among any others. False if the header names too few features to
-/// be using Criteo's names at all.
+/// Whether a header could be describing Criteo's own order in its last 39 columns: any of them that has one of Criteo's
+/// names, perhaps numbered from another start, is in order and among its own kind.
+inline bool fits_standard_order(const std::vector<std::string>& header) {
+  constexpr std::size_t dense = CriteoColumns::dense_count;
+  const std::size_t end = header.size() - (header.back().empty() ? 1 : 0);
+  const std::size_t first = end - CriteoColumns::feature_count;
+  std::optional<std::size_t> previous;
+  for (std::size_t column = 0; column < end; ++column) {
+    const std::string name = lower_case(header[column]);
+    if (column >= first && (names_a_label(name) || names_an_id(name))) return false;
+    const std::optional<std::size_t> feature = feature_named(name);
+    if (!feature) continue;
+    if (column < first || feature <= previous || (*feature < dense) != (column - first < dense)) return false;
+    previous = feature;
+  }
+  return true;
+}
+
+/// Finds the columns by their names, in any order and among any others. False if the header does not name every feature
+/// but the columns can go by position.
 inline bool find_columns_by_name(const DelimitedReader& reader, CriteoColumns& columns) {
   std::array<std::vector<std::size_t>, CriteoColumns::feature_count> found;
   std::vector<std::size_t> labels;
-  std::vector<std::size_t> unknown;
   for (std::size_t column = 0; column < columns.count; ++column) {
     const std::string name = lower_case(columns.header[column]);
     if (const std::optional<std::size_t> feature = feature_named(name)) {
       found[*feature].push_back(column);
-    } else if (!names_an_id(name)) {
-      (names_a_label(name) ? labels : unknown).push_back(column);
+    } else if (names_a_label(name)) {
+      labels.push_back(column);
     }
   }
-  if (std::all_of(found.begin(), found.end(), [](const auto& places) { return places.empty(); })) return false;
+  const auto is_unnamed = [](const auto& places) { return places.empty(); };
+  if (std::any_of(found.begin(), found.end(), is_unnamed) && fits_standard_order(columns.header)) return false;
   for (std::size_t feature = 0; feature < found.size(); ++feature) {
     if (found[feature].size() != 1) {
       reader.fail_at(found[feature].empty() ? columns.count : found[feature][1], ": expected one column named ",
@@ -98,8 +116,6 @@ inline bool find_columns_by_name(const DelimitedReader& reader, CriteoColumns& c
     columns.features[feature] = found[feature].front();
   }
   if (labels.size() > 1) reader.fail_at(labels[1], ": expected one label column in the header, got ", labels.size());
-  // A label under another name is taken only from where Criteo keeps it.
-  if (labels.empty() && unknown.size() == 1 && unknown.front() + 1 == columns.features.front()) labels = unknown;
   if (!labels.empty()) columns.label = labels.front();
   return true;
 }
@@ -110,7 +126,7 @@ inline bool ends_with_delimiter(const std::vector<std::string_view>& cells) {
   if (cells.size() <= CriteoColumns::feature_count || !cells.back().empty()) return false;
   const std::string_view last_count = cells[cells.size() - CriteoColumns::sparse_count - 1];
   return cells.size() == CriteoColumns::feature_count + 3 ||
-         (last_count.size() == id_digits && parse_hexadecimal(last_count) && !parse_whole_number(last_count, false));
+         (last_count.size() == id_digits && parse_hexadecimal(last_count));
 }
 
 /// Works out the columns from the reader's current row, which is its first. Without names, they are an optional id, an
@@ -122,7 +138,7 @@ inline CriteoColumns find_criteo_columns(const DelimitedReader& reader) {
     columns.header.assign(cells.begin(), cells.end());
     if (find_columns_by_name(reader, columns)) return columns;
   }
-  columns.ends_with_delimiter = ends_with_delimiter(cells);
+  columns.ends_with_delimiter = columns.header.empty() ? ends_with_delimiter(cells) : cells.back().empty();
   const std::size_t filled = cells.size() - (columns.ends_with_delimiter ? 1 : 0);
   if (filled < CriteoColumns::feature_count || filled > CriteoColumns::feature_count + 2) {
     reader.fail_at(
@@ -131,7 +147,7 @@ inline CriteoColumns find_criteo_columns(const DelimitedReader& reader) {
         filled == 1 ? " column" : " columns");
   }
   const std::size_t leading = filled - CriteoColumns::feature_count;
-  columns.label_may_be_id = leading == 1 && columns.header.empty();
+  columns.label_may_be_id = leading == 1 && !names_a_label(lower_case(cells.front()));
   std::iota(columns.features.begin(), columns.features.end(), leading);
   if (leading == 2 || (leading == 1 && (columns.header.empty() || !names_an_id(lower_case(cells.front()))))) {
     columns.label = leading - 1;

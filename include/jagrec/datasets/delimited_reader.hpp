@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
+#include <cstdio>
 #include <cstring>
-#include <istream>
+#include <iostream>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -79,7 +80,8 @@ class DelimitedReader {
     errno = 0;
     in_->read(buffer_.data() + end_, static_cast<std::streamsize>(buffer_.size() - end_));
     at_end_ = in_->eof();
-    if (in_->bad() || (in_->fail() && !at_end_)) {
+    // While std::cin is tied to stdio, it takes an error for the end.
+    if (in_->bad() || (in_ == &std::cin && std::ferror(stdin) != 0) || (in_->fail() && !at_end_)) {
       fail(name_, "cannot read it", errno != 0 ? ": " + std::generic_category().message(errno) : "");
     }
     end_ += in_->gcount();

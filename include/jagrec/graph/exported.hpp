@@ -20,7 +20,8 @@ class Exported {
   Exported(detail::Recording<B>&& recording, std::vector<AnyTensor<B>> parameters)
       : parts_(std::make_shared<const Parts>(std::move(recording), std::move(parameters))) {}
 
-  const Graph& graph() const { return parts_->graph; }
+  const Graph& graph() const& { return parts_->graph; }
+  Graph graph() const&& { return parts_->graph; }
 
   /// The weights under their paths, in the graph's order.
   const Dict<AnyTensor<B>>& parameters() const { return parts_->parameters; }

@@ -52,7 +52,8 @@ class Graph {
   explicit Graph(detail::GraphData&& data) : data_(std::move(data)) {}
 
   /// The ops, each after those it depends on. Parameters and inputs are not nodes.
-  const std::vector<Node>& nodes() const { return data_.nodes; }
+  const std::vector<Node>& nodes() const& { return data_.nodes; }
+  std::vector<Node> nodes() const&& { return data_.nodes; }
 
   /// The type of each value.
   const std::vector<TensorType>& types() const { return data_.types; }

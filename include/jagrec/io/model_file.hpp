@@ -62,9 +62,19 @@ inline StoredGraph read_stored_graph(const Dict<std::string>& metadata) {
   return from_attribute<StoredGraph>(parse_json(metadata[graph_entry]));
 }
 
+/// A walk over a tree never looks under a leaf or a constant, so would miss any leaves that a file put there.
+inline void check_spec(const pytree::Spec& spec) {
+  if (!spec.children.empty() && (spec.type == leaf_type || spec.type == none_type || spec.type == constant_type)) {
+    fail("graph", "expected no children under a ", spec.type, ", got ", spec.children.size());
+  }
+  for (const pytree::Spec& child : spec.children) check_spec(child);
+}
+
 /// Records the stored nodes again, so that a loaded graph has passed every check that a traced one has.
 template <Eager B>
 Recording<B> record_again(StoredGraph&& stored, const std::vector<AnyTensor<B>>& parameters, const OpTable<B>& ops) {
+  check_spec(stored.input_spec);
+  check_spec(stored.output_spec);
   if (stored.input_spec.leaf_count() != std::ssize(stored.inputs) ||
       stored.output_spec.leaf_count() != std::ssize(stored.outputs)) {
     fail("graph", "expected ", stored.input_spec.leaf_count(), " inputs and ", stored.output_spec.leaf_count(),

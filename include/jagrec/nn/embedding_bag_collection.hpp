@@ -46,31 +46,22 @@ class EmbeddingBagCollection {
   /// Allocates and initialises the tables. Throws if one is empty, or two share a name.
   explicit EmbeddingBagCollection(std::vector<EmbeddingBagConfig> tables, const EmbeddingBagOptions& options = {},
                                   const B& backend = {})
-      : EmbeddingBagCollection(deferred(std::move(tables), options).materialize(backend)) {}
+      : EmbeddingBagCollection(deferred(std::move(tables), options)) {
+    for (AnyTensor<B>& weight : weights_) weight = detail::materialize_tensor(weight, backend);
+  }
 
-  /// A collection that holds only shapes and a seed. It can be traced, given weights or materialized, but not run.
+  /// A collection that holds only shapes and a seed. It can be traced, given weights or passed to `materialize`, but
+  /// not run.
   static EmbeddingBagCollection deferred(std::vector<EmbeddingBagConfig> tables,
                                          const EmbeddingBagOptions& options = {}) {
     detail::CollectionConfig config{detail::TableSet(std::move(tables)), options};
     std::vector<AnyTensor<B>> weights;
     for (const EmbeddingBagConfig& table : config.tables.configs()) {
-      weights.push_back(detail::deferred_tensor<B>(type_of(table)));
+      const auto [low, high] = detail::initial_range(table);
+      weights.push_back(
+          detail::deferred_tensor<B>(type_of(table), {detail::RandomStream(options.seed).fork(table.name), low, high}));
     }
     return {config, std::move(weights)};
-  }
-
-  /// This collection with its deferred tables initialised, to the values that the constructor would have given them.
-  EmbeddingBagCollection materialize(const B& backend = {}) const {
-    EmbeddingBagCollection collection = *this;
-    for (std::size_t i = 0; i < weights_.size(); ++i) {
-      if (!weights_[i].is_deferred()) continue;
-      const EmbeddingBagConfig& table = embedding_bag_configs()[i];
-      const auto [low, high] = detail::initial_range(table);
-      const detail::RandomStream stream = detail::RandomStream(config_.options.seed).fork(table.name);
-      collection.weights_[i] = detail::uniform_tensor(backend, weights_[i].shape(), stream, low, high);
-      detail::state_of(collection.weights_[i]).frozen = weights_[i].is_frozen();
-    }
-    return collection;
   }
 
   /// Pools the bags of each table's features, which are found among the keys by name; other keys are ignored. The

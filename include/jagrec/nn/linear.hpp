@@ -32,8 +32,8 @@ class Linear {
     }
     const auto bound = static_cast<float>(1 / std::sqrt(static_cast<double>(in_features)));
     const detail::RandomStream stream = detail::RandomStream(options.seed).fork(in_features).fork(out_features);
-    weight_ = detail::uniform_tensor(backend, {out_features, in_features}, stream.fork("weight"), -bound, bound);
-    if (options.bias) bias_ = detail::uniform_tensor(backend, {out_features}, stream.fork("bias"), -bound, bound);
+    weight_ = detail::initialized_tensor(backend, {out_features, in_features}, {stream.fork("weight"), -bound, bound});
+    if (options.bias) bias_ = detail::initialized_tensor(backend, {out_features}, {stream.fork("bias"), -bound, bound});
   }
 
   /// A layer that shares a weight of [out, in] and a bias of [out].

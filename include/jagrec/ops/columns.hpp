@@ -137,14 +137,13 @@ class SliceColumns : public GatherColumns {
   Attributes attributes() const { return {plan_.blocks[0].input_column, plan_.blocks[0].width, plan_.input_widths[0]}; }
 };
 
-}  // namespace detail
-
 /// What Tensor::columns does under a trace.
 template <Eager B>
-AnyTensor<Traced<B>> record_columns(const Traced<B>& /*backend*/, const AnyTensor<Traced<B>>& x, Index first,
-                                    Index count) {
-  return call(detail::SliceColumns({first, count, x.type().shape[1]}), x).front();
+AnyTensor<Traced<B>> record_columns(RecordedView /*tag*/, const AnyTensor<Traced<B>>& x, Index first, Index count) {
+  return call(SliceColumns({first, count, x.type().shape[1]}), x).front();
 }
+
+}  // namespace detail
 
 /// Matrices of one height, side by side.
 template <Element T, Backend B>

@@ -5,8 +5,7 @@
 #include "jagrec/graph/backward.hpp"
 #include "jagrec/graph/call.hpp"
 
-namespace jagrec {
-namespace detail {
+namespace jagrec::detail {
 
 /// The first operand's elements in the shape of the second.
 struct ReshapeLike {
@@ -38,12 +37,10 @@ struct Reshape {
   }
 };
 
-}  // namespace detail
-
 /// What Tensor::reshape does under a trace.
 template <Eager B>
-AnyTensor<Traced<B>> record_reshape(const Traced<B>& /*backend*/, const AnyTensor<Traced<B>>& x, const Shape& shape) {
-  return call(detail::Reshape{shape}, x).front();
+AnyTensor<Traced<B>> record_reshape(RecordedView /*tag*/, const AnyTensor<Traced<B>>& x, const Shape& shape) {
+  return call(Reshape{shape}, x).front();
 }
 
-}  // namespace jagrec
+}  // namespace jagrec::detail

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <variant>
 
 #include "jagrec/core/any_tensor.hpp"
@@ -54,6 +56,7 @@ namespace detail {
 /// One parameter's part in an optimizer step. A backend's `apply_updates` takes all of a step's at once, and either
 /// throws with nothing written or writes them all.
 struct ParameterUpdate {
+  std::string_view name{};
   UpdateRule rule{};
   Index step = 1;
   TensorRef weight{};
@@ -61,7 +64,17 @@ struct ParameterUpdate {
   /// The gradient is `dense` if that is present. Otherwise it is the sum of `sparse`, and only its rows are touched.
   TensorRef dense{};
   std::span<const SparseTerm<TensorRef>> sparse{};
+  /// The greatest norm among the sparse terms' output gradients, from which the backend bounds each row's gradient.
+  float sparse_norm = 0;
 };
+
+/// Throws unless a bound on a gradient is far enough inside float's range that the rules can sum its squares.
+inline void check_gradient_bound(std::string_view parameter, double bound) {
+  constexpr double limit = 1e15;
+  if (std::isnan(bound) || bound >= limit) {
+    fail("Optimizer", "expected a finite gradient for ", parameter, ", with a norm below ", limit, ", got ", bound);
+  }
+}
 
 /// What RowWiseAdagrad counts as rows: a scalar is one, and each element of a vector is one.
 inline Index row_count(const Shape& shape) { return shape.rank() == 0 ? 1 : shape[0]; }

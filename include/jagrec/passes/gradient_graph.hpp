@@ -1,6 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <string>
@@ -44,6 +47,7 @@ class BackwardPass {
 
   GradientGraph<B> run() && {
     mark_wanted();
+    expect_separate_parameters();
     seed();
     std::for_each(forward_.nodes().rbegin(), forward_.nodes().rend(), [&](const Node& node) { visit(node); });
 
@@ -77,6 +81,26 @@ class BackwardPass {
       for (const ValueId output : node.outputs) {
         terms_[output].wanted = reached && forward_.types()[output].dtype == DType::float32;
       }
+    }
+  }
+
+  /// Two views that share only some elements would each update them.
+  void expect_separate_parameters() const {
+    const std::vector<AnyTensor<B>>& parameters = model_.parameters().values();
+    std::multimap<std::uintptr_t, ValueId> starts;
+    for (ValueId i = 0; i < std::ssize(parameters); ++i) {
+      const TensorRef parameter = ref_of(parameters[i]);
+      if (terms_[i].wanted && parameter.address != nullptr && parameter.bytes() > 0) {
+        starts.emplace(std::bit_cast<std::uintptr_t>(parameter.address), i);
+      }
+    }
+    const auto overlap = std::adjacent_find(starts.begin(), starts.end(), [&](const auto& first, const auto& second) {
+      return first.first + parameters[first.second].type().bytes() > second.first;
+    });
+    if (overlap != starts.end()) {
+      fail("differentiate", "expected parameters that are the same tensor or separate, got ",
+           model_.parameters().keys()[overlap->second], " and ", model_.parameters().keys()[std::next(overlap)->second],
+           ", which overlap");
     }
   }
 

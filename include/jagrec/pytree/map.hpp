@@ -93,7 +93,8 @@ template <class T>
 T clone(const T& tree) {
   using B = detail::BackendOf<T>;
   return detail::map_distinct_leaves<B>(tree, [](const detail::Path&, const AnyTensor<B>& leaf) {
-    return leaf.is_deferred() ? detail::deferred_tensor<B>(leaf.type(), leaf.is_frozen()) : leaf.clone();
+    return leaf.is_deferred() ? detail::deferred_tensor<B>(leaf.type(), detail::initializer_of(leaf), leaf.is_frozen())
+                              : leaf.clone();
   });
 }
 

@@ -31,7 +31,8 @@ class KeyedTensor {
       : KeyedTensor(detail::ColumnLayout({std::move(keys), std::move(length_per_key)}), std::move(values)) {}
 
   const Keys& keys() const { return layout_.keys(); }
-  const Tensor<T, B>& values() const { return values_; }
+  const Tensor<T, B>& values() const& { return values_; }
+  Tensor<T, B> values() const&& { return values_; }
 
   /// Each key's width.
   const std::vector<Index>& length_per_key() const { return layout_.widths(); }

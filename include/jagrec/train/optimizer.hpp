@@ -1,10 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <map>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -64,8 +64,8 @@ class Optimizer {
   Optimizer(Optimizer&&) noexcept = default;
   Optimizer& operator=(Optimizer&&) noexcept = default;
 
-  /// Throws, with every weight and all state as they were, if a gradient is not finite or memory runs out. No other
-  /// thread may use the weights meanwhile.
+  /// Throws, with every weight and all state as they were, if a gradient is not finite, or so large that its square
+  /// might not be, or if memory runs out. No other thread may use the weights meanwhile.
   void step(const Gradients<B>& gradients) {
     if (gradients.size() == 0)
       detail::fail("Optimizer", "expected gradients, got none: the loss reaches no trainable parameter");
@@ -73,23 +73,25 @@ class Optimizer {
     std::vector<detail::ParameterUpdate> updates;
     std::vector<std::vector<detail::SparseTerm<TensorRef>>> sparse_terms;
     std::vector<Tensor<float, B>> merged;
-    std::set<const void*> checked;
+    std::map<const void*, float> norms;  // The tables of a collection share one output gradient.
     for (Index i = 0; i < gradients.size(); ++i) {
       const std::string& path = gradients.keys()[i];
       const Gradient<B>& gradient = gradients.values()[i];
-      const auto expect_finite = [&](const TensorRef& tensor) {
-        if (checked.insert(tensor.address).second && !detail::all_finite(backend, tensor)) {
-          detail::fail("Optimizer", "expected a finite gradient for ", path, ", got NaN or infinity");
-        }
+      const auto norm_of = [&](const TensorRef& tensor) {
+        const auto [entry, is_new] = norms.try_emplace(tensor.address);
+        if (is_new) detail::check_gradient_bound(path, entry->second = detail::norm(backend, tensor));
+        return entry->second;
       };
       detail::ParameterUpdate& update = updates.emplace_back(prepare(path, gradient));
       if (gradient.is_sparse()) {
         update.sparse = sparse_terms.emplace_back(gradient.sparse_refs());
-        for (const detail::SparseTerm<TensorRef>& term : update.sparse) expect_finite(term.output_gradient);
+        for (const detail::SparseTerm<TensorRef>& term : update.sparse) {
+          update.sparse_norm = std::max(update.sparse_norm, norm_of(term.output_gradient));
+        }
       } else {
         update.dense =
             detail::ref_of<B>(gradient.sparse_.empty() ? gradient.dense_ : merged.emplace_back(gradient.to_dense()));
-        expect_finite(update.dense);
+        norm_of(update.dense);
       }
     }
     scratch_.reset();
@@ -104,7 +106,8 @@ class Optimizer {
   /// All of a parameter's update but its gradient. State is made on first use.
   detail::ParameterUpdate prepare(const std::string& path, const Gradient<B>& gradient) {
     const Tensor<float, B>& parameter = gradient.parameter();
-    detail::ParameterUpdate update{.rule = gradient.sparse_.empty() ? dense_rule_ : table_rule_,
+    detail::ParameterUpdate update{.name = path,
+                                   .rule = gradient.sparse_.empty() ? dense_rule_ : table_rule_,
                                    .step = steps_ + 1,
                                    .weight = detail::ref_of(parameter)};
     const std::vector<Shape> shapes = detail::state_shapes(update.rule, parameter.shape());

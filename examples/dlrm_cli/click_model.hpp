@@ -52,11 +52,13 @@ struct ModelOptions {
 inline ClickModel<jagrec::Cpu> make_click_model(const ModelOptions& options, const jagrec::Cpu& cpu) {
   const jagrec::Keys& keys = jagrec::criteo_keys();
   std::vector<jagrec::EmbeddingBagConfig> tables;
+  std::vector<jagrec::HashRule> hashes;
   for (const std::string& key : keys) {
     tables.push_back(
         {.name = "t_" + key, .num_embeddings = options.rows, .embedding_dim = options.width, .feature_names = {key}});
+    hashes.push_back({key, options.rows});
   }
-  return {.hash{keys, std::vector(keys.size(), options.rows)},
+  return {.hash = jagrec::HashIds<>(std::move(hashes)),
           .dlrm{jagrec::EmbeddingBagCollection<>(std::move(tables), {.seed = options.seed}, cpu),
                 {.dense_in_features = jagrec::criteo_dense_features,
                  .dense_arch_layer_sizes = {64, options.width},

@@ -45,7 +45,8 @@ std::vector<double> naive_lookup(const EmbeddingBagCollection<>& bags, const Key
 
 EmbeddingBagCollection<> tables_of_widths(const Ints& widths, Index rows, Pooling pooling, bool weighted) {
   std::vector<EmbeddingBagConfig> tables;
-  for (const Index width : widths) tables.push_back({text("t", tables.size()), rows, width, {}, pooling, -1.0F, 1.0F});
+  for (const Index width : widths)
+    tables.push_back({text("t", tables.size()), rows, width, {}, pooling, {}, {}, -1.0F, 1.0F});
   return EmbeddingBagCollection<>(tables, {.is_weighted = weighted});
 }
 

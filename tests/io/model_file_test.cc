@@ -37,7 +37,7 @@ struct Everything {
 };
 
 Everything<Cpu> everything() {
-  return {{{"a", "b"}, {5, 7}},
+  return {{{"a", 5}, {"b", 7}},
           {EmbeddingBagCollection<>({{"t", 5, 3, {"a"}}, {"u", 7, 3, {"b"}, Pooling::mean}}, {.is_weighted = true}),
            {2, {3}, {4, 1}}},
           {{"g", {"b", "a"}}},
@@ -192,7 +192,8 @@ TEST_CASE("a damaged file is refused, with its name and the cause") {
   CHECK_ERROR("\"F8\" not found", file.load_with(table + "/dtype", "F8"));
   CHECK_ERROR("2^56", file.load_with(table + "/shape", {Index{1} << 62, 4}));
   CHECK_ERROR("gap or an overlap", file.load_with(table + "/data_offsets", {4, 44}));
-  CHECK_ERROR("table \"t\" of float32[5, 2], got float32[2, 5]", file.load_with(table + "/shape", {2, 5}));
+  CHECK_ERROR("table \"t\": expected a weight of float32[5, 2], got float32[2, 5]",
+              file.load_with(table + "/shape", {2, 5}));
   CHECK_ERROR("earlier values, got %3", file.load_with_graph("/nodes/0/operands/0", 3));
   const json& slots = file.graph["input_spec"]["children"][0]["children"];
   CHECK_ERROR("no children under a none",

@@ -83,8 +83,8 @@ TEST_CASE("initial rows follow from the seed, the table's name and the row alone
   CHECK(std::abs(std::accumulate(rows.begin(), rows.end(), 0.0) / 3200) < 0.002);
   CHECK(weights_of(bags, "u") != rows);
   CHECK(weights_of(Collection({{"t", 400, 8}}, {.seed = 1}), "t") != rows);
-  const Floats longer =
-      weights_of(Collection({{"t", 200'000, 8, {}, Pooling::sum, -0.05F, 0.05F}}, {}, Cpu({.threads = 2})), "t");
+  const Floats longer = weights_of(
+      Collection({{"t", 200'000, 8, {}, Pooling::sum, {}, {}, -0.05F, 0.05F}}, {}, Cpu({.threads = 2})), "t");
   CHECK(std::equal(rows.begin(), rows.end(), longer.begin()));
 }
 
@@ -149,14 +149,4 @@ TEST_CASE("threads with different key orders share modules, and no plan is used 
     }
   }
   CHECK(correct == 3 * 200 * 2);
-}
-
-TEST_CASE("hashing brings ids of either sign into range, for the keys that it names") {
-  const HashIds<> hash({"a", "b"}, {5, 3});
-  CHECK(text(hash(Ids::from_lengths({"b", "x", "a"}, {7, -7, 12, -1}, {1, 1, 2}))) ==
-        "{b: [[1]], x: [[-7]], a: [[2, 4]]}");
-  CHECK_ERROR("\"b\" not found", hash(Ids::from_lengths({"a"}, {}, {})));
-  CHECK_ERROR("at least 1 bucket", HashIds<>({"a"}, {0}));
-  CHECK_ERROR("2^31 buckets",
-              HashIds<>({"a"}, {Index{1} << 32})(KeyedJaggedTensor<std::int32_t>::from_lengths({"a"}, {-1}, {1})));
 }

@@ -44,7 +44,8 @@ double gradient_error(const Exported<>& model, const Arguments&... arguments) {
   double worst = 0;
   for (const Gradient<>& gradient : outcome.gradients.values()) {
     Floats differences;
-    for (float& weight : std::span(gradient.parameter().mutable_data(), gradient.parameter().numel())) {
+    for (float& weight :
+         std::span(gradient.parameter().template as<float>().mutable_data(), gradient.parameter().numel())) {
       const float original = std::exchange(weight, weight + step);
       const float above = loss();
       weight = original - step;

@@ -101,7 +101,7 @@ void check_against_reference(const UpdateRule& dense_rule, const UpdateRule& tab
     const Batch<Cpu> batch = make_batch(step, 2);
     const Gradients<> gradients = program.run<Result>(batch).gradients;
     for (const std::string& path : gradients.keys()) {
-      const Tensor<float>& parameter = gradients[path].parameter();
+      const auto parameter = gradients[path].parameter().as<float>();
       const Floats weights = parameter.to_vector();
       const std::vector<double> zeros(weights.size());
       ReferenceState& reference =
@@ -117,7 +117,7 @@ void check_against_reference(const UpdateRule& dense_rule, const UpdateRule& tab
     }
     optimizer.step(gradients);
     for (const auto& [path, reference] : references)
-      CHECK(distance(gradients[path].parameter().to_vector(), reference.w) < 1e-6);
+      CHECK(distance(gradients[path].parameter().as<float>().to_vector(), reference.w) < 1e-6);
   }
 }
 

@@ -11,6 +11,7 @@
 #include "jagrec/core/error.hpp"
 #include "jagrec/core/random.hpp"
 #include "jagrec/core/shape.hpp"
+#include "jagrec/core/table_format.hpp"
 
 namespace jagrec {
 
@@ -173,12 +174,14 @@ class AnyTensor {
 
 namespace detail {
 
-/// What a deferred tensor's elements will be: element i is the stream's number i, uniform between the bounds. So a
-/// value does not depend on the threads that make it, or on which other rows exist.
+/// What a deferred tensor will hold: number i is the stream's number i, uniform between the bounds. So a value does not
+/// depend on the threads that make it, or on which other rows exist.
 struct Initializer {
   RandomStream stream;
   float low;
   float high;
+  Index width;  // Numbers in a row, which a quantized tensor's shape does not tell.
+  DataType format = DataType::fp32;
 };
 
 /// A tensor with a type but no elements. It owns its initializer, whose address tells it from others of that type.

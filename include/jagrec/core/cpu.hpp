@@ -9,6 +9,7 @@
 
 #include "jagrec/core/backend.hpp"
 #include "jagrec/core/error.hpp"
+#include "jagrec/core/function_ref.hpp"
 #include "jagrec/core/host_memory.hpp"
 #include "jagrec/core/instruction_set.hpp"
 #include "jagrec/core/thread_pool.hpp"
@@ -66,8 +67,8 @@ class Cpu {
   /// Calls `body(begin, end, worker)` for consecutive ranges of `grain` items that cover [0, count), and rethrows the
   /// first exception. The ranges do not depend on the number of threads. Calls that overlap in time have different
   /// workers, all below `threads()`.
-  template <class Body>
-  void parallel_for(Index count, Index grain, const Body& body) const {
+  [[gnu::noinline]] void parallel_for(Index count, Index grain,
+                                      detail::FunctionRef<void(Index, Index, int)> body) const {
     grain = std::max<Index>(grain, 1);
     const Index tasks = (count + grain - 1) / grain;
     const auto run = [&](Index task, int worker) { body(task * grain, std::min(count, (task + 1) * grain), worker); };

@@ -13,7 +13,7 @@
 
 namespace jagrec::detail {
 
-inline constexpr std::size_t cache_line_bytes = 64;
+inline constexpr Index cache_line_bytes = 64;
 inline constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
 
 inline constexpr Index floats_per_line = cache_line_bytes / sizeof(float);

@@ -24,6 +24,7 @@ inline std::ostream& operator<<(std::ostream& out, InstructionSet set) {
 inline bool is_supported(InstructionSet set) {
 #if defined(__x86_64__)
   __builtin_cpu_init();  // Not yet done if a static initialiser is calling.
+  // The AVX2 kernels also use F16C, which every processor with these two has and older compilers cannot ask about.
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (set == InstructionSet::avx2) return avx2;
   if (set == InstructionSet::avx512) return avx2 && __builtin_cpu_supports("avx512f");

@@ -126,6 +126,11 @@ class Tensor : public AnyTensor<B> {
     }
   }
 
+  /// Whether the shapes and the elements are equal. As for floats, NaN equals nothing.
+  friend bool operator==(const Tensor& a, const Tensor& b) {
+    return a.shape() == b.shape() && a.to_vector() == b.to_vector();
+  }
+
  private:
   static detail::TensorState adopt(std::vector<T> elements) {
     static_assert(std::same_as<B, Cpu>, "host elements make a Cpu tensor: keep constants in the model's fields");
@@ -187,21 +192,9 @@ std::ostream& operator<<(std::ostream& out, const Tensor<T, B>& tensor) {
 
 template <Backend B>
 std::ostream& operator<<(std::ostream& out, const AnyTensor<B>& tensor) {
-  switch (tensor.dtype()) {
-    case DType::float32:
-      return out << tensor.template as<float>();
-    case DType::float64:
-      return out << tensor.template as<double>();
-    case DType::int32:
-      return out << tensor.template as<std::int32_t>();
-    case DType::int64:
-      return out << tensor.template as<std::int64_t>();
-    case DType::uint8:
-      return out << tensor.template as<std::uint8_t>();
-    case DType::none:
-      break;
-  }
-  return out << tensor.type();
+  if (!tensor.type().present()) return out << tensor.type();
+  detail::with_element_type(tensor.dtype(), [&]<class T>(T /*tag*/) { out << tensor.template as<T>(); });
+  return out;
 }
 
 }  // namespace jagrec

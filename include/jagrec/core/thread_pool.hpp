@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "jagrec/core/dtype.hpp"
+#include "jagrec/core/function_ref.hpp"
 
 namespace jagrec::detail {
 
@@ -36,11 +37,8 @@ class ThreadPool {
 
   /// Calls `body(task, worker)` for each task in [0, tasks), and rethrows the first exception. Calls that overlap in
   /// time have different workers, all below `threads()`. While the helpers serve another job, the caller runs alone.
-  template <class Body>
-  void run(Index tasks, const Body& body) {
-    Job job{.tasks = tasks, .body = &body, .invoke = [](const void* erased, Index task, int worker) {
-              (*static_cast<const Body*>(erased))(task, worker);
-            }};
+  void run(Index tasks, FunctionRef<void(Index, int)> body) {
+    Job job{.tasks = tasks, .body = body};
     const bool shared = offer(job);
     job.drain(0);
     if (shared) withdraw(job);
@@ -50,8 +48,7 @@ class ThreadPool {
  private:
   struct Job {
     Index tasks;
-    const void* body;
-    void (*invoke)(const void* body, Index task, int worker);
+    FunctionRef<void(Index, int)> body;
     std::atomic<Index> next_task{0};
     std::atomic<int> helpers_at_work{0};
     std::atomic<bool> failed{false};
@@ -59,7 +56,7 @@ class ThreadPool {
 
     void drain(int worker) noexcept {
       try {
-        for (Index task = next_task++; task < tasks; task = next_task++) invoke(body, task, worker);
+        for (Index task = next_task++; task < tasks; task = next_task++) body(task, worker);
       } catch (...) {
         next_task = tasks;
         if (!failed.exchange(true)) error = std::current_exception();

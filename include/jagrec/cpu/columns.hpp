@@ -1,46 +1,45 @@
 #pragma once
 
-#include <cstddef>
-#include <cstring>
 #include <numeric>
 
+#include "jagrec/cpu/cast.hpp"
 #include "jagrec/ops/columns.hpp"
 
 namespace jagrec::detail {
 
-inline Index row_grain(const ColumnPlan& plan) {
-  return grain_for(std::accumulate(plan.output_widths.begin(), plan.output_widths.end(), Index{0}));
-}
-
-inline void kernel(const GatherColumns& op, const Cpu& cpu, const KernelCall& call) {
-  const ColumnPlan& plan = op.plan();
-  const Index element = size_of(call.operands[0].dtype);
-  cpu.parallel_for(call.operands[0].shape[0], row_grain(plan), [&](Index begin, Index end, int /*worker*/) {
+/// Calls `visit(block, input_at, output_at, count)` for each run of elements that a plan moves. `matrix` is any of its
+/// inputs.
+template <class Visit>
+void for_each_run(const ColumnPlan& plan, const Shape& matrix, const Cpu& cpu, const Visit& visit) {
+  const Index rows = plan.axis == 1 ? matrix[0] : 1;
+  const Index depth = plan.axis == 1 ? 1 : matrix[1];
+  const Index grain = grain_for(std::accumulate(plan.output_widths.begin(), plan.output_widths.end(), Index{0}));
+  cpu.parallel_for(rows, grain, [&](Index begin, Index end, int /*worker*/) {
     for (Index row = begin; row < end; ++row) {
       for (const ColumnBlock& block : plan.blocks) {
-        if (block.width == 0) continue;
-        const Index from = row * plan.input_widths[block.input] + block.input_column;
-        const Index to = row * plan.output_widths[block.output] + block.output_column;
-        std::memcpy(call.outputs[block.output].data<std::byte>() + to * element,
-                    call.operands[block.input].data<const std::byte>() + from * element, block.width * element);
+        visit(block, (row * plan.input_widths[block.input] + block.input_column) * depth,
+              (row * plan.output_widths[block.output] + block.output_column) * depth, block.width * depth);
       }
     }
   });
 }
 
+inline void kernel(const GatherColumns& op, const Cpu& cpu, const KernelCall& call) {
+  for_each_run(op.plan(), call.operands[0].shape, cpu,
+               [&](const ColumnBlock& block, Index from, Index to, Index count) {
+                 const TensorRef& input = call.operands[block.input];
+                 const TensorRef& output = call.outputs[block.output];
+                 convert(input.dtype, element_at(input, from), output.dtype, element_at(output, to), count);
+               });
+}
+
 inline void kernel(const ScatterColumns& op, const Cpu& cpu, const KernelCall& call) {
-  const ColumnPlan& plan = op.plan;
   for (const TensorRef& output : call.outputs) cpu.fill_zero(output.address, output.bytes());
-  cpu.parallel_for(call.outputs[0].shape[0], row_grain(plan), [&](Index begin, Index end, int /*worker*/) {
-    for (Index row = begin; row < end; ++row) {
-      for (const ColumnBlock& block : plan.blocks) {
-        if (!call.operands[block.output].present()) continue;
-        const float* from = call.operands[block.output].data<const float>() + row * plan.output_widths[block.output] +
-                            block.output_column;
-        float* to = call.outputs[block.input].data<float>() + row * plan.input_widths[block.input] + block.input_column;
-        for (Index column = 0; column < block.width; ++column) to[column] += from[column];
-      }
-    }
+  for_each_run(op.plan, call.outputs[0].shape, cpu, [&](const ColumnBlock& block, Index to, Index from, Index count) {
+    if (!call.operands[block.output].present()) return;
+    const float* const terms = call.operands[block.output].data<const float>() + from;
+    float* const sums = call.outputs[block.input].data<float>() + to;
+    for (Index i = 0; i < count; ++i) sums[i] += terms[i];
   });
 }
 

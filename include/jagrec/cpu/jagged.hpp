@@ -37,44 +37,9 @@ inline void kernel(const OffsetsToLengths& /*op*/, const Cpu& /*cpu*/, const Ker
     lengths[bag] = offsets[bag + 1] - offsets[bag];
 }
 
-/// Copies `count` rows between two tensors of one dtype and row size. Does nothing if they are absent.
-inline void copy_row_range(const Cpu& cpu, const TensorRef& from, Index from_row, const TensorRef& to, Index to_row,
-                           Index count) {
-  const Index row_bytes = from.shape.numel(1) * size_of(from.dtype);
-  cpu.copy_rows(to.data<std::byte>() + to_row * row_bytes, from.data<const std::byte>() + from_row * row_bytes, 1,
-                count * row_bytes, 0);
-}
-
-/// Sets the first size of a bounded output, unless it is absent.
-inline void shrink(TensorRef& output, Index rows) {
-  if (output.present()) output.shape = output.shape.with_size(0, rows);
-}
-
-inline void kernel(const PermuteKeys& op, const Cpu& cpu, const KernelCall& call) {
-  const JaggedView batch(op.name, call.operands, op.attributes().key_count, call.scratch);
-  batch.check_offsets();
-  auto* const offsets = call.outputs[JaggedSlot::offsets].data<Index>();
-  offsets[0] = 0;
-  Index keys = 0;
-  Index bags = 0;
-  for (const Index key : op.attributes().indices) {
-    const Index* const from = batch.offsets(key);
-    const Index count = batch.bag_count(key);
-    const Index values = offsets[bags];
-    for (const Index slot : {JaggedSlot::values, JaggedSlot::weights}) {
-      copy_row_range(cpu, call.operands[slot], from[0], call.outputs[slot], values, from[count] - from[0]);
-    }
-    for (const Index slot : {JaggedSlot::strides, JaggedSlot::inverse}) {
-      copy_row_range(cpu, call.operands[slot], key, call.outputs[slot], keys, 1);
-    }
-    const Index shift = values - from[0];
-    for (Index bag = 1; bag <= count; ++bag) offsets[bags + bag] = from[bag] + shift;
-    bags += count;
-    ++keys;
-  }
-  shrink(call.outputs[JaggedSlot::values], offsets[bags]);
-  shrink(call.outputs[JaggedSlot::weights], offsets[bags]);
-  shrink(call.outputs[JaggedSlot::offsets], bags + 1);
+inline void kernel(const OneBagOffsets& /*op*/, const Cpu& /*cpu*/, const KernelCall& call) {
+  call.outputs[0].data<Index>()[0] = 0;
+  call.outputs[0].data<Index>()[1] = call.operands[0].shape[0];
 }
 
 }  // namespace jagrec::detail

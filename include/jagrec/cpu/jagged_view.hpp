@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -8,6 +9,18 @@
 #include "jagrec/ops/jagged.hpp"
 
 namespace jagrec::detail {
+
+/// Throws, on behalf of `operation`, unless the offsets rise from 0 to the number of values.
+[[gnu::noinline]] inline void check_offsets(std::string_view operation, std::span<const Index> offsets, Index values) {
+  if (offsets.front() != 0) fail(operation, "expected offsets that start with 0, got ", offsets.front());
+  if (const auto drop = std::ranges::is_sorted_until(offsets); drop != offsets.end()) {
+    fail(operation, "expected offsets that never fall, got ", *drop, " after ", drop[-1], " at position ",
+         drop - offsets.begin());
+  }
+  if (offsets.back() != values) {
+    fail(operation, "expected bags that hold all ", values, " values, got a total length of ", offsets.back());
+  }
+}
 
 /// A jagged batch in host memory whose shapes have passed `expect_jagged`.
 ///
@@ -17,7 +30,8 @@ namespace jagrec::detail {
 class JaggedView {
  public:
   /// Errors name `operation`.
-  JaggedView(std::string_view operation, std::span<const TensorRef> slots, Index key_count, Scratch& scratch)
+  [[gnu::noinline]] JaggedView(std::string_view operation, std::span<const TensorRef> slots, Index key_count,
+                               Scratch& scratch)
       : operation_(operation), slots_(slots), first_bags_(scratch.take<Index>(key_count + 1)) {
     find_first_bags();
     if (is_deduplicated()) check_inverse_indices();
@@ -25,15 +39,13 @@ class JaggedView {
 
   const TensorRef& values() const { return slots_[JaggedSlot::values]; }
   Index value_count() const { return values().shape[0]; }
+  bool is_weighted() const { return slots_[JaggedSlot::weights].present(); }
   /// Null if there are none.
   const float* weights() const { return slots_[JaggedSlot::weights].data<const float>(); }
 
-  /// The values as 64-bit ids. Widening 32-bit ones first costs little beside reading rows, and halves the kernels.
-  const Index* wide_ids(Scratch& scratch) const {
-    if (values().dtype == DType::int64) return values().data<const Index>();
-    Index* const ids = scratch.take<Index>(value_count()).data();
-    std::copy_n(values().data<const std::int32_t>(), value_count(), ids);
-    return ids;
+  /// Value `i`, if the values are ids.
+  Index id(Index i) const {
+    return with_id_type(values().dtype, [&]<class Id>(Id /*tag*/) -> Index { return values().data<const Id>()[i]; });
   }
 
   Index key_count() const { return std::ssize(first_bags_) - 1; }
@@ -44,6 +56,14 @@ class JaggedView {
   /// The offsets from this key's first bag on.
   const Index* offsets(Index key = 0) const {
     return slots_[JaggedSlot::offsets].data<const Index>() + first_bags_[key];
+  }
+
+  bool is_variable() const { return slots_[JaggedSlot::strides].present(); }
+
+  /// A fixed batch has one rank.
+  Index rank_count() const { return is_variable() ? slots_[JaggedSlot::strides].shape[1] : 1; }
+  Index bags_of_rank(Index key, Index rank) const {
+    return is_variable() ? slots_[JaggedSlot::strides].data<const Index>()[key * rank_count() + rank] : bag_count(key);
   }
 
   /// Whether samples find their bags through inverse indices.
@@ -73,18 +93,15 @@ class JaggedView {
     }
   }
 
-  /// Throws unless the offsets rise from 0 to the number of values.
   void check_offsets() const {
-    const Index* const first = offsets();
-    const Index* const last = first + bag_count();
-    if (*first != 0) fail(operation_, "expected offsets that start with 0, got ", *first);
-    if (const Index* drop = std::is_sorted_until(first, last + 1); drop <= last) {
-      fail(operation_, "expected offsets that never fall, got ", *drop, " after ", drop[-1], " at position ",
-           drop - first);
-    }
-    if (*last != value_count()) {
-      fail(operation_, "expected bags that hold all ", value_count(), " values, got a total length of ", *last);
-    }
+    detail::check_offsets(operation_, {offsets(), static_cast<std::size_t>(bag_count() + 1)}, value_count());
+  }
+
+  /// Throws unless one key's bags can be read.
+  void check_offsets(Index key) const {
+    const Index* const first = offsets(key);
+    const Index* const last = offsets(key + 1);
+    if (*first < 0 || *last > value_count() || !std::is_sorted(first, last + 1)) check_offsets();
   }
 
  private:
@@ -124,6 +141,24 @@ class JaggedView {
   std::string_view operation_;
   std::span<const TensorRef> slots_;
   std::span<Index> first_bags_;
+};
+
+/// A batch whose values are ids.
+class IdView : public JaggedView {
+ public:
+  /// Widens 32-bit ids, which costs little beside reading rows, and halves the number of kernels.
+  IdView(std::string_view operation, std::span<const TensorRef> slots, Index key_count, Scratch& scratch)
+      : JaggedView(operation, slots, key_count, scratch), ids_(values().data<const Index>()) {
+    if (values().dtype == DType::int64) return;
+    Index* const wide = scratch.take<Index>(value_count()).data();
+    std::copy_n(values().data<const std::int32_t>(), value_count(), wide);
+    ids_ = wide;
+  }
+
+  const Index* ids() const { return ids_; }
+
+ private:
+  const Index* ids_;
 };
 
 }  // namespace jagrec::detail

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/cpu/embedding_bag.hpp"
+#include "jagrec/cpu/lookup_gradient.hpp"
 #include "jagrec/ops/update.hpp"
 
 namespace jagrec::detail {
@@ -45,40 +45,43 @@ class OccurrenceLister {
  public:
   explicit OccurrenceLister(Scratch& scratch) : scratch_(scratch) {}
 
-  /// Checks a term's batch, and counts the uses. Every term comes here before any goes to `list`.
-  Index count(const SparseTerm<TensorRef>& term) {
-    const JaggedView* batch = find(term);
+  /// Checks a term's batch, and bounds the number of uses. Every term comes here before any goes to `list`.
+  Index most_uses(const SparseTerm<TensorRef>& term) {
+    const IdView* batch = find(term);
     if (batch == nullptr) {
-      batch = &batches_.emplace_back(&term, JaggedView(operation, term.bags, term.feature.key_count, scratch_)).second;
+      batch = &batches_.emplace_back(&term, IdView(operation, term.bags, term.feature.key_count, scratch_)).second;
       batch->check_offsets();
-      batch->expect_rectangular();
     }
-    if (!batch->is_deduplicated()) return *batch->offsets(term.feature.key + 1) - *batch->offsets(term.feature.key);
+    const Index key = term.feature.key;
+    if (!batch->is_deduplicated() || term.feature.reduction == Reduction::none) {
+      return *batch->offsets(key + 1) - *batch->offsets(key);
+    }
     Index uses = 0;
-    for_each_occurrence(*batch, term.feature, term.output_gradient.shape[0], [&](Index, Index, float) { ++uses; });
+    for (Index sample = 0, samples = batch->stride(); sample < samples; ++sample) {
+      const Index* const bag = batch->offsets(key) + batch->bag_of(key, sample);
+      uses += bag[1] - bag[0];
+    }
     return uses;
   }
 
   /// Writes the uses from `out` on, and returns their end. Threads may call it at once.
   Occurrence* list(const SparseTerm<TensorRef>& term, Index rows, Occurrence* out) const {
-    const JaggedView& batch = *find(term);
+    const IdView& batch = *find(term);
     const float* const weights = batch.weights();
-    const float* const gradients = term.output_gradient.data<const float>() + term.feature.column;
+    const auto* const gradients = term.output_gradient.data<const float>();
     const Index stride = term.output_gradient.shape[1];
-    with_id_type(batch.values().dtype, [&]<class Id>(Id /*tag*/) {
-      const Id* const ids = batch.values().data<const Id>();
-      for_each_occurrence(batch, term.feature, term.output_gradient.shape[0], [&](Index sample, Index i, float scale) {
-        if (ids[i] < 0 || ids[i] >= rows) fail(operation, "expected an id among ", rows, " rows, got ", ids[i]);
-        *out++ = {ids[i], gradients + sample * stride, weights != nullptr ? scale * weights[i] : scale};
-      });
-    });
+    const auto add = [&](Index output_row, Index i, Index row, float scale) {
+      *out++ = {row, gradients + output_row * stride + term.feature.column,
+                weights != nullptr ? scale * weights[i] : scale};
+    };
+    for_each_occurrence(batch, term.feature, rows, term.output_gradient.shape[0], add);
     return out;
   }
 
  private:
   static constexpr std::string_view operation = "Optimizer";
 
-  const JaggedView* find(const SparseTerm<TensorRef>& term) const {
+  const IdView* find(const SparseTerm<TensorRef>& term) const {
     const auto same = [](const TensorRef& a, const TensorRef& b) {
       return a.address == b.address && a.shape == b.shape;
     };
@@ -92,7 +95,7 @@ class OccurrenceLister {
   }
 
   Scratch& scratch_;
-  std::vector<std::pair<const SparseTerm<TensorRef>*, JaggedView>> batches_;
+  std::vector<std::pair<const SparseTerm<TensorRef>*, IdView>> batches_;
 };
 
 }  // namespace jagrec::detail

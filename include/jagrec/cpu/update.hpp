@@ -36,7 +36,7 @@ std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu
   std::vector<Index> starts{0};
   for (const ParameterUpdate& update : updates) {
     starts.push_back(starts.back());
-    for (const SparseTerm<TensorRef>& term : update.sparse) starts.back() += lister.count(term);
+    for (const SparseTerm<TensorRef>& term : update.sparse) starts.back() += lister.most_uses(term);
   }
   const std::span<Occurrence> listed = scratch.take<Occurrence>(starts.back());
   const std::span<Occurrence> spare = scratch.take<Occurrence>(starts.back());
@@ -45,11 +45,11 @@ std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu
   const Index grain = starts.back() < elements_per_task / 8 ? std::ssize(updates) : 1;
   cpu.parallel_for(std::ssize(updates), grain, [&](Index begin, Index end, int /*worker*/) {
     for (Index i = begin; i < end; ++i) {
-      const Index count = starts[i + 1] - starts[i];
-      if (count == 0) continue;
+      if (starts[i + 1] == starts[i]) continue;
       const Index rows = updates[i].weight.shape[0];
       Occurrence* out = &listed[starts[i]];
       for (const SparseTerm<TensorRef>& term : updates[i].sparse) out = lister.list(term, rows, out);
+      const Index count = out - &listed[starts[i]];
       double scales = 0;
       for (const Occurrence& use : listed.subspan(starts[i], count)) scales += std::abs(use.scale);
       check_gradient_bound(updates[i].name, scales * updates[i].sparse_norm);
@@ -73,11 +73,11 @@ inline void add_update_tasks(const ParameterUpdate& update, std::span<const Occu
   }
 }
 
-/// `sum` has room for one row.
+/// `sum` and `widened` each have room for one row.
 template <class Rule>
-void run_update_task(const Rule& rule, const UpdateTask& task, float* sum) {
+void run_update_task(const Rule& rule, const UpdateTask& task, float* sum, float* widened) {
   constexpr Index lookahead = 8;  // Uses; enough to cover a miss to memory.
-  const RowUpdater<Rule> update_row(rule, *task.update);
+  const RowUpdater<Rule> update_row(rule, *task.update, widened);
   const Index width = task.update->weight.shape.numel(1);
   for (Index row = task.begin; row < task.end; ++row)
     update_row(row, task.update->dense.data<const float>() + row * width);
@@ -105,13 +105,15 @@ void apply_updates(const std::same_as<Cpu> auto& cpu, std::span<const ParameterU
   Index widest = 0;
   for (std::size_t i = 0; i < updates.size(); ++i) {
     add_update_tasks(updates[i], uses[i], tasks);
-    if (!uses[i].empty()) widest = std::max(widest, updates[i].weight.shape[1]);
+    const TensorRef& weight = updates[i].weight;
+    if (!uses[i].empty() || weight.dtype != DType::float32) widest = std::max(widest, weight.shape.numel(1));
   }
-  const Index per_worker = whole_lines(widest);
-  float* const sums = scratch.take<float>(per_worker * cpu.threads()).data();
+  const Index room = whole_lines(widest);
+  float* const rows = scratch.take<float>(2 * room * cpu.threads()).data();
 
   cpu.parallel_for(std::ssize(tasks), 1, [&](Index task, Index /*end*/, int worker) {
-    std::visit([&](const auto& rule) { run_update_task(rule, tasks[task], sums + worker * per_worker); },
+    float* const sum = rows + 2 * room * worker;
+    std::visit([&](const auto& rule) { run_update_task(rule, tasks[task], sum, sum + room); },
                tasks[task].update->rule);
   });
 }

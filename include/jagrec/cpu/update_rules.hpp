@@ -4,6 +4,7 @@
 #include <cmath>
 #include <concepts>
 
+#include "jagrec/cpu/cast.hpp"
 #include "jagrec/cpu/eigen.hpp"
 #include "jagrec/ops/update.hpp"
 
@@ -13,8 +14,9 @@ namespace jagrec::detail {
 template <class Rule>
 class RowUpdater {
  public:
-  RowUpdater(const Rule& rule, const ParameterUpdate& update)
-      : rule_(rule), weights_(update.weight.data<float>()), state_(update.state), width_(update.weight.shape.numel(1)) {
+  /// `widened` has room for a row.
+  RowUpdater(const Rule& rule, const ParameterUpdate& update, float* widened)
+      : rule_(rule), weights_(update.weight), state_(update.state), width_(weights_.shape.numel(1)), widened_(widened) {
     if constexpr (std::same_as<Rule, Adam>) {
       const auto step = static_cast<double>(update.step);
       mean_correction_ = static_cast<float>(1 / (1 - std::pow(rule.beta1, step)));
@@ -24,16 +26,26 @@ class RowUpdater {
 
   void prefetch(Index row) const {
     for (Index at = row * width_; at < (row + 1) * width_; at += floats_per_line) {
-      __builtin_prefetch(weights_ + at, 1);
+      __builtin_prefetch(element_at(weights_, at), 1);
       if constexpr (std::same_as<Rule, Adagrad> || std::same_as<Rule, Adam>) __builtin_prefetch(state_[0] + at, 1);
       if constexpr (std::same_as<Rule, Adam>) __builtin_prefetch(state_[1] + at, 1);
     }
     if constexpr (std::same_as<Rule, RowWiseAdagrad>) __builtin_prefetch(state_[0] + row, 1);
   }
 
+  /// A row of 16-bit weights is widened, updated and rounded to nearest.
   void operator()(Index row, const float* gradient) const {
     const ConstArrayMap g(gradient, width_);
-    ArrayMap w = row_of(weights_, row);
+    if (weights_.dtype == DType::float32) return apply(row, g, row_of(weights_.data<float>(), row));
+    convert(weights_.dtype, element_at(weights_, row * width_), DType::float32, widened_, width_);
+    ArrayMap w(widened_, width_);
+    apply(row, g, w);
+    if (weights_.dtype == DType::float16) w = w.min(greatest_float16).max(-greatest_float16);
+    convert(DType::float32, widened_, weights_.dtype, element_at(weights_, row * width_), width_);
+  }
+
+ private:
+  void apply(Index row, const ConstArrayMap& g, ArrayMap w) const {
     const auto rate = rule_.learning_rate;
     if constexpr (std::same_as<Rule, Sgd>) {
       w -= rate * g;
@@ -55,13 +67,13 @@ class RowUpdater {
     }
   }
 
- private:
   ArrayMap row_of(float* matrix, Index row) const { return {matrix + row * width_, width_}; }
 
   Rule rule_;
-  float* weights_;
+  TensorRef weights_;
   std::array<float*, 2> state_;
   Index width_;
+  float* widened_;
   float mean_correction_ = 1;
   float variance_correction_ = 1;
 };

@@ -8,19 +8,12 @@
 #include <vector>
 
 #include "jagrec/core/tensor.hpp"
+#include "jagrec/graph/feature_placement.hpp"
 #include "jagrec/graph/graph.hpp"
 #include "jagrec/graph/traced.hpp"
 
 namespace jagrec {
 namespace detail {
-
-/// Which bags of a keyed batch a feature pools, and where they land in the lookup's output.
-struct FeaturePlacement {
-  Index key = 0;
-  Index key_count = 0;
-  Index column = 0;
-  bool mean = false;
-};
 
 /// One feature's share of a table's gradient, left unexpanded: the gradient of the lookup's output, and the lookup's
 /// five jagged operands. `Value` is whatever stands for a tensor at that stage.
@@ -66,6 +59,13 @@ class Backward {
   /// An operand of any type, which may be absent.
   AnyTensor<Traced<B>> any_operand(Index i) const { return detail::traced_tensor(backend_, node_.operands.at(i)); }
 
+  /// Every operand, in order.
+  std::vector<AnyTensor<Traced<B>>> operands() const {
+    std::vector<AnyTensor<Traced<B>>> all(node_.operands.size());
+    for (Index i = 0; i < std::ssize(all); ++i) all[i] = any_operand(i);
+    return all;
+  }
+
   /// The gradient of the only output.
   Value output_gradient() const { return Value(output_gradients().front()); }
 
@@ -79,21 +79,23 @@ class Backward {
     return gradients;
   }
 
-  /// Adds to an operand's gradient. If nothing needs it, the nodes that compute it are dropped.
+  /// Adds to an operand's gradient, which is float whatever its own floating type. If nothing needs it, the nodes that
+  /// compute it are dropped.
   void add(Index i, const AnyTensor<Traced<B>>& gradient) {
     if (!wanted(i)) return;
-    const TensorType type = any_operand(i).type();
+    const TensorType type{DType::float32, any_operand(i).type().shape};
     if (gradient.dtype() != type.dtype || !detail::may_equal(gradient.type().shape, type.shape)) {
       detail::fail(node_.op, "expected a gradient of ", type, " for operand ", i, ", got ", gradient.type());
     }
     terms_[node_.operands[i]].dense.push_back(detail::traced_value(node_.op, backend_, gradient));
   }
 
-  /// For a lookup, whose first five operands are the bags: adds one feature's share to a table's gradient.
-  void add_sparse(Index table, const detail::FeaturePlacement& feature) {
-    if (!wanted(table)) return;
-    detail::SparseTerm<ValueId> term{feature, terms_[node_.outputs.front()].dense.front()};
-    for (std::size_t slot = 0; slot < term.bags.size(); ++slot) term.bags[slot] = node_.operands.at(slot);
+  /// For a lookup: adds the share of a feature of `bags`, five jagged tensors, to a table's gradient.
+  void add_sparse(Index table, const detail::FeaturePlacement& feature, std::span<const AnyTensor<Traced<B>>> bags) {
+    const std::vector<ValueId>& incoming = terms_[node_.outputs.at(feature.output)].dense;
+    if (!wanted(table) || incoming.empty()) return;
+    detail::SparseTerm<ValueId> term{feature, incoming.front()};
+    for (std::size_t slot = 0; slot < term.bags.size(); ++slot) term.bags[slot] = detail::state_of(bags[slot]).value;
     terms_[node_.operands[table]].sparse.push_back(term);
   }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -54,13 +53,11 @@ std::vector<AnyTensor<B>> run_op(const OpInterface<B>& interface, const void* op
   interface.infer(op, Signature(interface.name, refs, outputs, /*tracing=*/false));
 
   std::vector<AnyTensor<B>> results(outputs.size());
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].present()) results[i] = AnyTensor<B>::empty(outputs[i], backend);
-    outputs[i] = ref_of(results[i]);
-  }
+  const auto allocate = [&](Index output, const TensorType& type) {
+    return state_of(results[output] = AnyTensor<B>::empty(type, backend)).address;
+  };
   Scratch scratch;
-  interface.run(op, backend, {refs, outputs, scratch});
-  for (std::size_t i = 0; i < outputs.size(); ++i) state_of(results[i]).type.shape = outputs[i].shape;
+  interface.run(op, backend, {refs, outputs, scratch, allocate});
   return results;
 }
 
@@ -121,6 +118,15 @@ namespace detail {
 template <Op T, class First, class... Rest>
 Tensor<float, BackendOf<First>> call_float(const T& op, const First& first, const Rest&... rest) {
   return Tensor<float, BackendOf<First>>(std::move(call(op, first, rest...).front()));
+}
+
+/// Outputs that all hold `T`.
+template <Element T, Backend B>
+std::vector<Tensor<T, B>> typed(std::vector<AnyTensor<B>> outputs) {
+  std::vector<Tensor<T, B>> tensors;
+  tensors.reserve(outputs.size());
+  for (AnyTensor<B>& output : outputs) tensors.emplace_back(std::move(output));
+  return tensors;
 }
 
 template <Element T, Backend B>

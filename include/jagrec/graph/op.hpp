@@ -39,7 +39,20 @@ template <Eager B>
 struct OpInterface {
   std::string_view name;
   void (*infer)(const void* op, const Signature& types);
-  void (*run)(const void* op, const B& backend, const KernelCall& call);
+  void (*kernel)(const void* op, const B& backend, const KernelCall& call);
+
+  /// Allocates the outputs whose sizes `infer` knew, and calls the kernel.
+  [[gnu::noinline]] void run(const void* op, const B& backend, const KernelCall& call) const {
+    const auto is_sized = [](const TensorRef& output) { return output.shape.numel() != dynamic; };
+    for (Index i = 0; i < std::ssize(call.outputs); ++i) {
+      TensorRef& output = call.outputs[i];
+      if (output.present() && is_sized(output)) output.address = call.output_memory(i, output);
+    }
+    kernel(op, backend, call);
+    for (const TensorRef& output : call.outputs) {
+      if (output.present() && !is_sized(output)) fail(name, "expected its kernel to allocate the output of ", output);
+    }
+  }
 };
 
 template <Op T, Eager B>

@@ -27,7 +27,7 @@ class Signature {
     return operands_[operand];
   }
 
-  void expect_operands(Index count) const {
+  [[gnu::noinline]] void expect_operands(Index count) const {
     if (operand_count() != count) fail("expected ", count, " operands, got ", operand_count());
   }
 
@@ -49,13 +49,11 @@ class Signature {
 
   [[gnu::noinline]] void add_output(const TensorType& type) const {
     if (!tracing_ && type.shape.numel() == dynamic) fail("expected an output of known size, got ", type);
-    outputs_->push_back({type});
+    add_kernel_sized_output(type);
   }
 
-  /// An output whose first size depends on the data. `bound` gives the most it can be; the kernel then shrinks it.
-  void add_bounded_output(const TensorType& bound) const {
-    add_output(tracing_ && bound.present() ? TensorType{bound.dtype, bound.shape.with_size(0, dynamic)} : bound);
-  }
+  /// An output whose `dynamic` sizes depend on the data. The kernel decides them, with `KernelCall::allocate`.
+  [[gnu::noinline]] void add_kernel_sized_output(const TensorType& type) const { outputs_->push_back({type}); }
 
   /// Throws an Error that names the op.
   template <class... Parts>

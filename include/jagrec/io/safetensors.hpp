@@ -30,7 +30,7 @@ struct Safetensors {
 
 /// What the format calls each DType.
 inline const Keys& safetensors_dtypes() {
-  static const Keys names{"", "F32", "F64", "I32", "I64", "U8"};
+  static const Keys names{"", "F32", "F64", "F16", "BF16", "I32", "I64", "U8"};
   return names;
 }
 

@@ -2,25 +2,23 @@
 
 #include "jagrec/core/cpu.hpp"
 #include "jagrec/core/tensor.hpp"
+#include "jagrec/cpu/row_codec.hpp"
 #include "jagrec/pytree/map.hpp"
 
 namespace jagrec {
 namespace detail {
 
-inline Tensor<float> initialized_tensor(const Cpu& cpu, const Shape& shape, const Initializer& initializer) {
-  Tensor<float> tensor = Tensor<float>::empty(shape, cpu);
-  float* const elements = tensor.mutable_data();
-  cpu.parallel_for(tensor.numel(), huge_page_bytes / sizeof(float), [&](Index begin, Index end, int /*worker*/) {
-    const auto [stream, low, high] = initializer;
-    for (Index i = begin; i < end; ++i) elements[i] = stream.uniform(i, low, high);
+inline AnyTensor<Cpu> initialized_tensor(const Cpu& cpu, const TensorType& type, const Initializer& initializer) {
+  return make_rows(cpu, type, initializer.format, initializer.width, [&](Index row, float* numbers) {
+    const auto [stream, low, high, width, format] = initializer;
+    for (Index i = 0; i < width; ++i) numbers[i] = stream.uniform(row * width + i, low, high);
   });
-  return tensor;
 }
 
 template <Eager B>
 AnyTensor<B> materialize_tensor(const AnyTensor<B>& tensor, const B& backend) {
   if (!tensor.is_deferred()) return tensor;
-  AnyTensor<B> made = initialized_tensor(backend, tensor.shape(), initializer_of(tensor));
+  AnyTensor<B> made = initialized_tensor(backend, tensor.type(), initializer_of(tensor));
   state_of(made).frozen = tensor.is_frozen();
   return made;
 }

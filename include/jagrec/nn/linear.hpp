@@ -32,8 +32,12 @@ class Linear {
     }
     const auto bound = static_cast<float>(1 / std::sqrt(static_cast<double>(in_features)));
     const detail::RandomStream stream = detail::RandomStream(options.seed).fork(in_features).fork(out_features);
-    weight_ = detail::initialized_tensor(backend, {out_features, in_features}, {stream.fork("weight"), -bound, bound});
-    if (options.bias) bias_ = detail::initialized_tensor(backend, {out_features}, {stream.fork("bias"), -bound, bound});
+    const auto initial = [&](std::string_view name, const Shape& shape) {
+      const detail::Initializer initializer{stream.fork(name), -bound, bound, shape.numel(1)};
+      return Tensor<float, B>(detail::initialized_tensor(backend, {DType::float32, shape}, initializer));
+    };
+    weight_ = initial("weight", {out_features, in_features});
+    if (options.bias) bias_ = initial("bias", {out_features});
   }
 
   /// A layer that shares a weight of [out, in] and a bias of [out].

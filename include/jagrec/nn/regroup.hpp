@@ -29,45 +29,50 @@ class KTRegroupAsDict {
   KTRegroupAsDict(std::initializer_list<KeyGroup> groups) : KTRegroupAsDict(std::vector<KeyGroup>(groups)) {}
 
   /// Throws if two groups share a name.
-  explicit KTRegroupAsDict(std::vector<KeyGroup> groups) : groups_(std::move(groups)) {
-    std::vector<std::string> names;
-    names.reserve(groups_.size());
-    for (const KeyGroup& group : groups_) names.push_back(group.name);
-    names_ = std::move(names);
-    names_.expect_unique("KTRegroupAsDict", "group names");
-  }
+  explicit KTRegroupAsDict(std::vector<KeyGroup> groups) : groups_(std::move(groups), "KTRegroupAsDict") {}
 
-  const std::vector<KeyGroup>& groups() const { return groups_; }
+  const std::vector<KeyGroup>& groups() const { return groups_.attributes(); }
 
   /// A matrix for each group. Throws if a group's key is missing, two inputs share a key, or their heights differ.
   template <Element T, std::same_as<KeyedTensor<T, B>>... Rest>
   Dict<Tensor<T, B>> operator()(const KeyedTensor<T, B>& first, const Rest&... rest) const {
-    return regroup<T>(std::array{first, rest...});
+    return regroup<T, T>(std::array{first, rest...});
   }
 
   template <Element T>
   Dict<Tensor<T, B>> operator()(const std::vector<KeyedTensor<T, B>>& inputs) const {
-    return regroup<T>(inputs);
+    return regroup<T, T>(inputs);
+  }
+
+  /// As above, converting to another floating type in the same pass: `regroup.as<Float16>(pooled)`.
+  template <Floating To, Floating T, std::same_as<KeyedTensor<T, B>>... Rest>
+  Dict<Tensor<To, B>> as(const KeyedTensor<T, B>& first, const Rest&... rest) const {
+    return regroup<To, T>(std::array{first, rest...});
+  }
+
+  template <Floating To, Floating T>
+  Dict<Tensor<To, B>> as(const std::vector<KeyedTensor<T, B>>& inputs) const {
+    return regroup<To, T>(inputs);
   }
 
  private:
-  template <Element T>
-  Dict<Tensor<T, B>> regroup(std::span<const KeyedTensor<T, B>> inputs) const {
+  template <Element To, Element T>
+  Dict<Tensor<To, B>> regroup(std::span<const KeyedTensor<T, B>> inputs) const {
     std::vector<detail::ColumnLayout> layouts;
     std::vector<Tensor<T, B>> values;
     for (const KeyedTensor<T, B>& input : inputs) {
       layouts.push_back(pytree::traits<KeyedTensor<T, B>>::context(input));
       values.push_back(input.values());
     }
-    const auto op = plan_.get([&](const detail::Regroup& plan) { return plan.attributes().inputs == layouts; },
-                              [&] { return detail::Regroup({layouts, groups_}); });
-    std::vector<Tensor<T, B>> outputs;
-    for (AnyTensor<B>& output : call(*op, values)) outputs.emplace_back(std::move(output));
-    return {names_, std::move(outputs)};
+    const auto op = plan_.get(
+        [&](const detail::Regroup& plan) {
+          return plan.attributes().inputs == layouts && plan.attributes().dtype == dtype_of<To>;
+        },
+        [&] { return detail::Regroup({layouts, groups(), dtype_of<To>}); });
+    return groups_.name<To>(call(*op, values));
   }
 
-  std::vector<KeyGroup> groups_;
-  Keys names_;
+  detail::KeyGroups groups_;
   detail::PlanCache<detail::Regroup> plan_;
 };
 

@@ -2,16 +2,21 @@
 
 #include "jagrec/graph/backward.hpp"
 #include "jagrec/graph/op.hpp"
+#include "jagrec/ops/cast.hpp"
 #include "jagrec/ops/columns.hpp"
 #include "jagrec/ops/elementwise.hpp"
-#include "jagrec/ops/embedding_bag.hpp"
-#include "jagrec/ops/hash_ids.hpp"
+#include "jagrec/ops/input_rules.hpp"
 #include "jagrec/ops/interaction.hpp"
 #include "jagrec/ops/jagged.hpp"
 #include "jagrec/ops/linear.hpp"
+#include "jagrec/ops/lookup.hpp"
+#include "jagrec/ops/padding.hpp"
+#include "jagrec/ops/permute.hpp"
+#include "jagrec/ops/position_weights.hpp"
 #include "jagrec/ops/reduce.hpp"
 #include "jagrec/ops/regroup.hpp"
 #include "jagrec/ops/reshape.hpp"
+#include "jagrec/ops/samples.hpp"
 
 namespace jagrec {
 namespace detail {
@@ -20,7 +25,11 @@ namespace detail {
 template <class Table>
 Table table_of_builtin_ops() {
   Table ops;
-  ops.template add<PooledLookup, Regroup, HashIdsOp, PermuteKeys, LengthsToOffsets, OffsetsToLengths>();
+  ops.template add<EmbeddingBagLookup, GroupedLookup, UnpooledLookup, PositionWeights, PositionWeightedLookup,
+                   Regroup>();
+  ops.template add<HashIdsOp, TruncateBagsOp, FilterIdsOp, SelectKeysOp, CrossFeaturesOp>();
+  ops.template add<PermuteKeys, SliceSamples, JoinSamples, ExpandSamples, DeduplicateSamples>();
+  ops.template add<LengthsToOffsets, OffsetsToLengths, OneBagOffsets, PadBags, UnpadBags, Cast>();
   ops.template add<Concat, SliceColumns, Reshape, Constant, Reduce<false>, Reduce<true>, LinearOp, Dot, Interaction>();
   using U = UnaryFunction;
   ops.template add<Unary<U::negate>, Unary<U::abs>, Unary<U::relu>, Unary<U::sigmoid>, Unary<U::tanh>, Unary<U::exp>,

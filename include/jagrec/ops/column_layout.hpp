@@ -16,13 +16,16 @@ class ColumnLayout {
   struct Attributes {
     Keys keys{};
     std::vector<Index> widths{};
-    JAGREC_FIELDS(keys, widths)
+    int key_dim = 1;  // With 0, the keys divide rows and not columns.
+    JAGREC_FIELDS(keys, widths, key_dim)
   };
 
   ColumnLayout() : ColumnLayout(Attributes{}) {}
+  JAGREC_OUT_OF_LINE_HANDLE(ColumnLayout)
 
-  explicit ColumnLayout(Attributes attributes) {
-    const auto& [keys, widths] = attributes;
+  [[gnu::cold]] explicit ColumnLayout(Attributes attributes) {
+    const auto& [keys, widths, key_dim] = attributes;
+    if (key_dim != 0 && key_dim != 1) fail("KeyedTensor", "expected a key_dim of 0 or 1, got ", key_dim);
     keys.expect_unique("KeyedTensor", "keys");
     if (keys.size() != std::ssize(widths)) {
       fail("KeyedTensor", "expected a width for each of ", keys.size(), " keys, got ", widths.size());
@@ -39,10 +42,11 @@ class ColumnLayout {
   const Keys& keys() const { return attributes().keys; }
   const std::vector<Index>& widths() const { return attributes().widths; }
   const std::vector<Index>& offsets() const { return parts_->offsets; }
+  int key_dim() const { return attributes().key_dim; }
   Index total_width() const { return offsets().back(); }
 
   friend bool operator==(const ColumnLayout& a, const ColumnLayout& b) {
-    return a.parts_ == b.parts_ || (a.keys() == b.keys() && a.widths() == b.widths());
+    return a.parts_ == b.parts_ || (a.keys() == b.keys() && a.widths() == b.widths() && a.key_dim() == b.key_dim());
   }
 
  private:

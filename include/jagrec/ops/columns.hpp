@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -8,6 +9,7 @@
 
 #include "jagrec/graph/backward.hpp"
 #include "jagrec/graph/call.hpp"
+#include "jagrec/ops/cast.hpp"
 
 namespace jagrec {
 namespace detail {
@@ -27,7 +29,8 @@ struct ColumnPlan {
   std::vector<Index> input_widths{};
   std::vector<Index> output_widths{};
   std::vector<ColumnBlock> blocks{};
-  JAGREC_FIELDS(input_widths, output_widths, blocks)
+  int axis = 1;  // With 0, read rows for columns throughout.
+  JAGREC_FIELDS(input_widths, output_widths, blocks, axis)
 
   void start_output() { output_widths.push_back(0); }
 
@@ -45,20 +48,24 @@ struct ColumnPlan {
   }
 };
 
-/// Checks that the operands, but for absent ones, are matrices with these widths and one dtype and height. Adds
-/// outputs like them, with other widths.
-inline void infer_columns(const Signature& types, std::span<const Index> widths, std::span<const Index> output_widths) {
+/// Checks that the operands, but for absent ones, are matrices with these widths along `axis`, and one dtype and
+/// height. Adds outputs like them, with other widths, and of `output_dtype` if there is one.
+inline void infer_columns(const Signature& types, int axis, std::span<const Index> widths,
+                          std::span<const Index> output_widths, std::optional<DType> output_dtype = {}) {
   types.expect_operands(std::ssize(widths));
+  if (axis != 0 && axis != 1) types.fail("expected an axis of 0 or 1, got ", axis);
   DType dtype = DType::none;
   Index rows = dynamic;
+  const auto shape_of = [&](Index width) { return axis == 1 ? Shape{rows, width} : Shape{width, rows}; };
   for (Index i = 0; i < types.operand_count(); ++i) {
     if (!types[i].present()) continue;
     if (dtype == DType::none) dtype = types[i].dtype;
-    const Index height = types.expect(i, "an operand", dtype, {rows, widths[i]})[0];
+    const Index height = types.expect(i, "an operand", dtype, shape_of(widths[i]))[1 - axis];
     if (height != dynamic) rows = height;
   }
   if (dtype == DType::none) types.fail("expected at least one tensor, got none");
-  for (const Index width : output_widths) types.add_output({dtype, {rows, width}});
+  expect_convertible(types, dtype, output_dtype.value_or(dtype));
+  for (const Index width : output_widths) types.add_output({output_dtype.value_or(dtype), shape_of(width)});
 }
 
 /// Runs a plan backwards: sums the gradients of repeated columns, and gives zeros to those that were left out.
@@ -67,7 +74,7 @@ struct ScatterColumns {
   ColumnPlan plan{};
   JAGREC_FIELDS(plan)
 
-  void infer(const Signature& types) const { infer_columns(types, plan.output_widths, plan.input_widths); }
+  void infer(const Signature& types) const { infer_columns(types, plan.axis, plan.output_widths, plan.input_widths); }
 };
 
 /// The shape rule, gradient rule and kernel of every op that is a ColumnPlan.
@@ -79,7 +86,7 @@ class GatherColumns {
     for (Index i = 0; i < types.operand_count(); ++i) {
       if (!types[i].present()) types.fail("expected a matrix as operand ", i, ", got none");
     }
-    infer_columns(types, plan_.input_widths, plan_.output_widths);
+    infer_columns(types, plan_.axis, plan_.input_widths, plan_.output_widths, output_dtype_);
   }
 
   template <class B>
@@ -90,6 +97,7 @@ class GatherColumns {
 
  protected:
   ColumnPlan plan_;
+  std::optional<DType> output_dtype_;
 };
 
 class Concat : public GatherColumns {
@@ -98,11 +106,13 @@ class Concat : public GatherColumns {
 
   struct Attributes {
     std::vector<Index> widths{};
-    JAGREC_FIELDS(widths)
+    int axis = 1;
+    JAGREC_FIELDS(widths, axis)
   };
 
   explicit Concat(Attributes attributes) {
     plan_.input_widths = std::move(attributes.widths);
+    plan_.axis = attributes.axis;
     plan_.start_output();
     for (Index i = 0; i < std::ssize(plan_.input_widths); ++i) {
       if (plan_.input_widths[i] < 0) fail(name, "expected operands of known width, got ", plan_.input_widths[i]);
@@ -110,7 +120,7 @@ class Concat : public GatherColumns {
     }
   }
 
-  Attributes attributes() const { return {plan_.input_widths}; }
+  Attributes attributes() const { return {plan_.input_widths, plan_.axis}; }
 };
 
 class SliceColumns : public GatherColumns {
@@ -143,17 +153,22 @@ AnyTensor<Traced<B>> record_columns(RecordedView /*tag*/, const AnyTensor<Traced
   return call(SliceColumns({first, count, x.type().shape[1]}), x).front();
 }
 
+template <Element T, Backend B>
+Concat::Attributes concat_attributes(const std::vector<Tensor<T, B>>& matrices, int axis) {
+  Concat::Attributes attributes{.axis = axis};
+  for (const Tensor<T, B>& matrix : matrices) {
+    if (matrix.rank() != 2) fail(Concat::name, "expected matrices, got ", matrix.type());
+    attributes.widths.push_back(matrix.type().shape[axis]);
+  }
+  return attributes;
+}
+
 }  // namespace detail
 
 /// Matrices of one height, side by side.
 template <Element T, Backend B>
 Tensor<T, B> concat(const std::vector<Tensor<T, B>>& matrices) {
-  detail::Concat::Attributes attributes;
-  for (const Tensor<T, B>& matrix : matrices) {
-    if (matrix.rank() != 2) detail::fail("concat", "expected matrices, got ", matrix.type());
-    attributes.widths.push_back(matrix.type().shape[1]);
-  }
-  return Tensor<T, B>(call(detail::Concat(std::move(attributes)), matrices).front());
+  return Tensor<T, B>(call(detail::Concat(detail::concat_attributes(matrices, 1)), matrices).front());
 }
 
 template <Element T, Backend B>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -10,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/table_format.hpp"
+#include "jagrec/graph/feature_placement.hpp"
 #include "jagrec/ops/column_layout.hpp"
 #include "jagrec/pytree/fields.hpp"
 
@@ -29,10 +32,14 @@ struct EmbeddingBagConfig {
   /// The keys that look rows up in this table. None means the table's name.
   std::vector<std::string> feature_names{};
   Pooling pooling = Pooling::sum;
+  /// How rows are stored. Training updates the floating formats, and leaves the quantized ones alone.
+  DataType data_type = DataType::fp32;
+  BadIds bad_ids = BadIds::throw_error;
   /// Initial weights are uniform between these, by default ±√(1 / num_embeddings).
   std::optional<float> weight_init_min{};
   std::optional<float> weight_init_max{};
-  JAGREC_FIELDS(name, num_embeddings, embedding_dim, feature_names, pooling, weight_init_min, weight_init_max)
+  JAGREC_FIELDS(name, num_embeddings, embedding_dim, feature_names, pooling, data_type, bad_ids, weight_init_min,
+                weight_init_max)
 };
 
 namespace detail {
@@ -42,62 +49,106 @@ inline std::pair<float, float> initial_range(const EmbeddingBagConfig& table) {
   return {table.weight_init_min.value_or(-bound), table.weight_init_max.value_or(bound)};
 }
 
-/// The tables of a collection, checked, with their defaults filled in and their outputs named. Copies are cheap.
+inline TensorType weight_type(const EmbeddingBagConfig& table) {
+  return storage_type(table.data_type, table.num_embeddings, table.embedding_dim);
+}
+
+inline TensorType counter_type() { return {DType::int64, {}}; }
+
+/// The tables of a module, checked, with their defaults filled in and their outputs named. Copies are cheap. Their
+/// tensors are a weight for each table, and then a count of bad ids for each table that does not throw for them.
 class TableSet {
  public:
   using Attributes = std::vector<EmbeddingBagConfig>;
 
-  explicit TableSet(std::vector<EmbeddingBagConfig> tables) {
+  /// Errors name `module`.
+  [[gnu::cold]] explicit TableSet(std::vector<EmbeddingBagConfig> tables, std::string_view module = "tables") {
+    auto parts = std::make_shared<Parts>();
     std::vector<std::string> names;
-    std::vector<std::string> features;
     for (EmbeddingBagConfig& table : tables) {
       if (table.feature_names.empty()) table.feature_names = {table.name};
-      check(table);
+      check(table, module);
       names.push_back(table.name);
-      features.insert(features.end(), table.feature_names.begin(), table.feature_names.end());
+      parts->tensor_types.push_back(weight_type(table));
+      parts->bytes = std::min(parts->bytes + weight_type(table).bytes(), Index{1} << 62);
     }
-    tables_ = std::make_shared<const Attributes>(std::move(tables));
-    names_ = std::move(names);
-    names_.expect_unique(operation, "table names");
-    name_outputs(std::move(features));
+    for (const EmbeddingBagConfig& table : tables) {
+      parts->counters.push_back(std::ssize(parts->tensor_types));
+      if (table.bad_ids != BadIds::throw_error) parts->tensor_types.push_back(counter_type());
+    }
+    parts->names = std::move(names);
+    parts->names.expect_unique(module, "table names");
+    parts->output_layout = name_outputs(tables);
+    parts->tables = std::move(tables);
+    parts_ = std::move(parts);
   }
 
-  const Attributes& attributes() const { return *tables_; }
-  const std::vector<EmbeddingBagConfig>& configs() const { return *tables_; }
-  const Keys& names() const { return names_; }
+  JAGREC_OUT_OF_LINE_HANDLE(TableSet)
+
+  const Attributes& attributes() const { return parts_->tables; }
+  const std::vector<EmbeddingBagConfig>& configs() const { return parts_->tables; }
+  const EmbeddingBagConfig& operator[](Index table) const { return parts_->tables[table]; }
+  Index size() const { return std::ssize(parts_->tables); }
+  const Keys& names() const { return parts_->names; }
 
   /// A key for each feature of each table, in order. A feature of several tables is `feature@table` in all of them.
-  const ColumnLayout& output_layout() const { return output_layout_; }
+  const ColumnLayout& output_layout() const { return parts_->output_layout; }
 
- private:
-  static constexpr std::string_view operation = "EmbeddingBagCollection";
+  /// Of all the weights.
+  Index bytes() const { return parts_->bytes; }
+  Index tensor_count() const { return std::ssize(parts_->tensor_types); }
 
-  static void check(const EmbeddingBagConfig& table) {
-    if (table.num_embeddings < 1 || table.embedding_dim < 1) {
-      fail(operation, "table \"", table.name, "\": expected at least 1 row and 1 column, got ", table.num_embeddings,
-           " by ", table.embedding_dim);
-    }
-    if (const auto [low, high] = initial_range(table); !(low <= high) || !std::isfinite(high - low)) {
-      fail(operation, "table \"", table.name, "\": expected a finite initial range, got ", low, " to ", high);
-    }
-    Keys(table.feature_names).expect_unique(operation, text("features in table \"", table.name, '"'));
+  /// Which tensor counts a lenient table's bad ids.
+  Index counter_of(Index table) const { return parts_->counters[table]; }
+
+  /// Throws, on behalf of `module`, unless tensor `i` may have this type.
+  void expect_tensor(std::string_view module, Index i, const TensorType& type) const {
+    const TensorType& wanted = parts_->tensor_types[i];
+    if (type == wanted) return;
+    if (i >= size()) fail(module, "expected a count of bad ids of ", wanted, ", got ", type);
+    fail(module, "table \"", names()[i], "\": expected a weight of ", wanted, ", got ", type);
   }
 
-  void name_outputs(const Keys& features) {
+ private:
+  struct Parts {
+    std::vector<EmbeddingBagConfig> tables;
+    Keys names;
+    ColumnLayout output_layout;
+    std::vector<TensorType> tensor_types;
+    std::vector<Index> counters;
+    Index bytes = 0;
+  };
+
+  static void check(const EmbeddingBagConfig& table, std::string_view module) {
+    if (table.num_embeddings < 1 || table.embedding_dim < 1) {
+      fail(module, "table \"", table.name, "\": expected at least 1 row and 1 column, got ", table.num_embeddings,
+           " by ", table.embedding_dim);
+    }
+    const float bound = greatest_encodable(table.data_type);
+    if (const auto [low, high] = initial_range(table); !(-bound <= low && low <= high && high <= bound)) {
+      fail(module, "table \"", table.name, "\": expected a finite initial range that ", table.data_type,
+           " can hold, got ", low, " to ", high);
+    }
+    Keys(table.feature_names).expect_unique(module, text("features in table \"", table.name, '"'));
+  }
+
+  static ColumnLayout name_outputs(const std::vector<EmbeddingBagConfig>& tables) {
     std::vector<std::string> keys;
+    for (const EmbeddingBagConfig& table : tables) {
+      for (const std::string& feature : table.feature_names) keys.push_back(feature);
+    }
+    const Keys features(keys);
     std::vector<Index> widths;
-    for (const EmbeddingBagConfig& table : *tables_) {
+    for (const EmbeddingBagConfig& table : tables) {
       for (const std::string& feature : table.feature_names) {
-        keys.push_back(features.count(feature) > 1 ? text(feature, '@', table.name) : feature);
+        if (features.count(feature) > 1) keys[widths.size()] = text(feature, '@', table.name);
         widths.push_back(table.embedding_dim);
       }
     }
-    output_layout_ = ColumnLayout({std::move(keys), std::move(widths)});
+    return ColumnLayout({std::move(keys), std::move(widths)});
   }
 
-  std::shared_ptr<const Attributes> tables_;
-  Keys names_;
-  ColumnLayout output_layout_;
+  std::shared_ptr<const Parts> parts_;
 };
 
 }  // namespace detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,6 +20,34 @@ struct KeyGroup {
 
 namespace detail {
 
+/// Groups with unique names.
+class KeyGroups {
+ public:
+  using Attributes = std::vector<KeyGroup>;
+
+  /// Errors name `operation`.
+  explicit KeyGroups(std::vector<KeyGroup> groups, std::string_view operation = "regroup")
+      : groups_(std::move(groups)) {
+    std::vector<std::string> names;
+    names.reserve(groups_.size());
+    for (const KeyGroup& group : groups_) names.push_back(group.name);
+    names_ = std::move(names);
+    names_.expect_unique(operation, "group names");
+  }
+
+  const std::vector<KeyGroup>& attributes() const { return groups_; }
+
+  /// An op's outputs, one for each group, under the groups' names.
+  template <Element T, Backend B>
+  Dict<Tensor<T, B>> name(std::vector<AnyTensor<B>> outputs) const {
+    return {names_, typed<T>(std::move(outputs))};
+  }
+
+ private:
+  std::vector<KeyGroup> groups_;
+  Keys names_;
+};
+
 /// From the values of some KeyedTensors, a matrix for each group. Its plan follows from the keys alone.
 class Regroup : public GatherColumns {
  public:
@@ -27,13 +56,18 @@ class Regroup : public GatherColumns {
   struct Attributes {
     std::vector<ColumnLayout> inputs{};
     std::vector<KeyGroup> groups{};
-    JAGREC_FIELDS(inputs, groups)
+    /// Of the outputs, if not that of the inputs.
+    std::optional<DType> dtype{};
+    JAGREC_FIELDS(inputs, groups, dtype)
   };
 
-  explicit Regroup(Attributes attributes) : attributes_(std::move(attributes)) {
+  [[gnu::cold]] explicit Regroup(Attributes attributes) : attributes_(std::move(attributes)) {
+    output_dtype_ = attributes_.dtype;
+    if (!attributes_.inputs.empty()) plan_.axis = attributes_.inputs.front().key_dim();
     std::vector<std::string> names;
     std::vector<ColumnBlock> sources;
     for (const ColumnLayout& layout : attributes_.inputs) {
+      if (layout.key_dim() != plan_.axis) fail(name, "expected inputs with one key_dim, got both 0 and 1");
       for (Index i = 0; i < layout.keys().size(); ++i) {
         names.push_back(layout.keys()[i]);
         sources.push_back({.input = std::ssize(plan_.input_widths),

@@ -145,12 +145,11 @@ class Program {
     if (outputs.size() != node.outputs.size()) {
       detail::fail(node.op, "expected the ", node.outputs.size(), " outputs that were traced, got ", outputs.size());
     }
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      if (!outputs[i].present()) continue;
-      outputs[i].address = workspace.reserve(memory_.slot_of[node.outputs[i]], outputs[i].bytes(), backend);
-    }
+    const auto reserve = [&](Index output, const TensorType& type) {
+      return workspace.reserve(memory_.slot_of[node.outputs[output]], type.bytes(), backend);
+    };
     workspace.scratch_.reset();
-    op.run(backend, {operands, outputs, workspace.scratch_});
+    op.run(backend, {operands, outputs, workspace.scratch_, reserve});
     for (std::size_t i = 0; i < outputs.size(); ++i) workspace.values_[node.outputs[i]] = outputs[i];
   }
 

@@ -73,13 +73,15 @@ class BackwardPass {
  private:
   void mark_wanted() {
     for (ValueId value = 0; const AnyTensor<B>& parameter : model_.parameters().values()) {
-      terms_[value++].wanted = parameter.dtype() == DType::float32 && !parameter.is_frozen();
+      // Updates are computed in float, and would cost a double its precision.
+      terms_[value++].wanted =
+          is_floating(parameter.dtype()) && parameter.dtype() != DType::float64 && !parameter.is_frozen();
     }
     for (const Node& node : forward_.nodes()) {
       const bool reached = std::any_of(node.operands.begin(), node.operands.end(),
                                        [&](ValueId operand) { return operand != no_value && terms_[operand].wanted; });
       for (const ValueId output : node.outputs) {
-        terms_[output].wanted = reached && forward_.types()[output].dtype == DType::float32;
+        terms_[output].wanted = reached && is_floating(forward_.types()[output].dtype);
       }
     }
   }

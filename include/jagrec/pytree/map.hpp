@@ -17,12 +17,15 @@
 namespace jagrec {
 namespace detail {
 
-/// `tree` on backend `To`, with `function(path, leaf)` in place of each leaf.
+/// `tree` on backend `To`, with `function(path, leaf)` in place of each leaf. If the function has a `replace(branch)`
+/// that takes some branch, its result stands for all of that branch.
 template <class To, class T, class Function>
 Rebound<T, To> map_leaves(const T& tree, const Function& function, const Path& path) {
   using Result = Rebound<T, To>;
   if constexpr (Leaf<T>) {
     return Result(function(path, tree));
+  } else if constexpr (requires { function.replace(tree); }) {
+    return function.replace(tree);
   } else if constexpr (OptionalTree<T>) {
     return tree ? Result(map_leaves<To>(*tree, function, path)) : Result();
   } else if constexpr (Branch<T>) {
@@ -52,17 +55,23 @@ Rebound<T, To> map_leaves(const T& tree, const Function& function, const Path& p
   }
 }
 
-/// As `map_leaves`, but leaves that are the same tensor, such as a shared table, are mapped once and stay shared.
+/// What handles on the same tensor, such as a shared table, have in common. Empty if there is nothing to share.
+template <Backend B>
+std::string identity_of(const AnyTensor<B>& tensor) {
+  const TensorState& state = state_of(tensor);
+  const void* const storage = state.address != nullptr ? state.address : state.owner.get();
+  return storage == nullptr ? "" : text(storage, ' ', tensor.type(), state.row_stride, ' ', tensor.is_frozen());
+}
+
+/// As `map_leaves`, but leaves that are the same tensor are mapped once and stay shared.
 template <class To, class T, class Function>
 Rebound<T, To> map_distinct_leaves(const T& tree, const Function& function) {
   using From = BackendOf<T>;
   std::map<std::string, AnyTensor<To>> mapped;
   const auto map_once = [&](const Path& path, const AnyTensor<From>& leaf) {
-    const TensorState& state = state_of(leaf);
-    const void* const storage = state.address != nullptr ? state.address : state.owner.get();
-    const auto [entry, is_new] =
-        mapped.try_emplace(text(storage, ' ', leaf.type(), state.row_stride, ' ', leaf.is_frozen()));
-    if (is_new || storage == nullptr) entry->second = function(path, leaf);
+    const std::string identity = identity_of(leaf);
+    const auto [entry, is_new] = mapped.try_emplace(identity);
+    if (is_new || identity.empty()) entry->second = function(path, leaf);
     return entry->second;
   };
   return map_leaves<To>(tree, map_once, {});

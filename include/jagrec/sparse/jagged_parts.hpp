@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <optional>
 #include <ostream>
 #include <string_view>
@@ -9,8 +10,11 @@
 
 #include "jagrec/core/tensor.hpp"
 #include "jagrec/cpu/jagged.hpp"
+#include "jagrec/cpu/permute.hpp"
+#include "jagrec/cpu/samples.hpp"
 #include "jagrec/graph/call.hpp"
 #include "jagrec/ops/jagged.hpp"
+#include "jagrec/sparse/bag.hpp"
 
 namespace jagrec::detail {
 
@@ -26,15 +30,25 @@ struct JaggedParts {
   /// No bags.
   static JaggedParts none() { return {.offsets = Tensor<Index, B>::zeros({1})}; }
 
-  /// From the five outputs of an op.
-  static JaggedParts from_slots(const std::vector<AnyTensor<B>>& slots) {
-    return {slots[JaggedSlot::values].template as<T>(), if_present<float>(slots[JaggedSlot::weights]),
-            slots[JaggedSlot::offsets].template as<Index>(), if_present<Index>(slots[JaggedSlot::strides]),
-            if_present<Index>(slots[JaggedSlot::inverse])};
+  /// The result of an op on several batches, which has all five slots.
+  template <class Op>
+  static JaggedParts combine(const Op& op, const std::vector<JaggedParts>& inputs) {
+    std::vector<decltype(inputs.front().slots())> operands;
+    operands.reserve(inputs.size());
+    for (const JaggedParts& input : inputs) operands.push_back(input.slots());
+    return JaggedParts().with_slots(call(op, operands));
+  }
+
+  /// The result of an op on this batch. Its outputs replace as many slots as there are.
+  template <class Op>
+  JaggedParts apply(const Op& op) const {
+    return with_slots(call(op, slots()));
   }
 
   /// The five operands of an op.
   auto slots() const { return std::tie(values, weights, offsets, strides, inverse); }
+
+  JaggedParts without_weights() const { return {values, std::nullopt, offsets, strides, inverse}; }
 
   /// These parts, contiguous, once their shapes and any contents have been checked on behalf of `operation`.
   JaggedParts checked(std::string_view operation, Index key_count) && {
@@ -61,6 +75,14 @@ struct JaggedParts {
     return *weights;
   }
 
+  /// Stored bag `bag`, counted across the keys.
+  BagIterator<T> iterator_at(Index bag) const {
+    static_assert(std::same_as<B, Cpu>, "bags can be read only on the Cpu: compute with ops");
+    return {values.data(), weights ? weights->data() : nullptr, offsets.data() + bag, values.shape().numel(1)};
+  }
+
+  bool operator==(const JaggedParts& other) const { return slots() == other.slots(); }
+
   Tensor<Index, B> lengths() const { return Tensor<Index, B>(call(OffsetsToLengths{}, offsets).front()); }
 
   /// Bags [first, first + count). Their values and weights are views; their offsets restart at 0.
@@ -71,6 +93,20 @@ struct JaggedParts {
     const Index total = restarted.back();
     return {values.rows(start, total), weights ? std::optional(weights->rows(start, total)) : std::nullopt,
             Tensor<Index, B>(std::move(restarted), offsets.backend())};
+  }
+
+  JaggedParts with_slots(const std::vector<AnyTensor<B>>& slots) const {
+    JaggedParts parts = *this;
+    parts.values = slots[JaggedSlot::values].template as<T>();
+    if (std::ssize(slots) > JaggedSlot::offsets) {
+      parts.weights = if_present<float>(slots[JaggedSlot::weights]);
+      parts.offsets = slots[JaggedSlot::offsets].template as<Index>();
+    }
+    if (std::ssize(slots) > JaggedSlot::inverse) {
+      parts.strides = if_present<Index>(slots[JaggedSlot::strides]);
+      parts.inverse = if_present<Index>(slots[JaggedSlot::inverse]);
+    }
+    return parts;
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <optional>
 #include <ostream>
 #include <string_view>
@@ -8,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "jagrec/cpu/padding.hpp"
 #include "jagrec/pytree/traits.hpp"
 #include "jagrec/sparse/jagged_parts.hpp"
 
@@ -25,6 +27,11 @@ class JaggedTensor {
   /// No bags.
   JaggedTensor() : parts_(Parts::none()) {}
 
+  static JaggedTensor empty() { return {}; }
+
+  /// No bags, with the row width of `other`, and weights if it has them.
+  static JaggedTensor empty_like(const JaggedTensor& other) { return other.slice(0, 0); }
+
   /// Throws unless the lengths add up to the number of values.
   static JaggedTensor from_lengths(Tensor<T, B> values, const Tensor<Index, B>& lengths) {
     return from_offsets(std::move(values), detail::offsets_from(lengths));
@@ -33,6 +40,45 @@ class JaggedTensor {
   /// Throws unless the offsets rise from 0 to the number of values.
   static JaggedTensor from_offsets(Tensor<T, B> values, Tensor<Index, B> offsets) {
     return checked({.values = std::move(values), .offsets = std::move(offsets)});
+  }
+
+  /// A bag for each tensor, and optionally a tensor of weights for each.
+  static JaggedTensor from_dense(const std::vector<Tensor<T, B>>& bags,
+                                 const std::vector<Tensor<float, B>>& weights = {}) {
+    if (!weights.empty() && weights.size() != bags.size()) {
+      detail::fail("from_dense", "expected weights for each of ", bags.size(), " bags, got ", weights.size());
+    }
+    if (bags.empty()) return none("from_dense");
+    std::vector<Parts> parts;
+    for (const Tensor<T, B>& bag : bags) {
+      parts.push_back({bag, weights.empty() ? std::nullopt : std::optional(weights[parts.size()]),
+                       Tensor<Index, B>(call(detail::OneBagOffsets{}, bag).front())});
+    }
+    return JaggedTensor(Parts::combine(detail::JoinSamples{1}, parts));
+  }
+
+  /// Bag i is the first `lengths[i]` values of row i of `dense`, which is [B, L] or [B, L, D]. `weights` is [B, L].
+  static JaggedTensor from_dense_lengths(const Tensor<T, B>& dense, const Tensor<Index, B>& lengths,
+                                         const std::optional<Tensor<float, B>>& weights = {}) {
+    Parts parts{.offsets = detail::offsets_from(lengths)};
+    parts.values = Tensor<T, B>(call(detail::UnpadBags{}, dense, parts.offsets).front());
+    if (weights) parts.weights = detail::call_float(detail::UnpadBags{}, *weights, parts.offsets);
+    return checked(std::move(parts));
+  }
+
+  /// The bags of each tensor, one tensor after another. Throws unless all have weights or none has.
+  static JaggedTensor join(const std::vector<JaggedTensor>& tensors) {
+    if (tensors.empty()) return none("join");
+    std::vector<Parts> parts;
+    parts.reserve(tensors.size());
+    for (const JaggedTensor& tensor : tensors) parts.push_back(tensor.parts_);
+    return JaggedTensor(Parts::combine(detail::JoinSamples{1}, parts));
+  }
+
+  /// The same bags and weights with other values, of any type and row width.
+  template <Element U>
+  JaggedTensor<U, B> with_values(Tensor<U, B> values) const {
+    return JaggedTensor<U, B>::checked({std::move(values), parts_.weights, parts_.offsets});
   }
 
   /// The same bags with one weight for each value.
@@ -51,6 +97,38 @@ class JaggedTensor {
   const Tensor<float, B>& weights() const { return parts_.required_weights("JaggedTensor::weights"); }
   const std::optional<Tensor<float, B>>& weights_or_none() const { return parts_.weights; }
 
+  /// On the CPU, the bags in order: `for (const Bag<T> bag : jagged)`.
+  detail::BagIterator<T> begin() const { return parts_.iterator_at(0); }
+  detail::BagIterator<T> end() const { return parts_.iterator_at(bag_count()); }
+
+  Bag<T> operator[](Index bag) const {
+    if (bag < 0 || bag >= bag_count())
+      detail::fail("JaggedTensor", "bag ", bag, " is out of range for ", bag_count(), " bags");
+    return *parts_.iterator_at(bag);
+  }
+
+  /// A copy of bags [first, first + count).
+  JaggedTensor slice(Index first, Index count) const {
+    return JaggedTensor(parts_.apply(detail::SliceSamples{1, first, count}));
+  }
+
+  /// A view of each bag's values, or of its weights. Their number depends on the data, so these cannot be traced.
+  std::vector<Tensor<T, B>> to_dense() const { return views_of(values()); }
+  std::vector<Tensor<float, B>> to_dense_weights() const { return views_of(weights()); }
+
+  /// A [B, L] or [B, L, D] tensor with a bag in each row, padded or cut on the right. L is `length`, or by default that
+  /// of the longest bag.
+  Tensor<T, B> to_padded_dense(std::optional<Index> length = {}, T padding = {}) const {
+    return padded(values(), length, padding);
+  }
+
+  Tensor<float, B> to_padded_dense_weights(std::optional<Index> length = {}, float padding = 0) const {
+    return padded(weights(), length, padding);
+  }
+
+  /// Exact, in values, weights and lengths. See `allclose` for a tolerance.
+  friend bool operator==(const JaggedTensor& a, const JaggedTensor& b) { return a.parts_ == b.parts_; }
+
   /// Prints `[[7, 4], [], [9]]`, and any weights after it.
   friend std::ostream& operator<<(std::ostream& out, const JaggedTensor& jagged) {
     const std::vector<Index> offsets = jagged.offsets().to_vector();
@@ -61,11 +139,34 @@ class JaggedTensor {
 
  private:
   using Parts = detail::JaggedParts<T, B>;
+  template <Element, Backend>
+  friend class JaggedTensor;
   friend detail::JaggedAccess;
   friend pytree::traits<JaggedTensor>;
 
   explicit JaggedTensor(Parts parts) : parts_(std::move(parts)) {}
   static JaggedTensor checked(Parts parts) { return JaggedTensor(std::move(parts).checked("JaggedTensor", 1)); }
+
+  /// What an empty list makes. A trace has no tensor to record it from.
+  static JaggedTensor none([[maybe_unused]] std::string_view operation) {
+    if constexpr (Eager<B>) return {};
+    detail::fail(operation, "expected at least one tensor under a trace, got none");
+  }
+
+  template <Element U>
+  std::vector<Tensor<U, B>> views_of(const Tensor<U, B>& items) const {
+    const std::vector<Index> ends = offsets().to_vector();
+    std::vector<Tensor<U, B>> views;
+    for (Index bag = 0; bag < bag_count(); ++bag) views.push_back(items.rows(ends[bag], ends[bag + 1] - ends[bag]));
+    return views;
+  }
+
+  template <Element U>
+  Tensor<U, B> padded(const Tensor<U, B>& items, std::optional<Index> length, U padding) const {
+    detail::PadBags op{length};
+    std::memcpy(&op.padding, &padding, sizeof padding);
+    return Tensor<U, B>(call(op, items, offsets(), AnyTensor<B>()).front());
+  }
 
   Parts parts_;
 };

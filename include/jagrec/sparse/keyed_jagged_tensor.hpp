@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/dict.hpp"
 #include "jagrec/core/keys.hpp"
 #include "jagrec/pytree/traits.hpp"
 #include "jagrec/sparse/jagged_parts.hpp"
@@ -32,6 +33,11 @@ class KeyedJaggedTensor {
   /// No keys.
   KeyedJaggedTensor() : parts_(Parts::none()) {}
 
+  static KeyedJaggedTensor empty() { return {}; }
+
+  /// No samples, with the keys and the form of `other`.
+  static KeyedJaggedTensor empty_like(const KeyedJaggedTensor& other) { return other.slice(0, 0); }
+
   static KeyedJaggedTensor from_lengths(Keys keys, Tensor<T, B> values, const Tensor<Index, B>& lengths) {
     return from_offsets(std::move(keys), std::move(values), detail::offsets_from(lengths));
   }
@@ -47,6 +53,61 @@ class KeyedJaggedTensor {
                    {.values = std::move(values),
                     .offsets = detail::offsets_from(lengths),
                     .strides = bags_per_key.rank() == 1 ? bags_per_key.reshape({dynamic, 1}) : bags_per_key});
+  }
+
+  /// A key for each entry, in order. The batch is variable if their bag counts differ or it is forced to be; a trace
+  /// cannot see the counts, so there it must be forced. Throws unless all have weights or none has.
+  static KeyedJaggedTensor from_jt_dict(const Dict<JaggedTensor<T, B>>& features, bool force_variable_stride = false) {
+    detail::PermuteKeys op{std::vector<Index>(features.size(), 1), count_from(0, features.size()),
+                           force_variable_stride};
+    std::vector<Parts> parts;
+    for (const JaggedTensor<T, B>& feature : features.values()) {
+      parts.push_back(detail::JaggedAccess::parts(feature));
+      if constexpr (Eager<B>) op.adds_strides |= feature.bag_count() != features.values().front().bag_count();
+    }
+    if constexpr (Eager<B>) {
+      if (parts.empty()) return {};
+    }
+    return {features.keys(), Parts::combine(op, parts)};
+  }
+
+  /// The keys of each batch, one batch after another. Those without keys are ignored. The others must have the same
+  /// samples, and agree on whether they are weighted, variable and deduplicated.
+  static KeyedJaggedTensor concat(const std::vector<KeyedJaggedTensor>& batches) {
+    if (batches.empty()) detail::fail("concat", "expected at least one batch, got none");
+    detail::PermuteKeys op;
+    std::vector<Parts> parts;
+    std::vector<std::string> names;
+    for (const KeyedJaggedTensor& batch : batches) {
+      if (batch.keys_.empty()) continue;
+      op.key_counts.push_back(batch.keys_.size());
+      parts.push_back(batch.parts_);
+      names.insert(names.end(), batch.keys_.begin(), batch.keys_.end());
+    }
+    if (parts.empty()) return batches.front();
+    op.indices = count_from(0, std::ssize(names));
+    return {std::move(names), Parts::combine(op, parts)};
+  }
+
+  /// The samples of each batch, one batch after another. The batches must have the same keys, in any order, and agree
+  /// on whether they are weighted, variable and deduplicated. A variable result has one rank.
+  static KeyedJaggedTensor join(const std::vector<KeyedJaggedTensor>& batches) {
+    if (batches.empty()) detail::fail("join", "expected at least one batch, got none");
+    const Keys& keys = batches.front().keys_;
+    std::vector<Parts> parts;
+    for (const KeyedJaggedTensor& batch : batches) {
+      if (batch.keys_.size() != keys.size()) detail::fail("join", "expected the keys ", keys, ", got ", batch.keys_);
+      if (batch.keys_ != keys) keys.expect_unique("join", "keys, or the same order");
+      parts.push_back(batch.keys_ == keys ? batch.parts_ : batch.select(keys, "join").parts_);
+    }
+    return {keys, Parts::combine(detail::JoinSamples{keys.size()}, parts)};
+  }
+
+  /// The same batch with other values, of any type and row width.
+  template <Element U>
+  KeyedJaggedTensor<U, B> with_values(Tensor<U, B> values) const {
+    return KeyedJaggedTensor<U, B>::checked(
+        keys_, {std::move(values), parts_.weights, parts_.offsets, parts_.strides, parts_.inverse});
   }
 
   /// The same bags with one weight for each value.
@@ -99,20 +160,63 @@ class KeyedJaggedTensor {
     return strides;
   }
 
+  /// Each key's first bag, and then the number of bags.
+  std::vector<Index> lengths_offset_per_key() const {
+    std::vector<Index> bags = stride_per_key();
+    bags.push_back(0);
+    std::exclusive_scan(bags.begin(), bags.end(), bags.begin(), Index{0});
+    return bags;
+  }
+
+  /// Each key's first value, and then the number of values.
+  std::vector<Index> offset_per_key() const {
+    std::vector<Index> starts = lengths_offset_per_key();
+    for (Index& start : starts) start = parts_.offsets.data()[start];
+    return starts;
+  }
+
+  /// How many values each key stores.
+  std::vector<Index> length_per_key() const {
+    std::vector<Index> lengths = offset_per_key();
+    std::adjacent_difference(lengths.begin(), lengths.end(), lengths.begin());
+    lengths.erase(lengths.begin());
+    return lengths;
+  }
+
   /// The bags that a key stores. On the CPU, their values and weights are views. Throws if the key is missing or
   /// repeated.
   JaggedTensor<T, B> operator[](std::string_view key) const {
+    return take_keys(keys_.index_of(key, "KeyedJaggedTensor"), 1, first_bags()).stored_bags();
+  }
+
+  /// `(*this)[key]` for every key. The inverse indices of a variable batch are not among them.
+  Dict<JaggedTensor<T, B>> to_dict() const {
+    keys_.expect_unique("to_dict", "keys");
+    std::vector<JaggedTensor<T, B>> features;
+    for (const KeyedJaggedTensor& key : split(std::vector<Index>(keys_.size(), 1)))
+      features.push_back(key.stored_bags());
+    return {keys_, std::move(features)};
+  }
+
+  /// On the CPU, the bag that a sample has, which inverse indices say if there are any.
+  Bag<T> bag(std::string_view key, Index sample) const {
     const Index position = keys_.index_of(key, "KeyedJaggedTensor");
-    const Parts parts = take_keys(position, 1, first_bags()).parts_;
-    return detail::JaggedAccess::make<JaggedTensor<T, B>>(Parts{parts.values, parts.weights, parts.offsets});
+    const std::vector<Index> bags = parts_.strides ? lengths_offset_per_key() : std::vector<Index>();
+    const Index samples = parts_.strides && !parts_.inverse ? bags[position + 1] - bags[position] : stride();
+    if (sample < 0 || sample >= samples) {
+      detail::fail("KeyedJaggedTensor", "sample ", sample, " is out of range for ", samples, " samples");
+    }
+    const Index first = parts_.strides ? bags[position] : position * samples;
+    return *parts_.iterator_at(first + (parts_.inverse ? parts_.inverse->data()[position * samples + sample] : sample));
   }
 
   /// A copy whose key i is this one's key `indices[i]`. Keys may be repeated or left out.
-  KeyedJaggedTensor permute(std::vector<Index> indices) const {
-    const detail::PermuteKeys op({keys_.size(), std::move(indices)});
+  KeyedJaggedTensor permute(const std::vector<Index>& indices) const {
+    Parts parts = permuted(indices);
     std::vector<std::string> names;
-    for (const Index index : op.attributes().indices) names.push_back(keys_[index]);
-    return permuted(op, std::move(names));
+    names.reserve(indices.size());
+    for (const Index index : indices) names.push_back(keys_[index]);
+    return {std::move(names), std::move(parts)};
   }
 
   /// Runs of consecutive keys, with as many in each as `segments` says. On the CPU, values and weights are views.
@@ -133,12 +237,31 @@ class KeyedJaggedTensor {
     return pieces;
   }
 
+  /// A copy of samples [first, first + count). A variable batch keeps only the bags that they use.
+  KeyedJaggedTensor slice(Index first, Index count) const {
+    return {keys_, parts_.apply(detail::SliceSamples{keys_.size(), first, count})};
+  }
+
+  /// The same samples as a variable batch that stores each key's distinct bags once, so that a lookup pools them once.
+  /// Bags are the same if their values and weights are, bit for bit and in order. No gradient passes through it.
+  KeyedJaggedTensor deduplicate() const { return {keys_, parts_.apply(detail::DeduplicateSamples{keys_.size()})}; }
+
+  /// The same samples as a fixed batch.
+  KeyedJaggedTensor expand() const {
+    return parts_.strides ? KeyedJaggedTensor(keys_, parts_.apply(detail::ExpandSamples{keys_.size()})) : *this;
+  }
+
+  /// Exact, in keys and in all that is stored. See `allclose` for a tolerance.
+  friend bool operator==(const KeyedJaggedTensor& a, const KeyedJaggedTensor& b) {
+    return a.keys_ == b.keys_ && a.parts_ == b.parts_;
+  }
+
   /// Prints `{a: [[7, 4], []], b: [[9], [1, 1, 5]]}`, with any weights and inverse indices after each key's bags.
   friend std::ostream& operator<<(std::ostream& out, const KeyedJaggedTensor& batch) {
     out << '{';
     const char* separator = "";
     for (const KeyedJaggedTensor& key : batch.split(std::vector<Index>(batch.keys_.size(), 1))) {
-      out << std::exchange(separator, ", ") << key.keys_[0] << ": " << key[key.keys_[0]];
+      out << std::exchange(separator, ", ") << key.keys_[0] << ": " << key.stored_bags();
       if (key.parts_.inverse) detail::print_elements(out << " inverse ", key.parts_.inverse->data(), {key.stride()});
     }
     return out << '}';
@@ -146,6 +269,8 @@ class KeyedJaggedTensor {
 
  private:
   using Parts = detail::JaggedParts<T, B>;
+  template <Element, Backend>
+  friend class KeyedJaggedTensor;
   friend detail::JaggedAccess;
   friend pytree::traits<KeyedJaggedTensor>;
 
@@ -161,18 +286,30 @@ class KeyedJaggedTensor {
     return {std::move(keys), std::move(parts).checked("KeyedJaggedTensor", key_count)};
   }
 
-  KeyedJaggedTensor permuted(const detail::PermuteKeys& op, Keys keys) const {
-    return {std::move(keys), Parts::from_slots(call(op, parts_.slots()))};
+  static std::vector<Index> count_from(Index first, Index count) {
+    std::vector<Index> indices(count);
+    std::iota(indices.begin(), indices.end(), first);
+    return indices;
   }
 
-  /// On the host, each key's first bag and then the number of bags.
+  Parts permuted(std::vector<Index> indices) const {
+    return parts_.apply(detail::PermuteKeys{{keys_.size()}, std::move(indices)});
+  }
+
+  /// These keys, in this order. Errors name `operation`.
+  KeyedJaggedTensor select(const Keys& keys, std::string_view operation) const {
+    std::vector<Index> indices;
+    for (const std::string& key : keys) indices.push_back(keys_.index_of(key, operation));
+    return {keys, permuted(std::move(indices))};
+  }
+
+  JaggedTensor<T, B> stored_bags() const {
+    return detail::JaggedAccess::make<JaggedTensor<T, B>>(Parts{parts_.values, parts_.weights, parts_.offsets});
+  }
+
+  /// What `take_keys` needs on the host.
   std::vector<Index> first_bags() const {
-    if constexpr (on_host) {
-      std::vector<Index> bags = stride_per_key();
-      bags.push_back(0);
-      std::exclusive_scan(bags.begin(), bags.end(), bags.begin(), Index{0});
-      return bags;
-    }
+    if constexpr (on_host) return lengths_offset_per_key();
     return {};
   }
 
@@ -185,9 +322,7 @@ class KeyedJaggedTensor {
       if (parts_.inverse) parts.inverse = parts_.inverse->rows(first, count);
       return {std::move(keys), std::move(parts)};
     } else {
-      std::vector<Index> indices(count);
-      std::iota(indices.begin(), indices.end(), first);
-      return permuted(detail::PermuteKeys({keys_.size(), std::move(indices)}), std::move(keys));
+      return {std::move(keys), permuted(count_from(first, count))};
     }
   }
 
@@ -220,11 +355,7 @@ struct pytree::traits<KeyedJaggedTensor<T, B>> {
                                  std::move(strides), std::move(inverse)});
   }
 
-  static Batch conform(const Batch& batch, const Keys& keys) {
-    std::vector<Index> indices;
-    for (const std::string& key : keys) indices.push_back(batch.keys().index_of(key, name));
-    return batch.permuted(detail::PermuteKeys({batch.keys().size(), std::move(indices)}), keys);
-  }
+  static Batch conform(const Batch& batch, const Keys& keys) { return batch.select(keys, name); }
 };
 
 }  // namespace jagrec

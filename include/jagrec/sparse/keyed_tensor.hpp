@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/dict.hpp"
 #include "jagrec/core/tensor.hpp"
 #include "jagrec/cpu/columns.hpp"
 #include "jagrec/ops/column_layout.hpp"
@@ -20,6 +21,8 @@ namespace jagrec {
 ///     keys [a, b], widths [2, 1]     a  a  b
 ///                                    1  2  3     sample 0
 ///                                    4  5  6     sample 1
+///
+/// With a `key_dim` of 0 it is transposed: the keys divide the rows, and each column is a sample.
 template <Element T, Backend B = Cpu>
 class KeyedTensor {
  public:
@@ -27,12 +30,39 @@ class KeyedTensor {
   KeyedTensor() : values_(Tensor<T, B>::empty({0, 0})) {}
 
   /// Throws unless the keys are unique and their widths add up to that of `values`.
-  KeyedTensor(Keys keys, std::vector<Index> length_per_key, Tensor<T, B> values)
-      : KeyedTensor(detail::ColumnLayout({std::move(keys), std::move(length_per_key)}), std::move(values)) {}
+  KeyedTensor(Keys keys, std::vector<Index> length_per_key, Tensor<T, B> values, int key_dim = 1)
+      : KeyedTensor(detail::ColumnLayout({std::move(keys), std::move(length_per_key), key_dim}), std::move(values)) {}
+
+  /// A copy of a matrix for each key.
+  static KeyedTensor from_tensor_list(Keys keys, const std::vector<Tensor<T, B>>& matrices, int key_dim = 1) {
+    const detail::Concat::Attributes joined = detail::concat_attributes(matrices, key_dim);
+    detail::ColumnLayout layout({std::move(keys), joined.widths, key_dim});
+    return {std::move(layout), Tensor<T, B>(call(detail::Concat(joined), matrices).front())};
+  }
+
+  /// A matrix for each group, which joins its keys' columns in order. It plans on every call: KTRegroupAsDict does not.
+  static std::vector<Tensor<T, B>> regroup(const std::vector<KeyedTensor>& inputs, const std::vector<Keys>& groups) {
+    detail::Regroup::Attributes attributes;
+    std::vector<Tensor<T, B>> values;
+    for (const KeyedTensor& input : inputs) {
+      attributes.inputs.push_back(input.layout_);
+      values.push_back(input.values_);
+    }
+    for (const Keys& group : groups) attributes.groups.push_back({.keys = group});
+    return detail::typed<T>(call(detail::Regroup(std::move(attributes)), values));
+  }
+
+  /// As `regroup`, with a name for each group.
+  static Dict<Tensor<T, B>> regroup_as_dict(const std::vector<KeyedTensor>& inputs, const std::vector<Keys>& groups,
+                                            Keys names) {
+    return {std::move(names), regroup(inputs, groups)};
+  }
 
   const Keys& keys() const { return layout_.keys(); }
   const Tensor<T, B>& values() const& { return values_; }
   Tensor<T, B> values() const&& { return values_; }
+
+  int key_dim() const { return layout_.key_dim(); }
 
   /// Each key's width.
   const std::vector<Index>& length_per_key() const { return layout_.widths(); }
@@ -43,7 +73,21 @@ class KeyedTensor {
   /// A view of a key's columns. Throws if there is no such key.
   Tensor<T, B> operator[](std::string_view key) const {
     const Index position = keys().index_of(key, "KeyedTensor");
-    return values_.columns(offset_per_key()[position], length_per_key()[position]);
+    if (key_dim() == 1) return values_.columns(offset_per_key()[position], length_per_key()[position]);
+    if constexpr (Eager<B>) return values_.rows(offset_per_key()[position], length_per_key()[position]);
+    return regroup({*this}, {Keys{keys()[position]}}).front();
+  }
+
+  /// `(*this)[key]` for every key.
+  Dict<Tensor<T, B>> to_dict() const {
+    std::vector<Tensor<T, B>> views;
+    for (const std::string& key : keys()) views.push_back((*this)[key]);
+    return {keys(), std::move(views)};
+  }
+
+  /// Exact, in keys, widths and values. See `allclose` for a tolerance.
+  friend bool operator==(const KeyedTensor& a, const KeyedTensor& b) {
+    return a.layout_ == b.layout_ && a.values_ == b.values_;
   }
 
   /// Prints `{a: float32[2, 2] [[1, 2], [4, 5]], b: float32[2, 1] [[3], [6]]}`.
@@ -59,10 +103,11 @@ class KeyedTensor {
 
   KeyedTensor(detail::ColumnLayout layout, Tensor<T, B> values)
       : layout_(std::move(layout)), values_(std::move(values)) {
-    if (values_.rank() != 2 || values_.type().shape[1] != layout_.total_width()) {
-      detail::fail("KeyedTensor", "expected a matrix with the keys' ", layout_.total_width(), " columns, got ",
-                   values_.type());
+    if (values_.rank() != 2 || values_.type().shape[key_dim()] != layout_.total_width()) {
+      detail::fail("KeyedTensor", "expected a matrix with the keys' ", layout_.total_width(),
+                   key_dim() == 1 ? " columns" : " rows", ", got ", values_.type());
     }
+    detail::state_of(values_).batch_axis = key_dim() == 1 ? 0 : 1;
   }
 
   detail::ColumnLayout layout_;
@@ -84,14 +129,16 @@ struct pytree::traits<KeyedTensor<T, B>> {
   }
 
   static Keyed conform(const Keyed& keyed, const detail::ColumnLayout& layout) {
+    if (keyed.key_dim() != layout.key_dim()) {
+      detail::fail(name, "expected a key_dim of ", layout.key_dim(), ", got ", keyed.key_dim());
+    }
     for (Index i = 0; i < layout.keys().size(); ++i) {
       const Index width = keyed.length_per_key()[keyed.keys().index_of(layout.keys()[i], name)];
       if (width != layout.widths()[i]) {
         detail::fail(name, "expected a width of ", layout.widths()[i], " for \"", layout.keys()[i], "\", got ", width);
       }
     }
-    const detail::Regroup op({{keyed.layout_}, {{.keys = layout.keys()}}});
-    return {layout, Tensor<T, B>(call(op, keyed.values_).front())};
+    return {layout, Keyed::regroup({keyed}, {layout.keys()}).front()};
   }
 };
 

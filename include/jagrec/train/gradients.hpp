@@ -23,12 +23,12 @@ class Optimizer;
 template <Eager B = Cpu>
 class Gradient {
  public:
-  const Tensor<float, B>& parameter() const { return parameter_; }
+  const AnyTensor<B>& parameter() const { return parameter_; }
 
   /// Whether only lookups use the parameter, so that an optimizer touches only the rows they read.
   bool is_sparse() const { return !dense_.type().present(); }
 
-  /// The whole gradient, shaped like the parameter.
+  /// The whole gradient, shaped like the parameter. It is float even if the parameter has 16 bits.
   Tensor<float, B> to_dense() const {
     Tensor<float, B> total =
         is_sparse() ? Tensor<float, B>::zeros(parameter_.shape(), backend()) : Tensor<float, B>(dense_.clone());
@@ -54,7 +54,7 @@ class Gradient {
     return refs;
   }
 
-  Tensor<float, B> parameter_;
+  AnyTensor<B> parameter_;
   AnyTensor<B> dense_;
   std::vector<detail::SparseTerm<AnyTensor<B>>> sparse_;
 };
@@ -107,7 +107,7 @@ class Differentiated {
     gradients.reserve(layouts_.size());
     for (const detail::GradientLayout& layout : layouts_) {
       Gradient<B>& gradient = gradients.emplace_back();
-      gradient.parameter_ = parameters_.values()[layout.parameter].template as<float>();
+      gradient.parameter_ = parameters_.values()[layout.parameter];
       gradient.dense_ = at(layout.dense);
       for (const detail::SparseTerm<Index>& term : layout.sparse) gradient.sparse_.push_back(term.transform(at));
     }

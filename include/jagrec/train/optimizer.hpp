@@ -105,7 +105,7 @@ class Optimizer {
  private:
   /// All of a parameter's update but its gradient. State is made on first use.
   detail::ParameterUpdate prepare(const std::string& path, const Gradient<B>& gradient) {
-    const Tensor<float, B>& parameter = gradient.parameter();
+    const AnyTensor<B>& parameter = gradient.parameter();
     detail::ParameterUpdate update{.name = path,
                                    .rule = gradient.sparse_.empty() ? dense_rule_ : table_rule_,
                                    .step = steps_ + 1,

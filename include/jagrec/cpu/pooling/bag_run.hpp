@@ -1,20 +1,29 @@
 #pragma once
 
-#include <algorithm>
-#include <bit>
+#include <cstddef>
 #include <cstdint>
 
-#include "jagrec/core/dtype.hpp"
 #include "jagrec/core/host_memory.hpp"
+#include "jagrec/core/table_format.hpp"
 
 namespace jagrec::detail {
 
+/// A table as a pooling kernel reads it. Kernels load whole vectors, which may run past the end of a row, so they find
+/// the rows from `rows_in_place` on in a padded copy.
+struct TableRows {
+  const std::byte* first;
+  const std::byte* padded_rest;
+  Index rows_in_place;
+  Index rows;
+  Index row_bytes;
+  Index width;
+  DataType format;
+};
+
 /// Consecutive bags of one feature, and where their pooled rows go: all that a pooling kernel is given.
 struct BagRun {
-  const float* table;
-  Index rows;
-  Index width;
-  const Index* ids;  // Those of the whole batch, as are the weights.
+  TableRows table;
+  const Index* ids;
   const float* weights;
   Index weight_stride;   // 0 if unweighted: multiplying by a constant 1 is exact, and as fast as adding.
   const Index* offsets;  // `bags` + 1 of them. The first and the last are known to lie within the ids, in order.
@@ -29,20 +38,18 @@ struct BagRun {
 /// Pools a run. Returns false, having read nothing out of bounds, if it meets a bad id or offset.
 using PoolKernel = bool (*)(const BagRun&);
 
+constexpr bool is_row(Index id, Index rows) {
+  return static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows);
+}
+
+/// Where a row would be, for prefetching. The id need not be valid, so this is an integer.
+[[gnu::always_inline]] inline std::uintptr_t row_address(const TableRows& table, Index id) {
+  return reinterpret_cast<std::uintptr_t>(table.first) + static_cast<std::uintptr_t>(id) * table.row_bytes;
+}
+
 /// Asks for a line in L2 and not L1, which allows more misses in flight: 20% on //benchmarks:lookup's mlperf.
 [[gnu::always_inline]] inline void prefetch_line(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-}
-
-/// Asks for `Floats` of a row, and for the line beyond them if rows do not start on one. The id need not be valid, so
-/// the address is computed as an integer.
-template <Index Floats>
-[[gnu::always_inline]] inline void prefetch_row(const float* table, Index id, Index width) {
-  const std::uintptr_t row =
-      std::bit_cast<std::uintptr_t>(table) + static_cast<std::uintptr_t>(id) * width * sizeof(float);
-#pragma GCC unroll 8
-  for (Index at = 0; at < Floats; at += floats_per_line) prefetch_line(row + at * sizeof(float));
-  if (width % floats_per_line != 0) prefetch_line(row + (std::min(width, Floats) - 1) * sizeof(float));
 }
 
 }  // namespace jagrec::detail

@@ -1,15 +1,97 @@
-// The pooling kernel, written once and included in a namespace for each instruction set. JAGREC_TARGET is that set's
-// function attribute, which a template parameter cannot carry. `Lanes` supplies the vector type and its operations.
+// The pooling kernel, written once and included in a namespace for each instruction set. That namespace supplies
+// `Lanes`, its vector type and operations, and JAGREC_TARGET, its function attribute, which a template parameter cannot
+// carry.
 
-/// Pools each bag into `N` vector registers. Where the width is not a whole number of vectors or blocks, the last one
-/// is moved left to overlap its neighbour: the columns they share get the same value twice, and nothing is masked or
-/// read past the row.
-template <class Lanes, int N, RowKind Kind>
+#define JAGREC_UNROLL _Pragma("GCC unroll 16")
+
+/// Asks for `N` vectors of a row that start `skipped` bytes in, and for what else pooling them will read.
+template <DataType Format, int N>
+[[gnu::always_inline]] inline void prefetch_columns(const TableRows& table, Index id, Index skipped) {
+  constexpr Index bytes = number_bytes(Format, N * Lanes::count);
+  const std::uintptr_t row = row_address(table, id);
+  JAGREC_UNROLL for (Index at = 0; at < bytes; at += cache_line_bytes) prefetch_line(row + skipped + at);
+  if (table.row_bytes % cache_line_bytes != 0) prefetch_line(row + std::min(skipped + bytes, table.row_bytes) - 1);
+  if constexpr (is_quantized(Format)) prefetch_line(row + table.row_bytes - 1);
+}
+
+/// Pools `N` vectors' worth of columns, from `column` on, of the bag of ids [begin, end), in registers.
+template <DataType Format, bool Weighted, int N>
+[[gnu::always_inline]] JAGREC_TARGET inline bool pool_columns(const BagRun& run, Index begin, Index end,
+                                                              Index prefetch_stop, Index column, float* out) {
+  constexpr Index vector_bytes = number_bytes(Format, Lanes::count);
+  const TableRows& table = run.table;
+  const Index skipped = static_cast<Index>(static_cast<std::size_t>(column) / Lanes::count) * vector_bytes;
+  Lanes::Vector sums[N] = {};
+  float biases = 0;
+
+  for (Index i = begin; i < end; ++i) {
+    const Index id = run.ids[i];
+    const std::byte* row = nullptr;
+    if (is_row(id, table.rows_in_place)) [[likely]] {
+      row = table.first + id * table.row_bytes;
+    } else {
+      if (!is_row(id, table.rows)) return false;
+      row = table.padded_rest + (id - table.rows_in_place) * table.row_bytes;
+    }
+    if (i < prefetch_stop) prefetch_columns<Format, N>(table, run.ids[i + run.lookahead], skipped);
+
+    const std::byte* const numbers = row + skipped;
+    if constexpr (Weighted) {
+      float factor = run.weights[i * run.weight_stride];
+      if constexpr (is_quantized(Format)) {
+        const std::byte* const row_end = row + table.row_bytes;
+        const auto [scale, bias] = Format == DataType::int8 && table.format == DataType::int8_fp32_scale
+                                       ? load_scale_and_bias<float>(row_end - 2 * sizeof(float))
+                                       : Lanes::load_half_scale_and_bias(row_end - 2 * sizeof(Float16));
+        biases += factor * bias;
+        factor *= scale;
+      }
+      JAGREC_UNROLL for (int v = 0; v < N; ++v) {
+        sums[v] = Lanes::multiply_add(Lanes::load<Format>(numbers + v * vector_bytes), factor, sums[v]);
+      }
+    } else {
+      JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] += Lanes::load<Format>(numbers + v * vector_bytes);
+    }
+  }
+
+  if constexpr (is_quantized(Format)) {
+    JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] += biases;
+  }
+  if (run.mean && end - begin > 1) {
+    JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] /= static_cast<float>(end - begin);
+  }
+  out += column;
+  if (N > 1 && run.stream) {
+    JAGREC_UNROLL for (int v = 0; v < N; ++v) Lanes::stream(out + v * Lanes::count, sums[v]);
+    return true;
+  }
+  JAGREC_UNROLL for (int v = 0; v < N - 1; ++v) Lanes::store(out + v * Lanes::count, sums[v]);
+  float* const last = out + (N - 1) * Lanes::count;
+  const Index left = table.width - column - (N - 1) * Lanes::count;
+  left >= Lanes::count ? Lanes::store(last, sums[N - 1]) : Lanes::store_first(last, sums[N - 1], left);
+  return true;
+}
+
+/// Pools a bag's columns from `column` on, in blocks of `N` vectors and then in ever smaller ones.
+template <DataType Format, bool Weighted, int N>
+[[gnu::always_inline]] JAGREC_TARGET inline bool pool_bag(const BagRun& run, Index begin, Index end,
+                                                          Index prefetch_stop, Index column, float* out) {
+  while (run.table.width - column > (N - 1) * Lanes::count) {
+    if (!pool_columns<Format, Weighted, N>(run, begin, end, prefetch_stop, column, out)) return false;
+    column += N * Lanes::count;
+    if (column >= run.table.width) return true;
+  }
+  if constexpr (N > 1) {
+    return pool_bag<Format, Weighted, N / Lanes::block_ratio>(run, begin, end, prefetch_stop, column, out);
+  }
+  return true;
+}
+
+/// DataType::int8 stands for both of the 8-bit formats.
+template <DataType Format, bool Weighted = true>
 JAGREC_TARGET bool pool_bags(const BagRun& given) {
+  constexpr int block = Weighted ? Lanes::widest_block : Lanes::widest_unweighted_block;
   const BagRun run = given;  // A copy cannot alias the output, so it stays in registers.
-  const Index width = Kind == RowKind::plain ? N * Lanes::count : run.width;
-  const Index block_width = Kind == RowKind::wide ? N * Lanes::count : width;
-  const auto vector_at = [=](int v) { return v == N - 1 ? block_width - Lanes::count : v * Lanes::count; };
   const Index stop = run.offsets[run.bags];
   const Index prefetch_stop = run.lookahead > 0 ? stop - run.lookahead : 0;
 
@@ -18,64 +100,18 @@ JAGREC_TARGET bool pool_bags(const BagRun& given) {
     const Index begin = bag[0];
     const Index end = bag[1];
     if (end < begin || end > stop) return false;
-
-    Index block = 0;
-    do {
-      const Index column = std::min(block, width - block_width);
-      const float* const table = run.table + column;
-      typename Lanes::Vector sums[N] = {};
-
-      for (Index i = begin; i < end; ++i) {
-        const Index id = run.ids[i];
-        if (static_cast<std::uint64_t>(id) >= static_cast<std::uint64_t>(run.rows)) return false;
-        if (i < prefetch_stop) prefetch_row<N * Lanes::count>(table, run.ids[i + run.lookahead], width);
-        const float* const row = table + id * width;
-        if constexpr (Kind == RowKind::plain) {
-          JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] += Lanes::load(row + vector_at(v));
-        } else {
-          const float weight = run.weights[i * run.weight_stride];
-          JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] =
-              Lanes::multiply_add(Lanes::load(row + vector_at(v)), weight, sums[v]);
-        }
-      }
-
-      if (run.mean && end - begin > 1) {
-        JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] /= static_cast<float>(end - begin);
-      }
-      if (run.stream) {
-        JAGREC_UNROLL for (int v = 0; v < N; ++v) Lanes::stream(out + column + vector_at(v), sums[v]);
-      } else {
-        JAGREC_UNROLL for (int v = 0; v < N; ++v) Lanes::store(out + column + vector_at(v), sums[v]);
-      }
-      block += block_width;
-    } while (Kind == RowKind::wide && block < width);
+    if (!pool_bag<Format, Weighted, block>(run, begin, end, prefetch_stop, 0, out)) return false;
   }
   if (run.stream) Lanes::finish_streaming();
   return true;
 }
 
-/// The kernel for a number of vectors from `Least` to `Most`.
-template <class Lanes, RowKind Kind, int Least, int Most>
-PoolKernel kernel_of_size(Index vectors) {
-  static constexpr auto kernels = []<int... I>(std::integer_sequence<int, I...>) {
-    return std::array<PoolKernel, sizeof...(I)>{&pool_bags<Lanes, Least + I, Kind>...};
-  }(std::make_integer_sequence<int, Most - Least + 1>{});
-  return kernels[vectors - Least];
+inline PoolKernel kernel_for(DataType format, bool weighted) {
+  // A loop without weights is shorter, and keeps more rows in flight: 8% on mlperf.
+  if (format == DataType::fp32) return weighted ? pool_bags<DataType::fp32> : pool_bags<DataType::fp32, false>;
+  if (format == DataType::fp16) return pool_bags<DataType::fp16>;
+  if (format == DataType::bf16) return pool_bags<DataType::bf16>;
+  return format == DataType::int4 ? pool_bags<DataType::int4> : pool_bags<DataType::int8>;
 }
 
-/// The kernel for a run whose rows are at least one vector wide.
-template <class Lanes>
-PoolKernel kernel_for(const BagRun& run) {
-  constexpr int most = 8;  // Half of AVX2's registers; enough to keep its adders busy.
-  const Index vectors = (run.width + Lanes::count - 1) / Lanes::count;
-  if (vectors > most) {
-    // Blocks of equal size overlap least, and each then has more than half of the most vectors.
-    const Index blocks = (vectors + most - 1) / most;
-    return kernel_of_size<Lanes, RowKind::wide, most / 2 + 1, most>((vectors + blocks - 1) / blocks);
-  }
-  if constexpr (Lanes::has_plain_kernels) {
-    if (run.weight_stride == 0 && run.width % Lanes::count == 0)
-      return kernel_of_size<Lanes, RowKind::plain, 1, most>(vectors);
-  }
-  return kernel_of_size<Lanes, RowKind::general, 1, most>(vectors);
-}
+#undef JAGREC_UNROLL

@@ -1,0 +1,169 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "jagrec/core/function_ref.hpp"
+#include "jagrec/cpu/jagged_view.hpp"
+#include "jagrec/ops/rearrange.hpp"
+
+namespace jagrec::detail {
+
+/// One of the batches that a BagWriter reads.
+struct BagSource : JaggedView {
+  Index input;
+};
+
+/// Builds a jagged batch from the values of others. An op says once, in its overload of `rearrange(op, writer)`, which
+/// values go into which bag. The writer replays that to size the outputs and to fill them or, in the backward pass, to
+/// send their gradients back.
+class BagWriter {
+ public:
+  enum class Direction : std::uint8_t { forward, backward };
+
+  BagWriter(std::string_view operation, const KernelCall& call, Direction direction)
+      : operation_(operation), call_(call), pass_(direction == Direction::forward ? Pass::measure : Pass::backward) {}
+
+  Index input_count() const { return std::ssize(call_.operands) / JaggedSlot::count; }
+  Scratch& scratch() const { return call_.scratch; }
+
+  /// An input whose offsets are the caller's to check.
+  BagSource unchecked_input(Index input, Index key_count) const {
+    return {{operation_, call_.operands.subspan(input * JaggedSlot::count), key_count, call_.scratch}, input};
+  }
+
+  BagSource input(Index input, Index key_count) const {
+    const BagSource source = unchecked_input(input, key_count);
+    source.check_offsets();
+    return source;
+  }
+
+  /// The rows of the new strides or inverse indices, for the op to fill. Null if there is nothing to write.
+  Index* variable_row(Index slot, Index key) const {
+    if (pass_ == Pass::backward || !call_.outputs[slot].present()) return nullptr;
+    return call_.outputs[slot].data<Index>() + key * call_.outputs[slot].shape[1];
+  }
+
+  /// `add_all` adds every bag in order, and does the same each time that it is called.
+  [[gnu::noinline]] void write(FunctionRef<void()> add_all) {
+    if (pass_ == Pass::backward) {
+      for (const TensorRef& output : call_.outputs) Cpu().fill_zero(output.address, output.bytes());
+      return add_all();
+    }
+    add_all();
+    call_.allocate(JaggedSlot::values, call_.operands[JaggedSlot::values].shape.with_size(0, values_));
+    call_.allocate(JaggedSlot::weights, {values_});
+    offsets_ = call_.allocate(JaggedSlot::offsets, {bags_ + 1}).data<Index>();
+    offsets_[0] = values_ = bags_ = 0;
+    pass_ = Pass::copy;
+    add_all();
+  }
+
+  /// Extends the open bag with `count` values, and their weights, from `first` on.
+  [[gnu::noinline]] void add_values(const BagSource& from, Index first, Index count) {
+    if (pass_ != Pass::measure && count > 0) {
+      for (const Index slot : {JaggedSlot::values, JaggedSlot::weights}) {
+        pass_ == Pass::copy ? copy(from, slot, first, count) : add_gradient(from, slot, first, count);
+      }
+    }
+    values_ += count;
+  }
+
+  void end_bag() {
+    ++bags_;
+    if (pass_ == Pass::copy) offsets_[bags_] = values_;
+  }
+
+  /// Adds `count` of a key's stored bags, from `first` on.
+  [[gnu::noinline]] void add_bags(const BagSource& from, Index key, Index first, Index count) {
+    const Index* const offsets = from.offsets(key) + first;
+    if (pass_ == Pass::copy) {
+      Index* const ends = offsets_ + bags_;
+      for (Index bag = 1, shift = values_ - offsets[0]; bag <= count; ++bag) ends[bag] = offsets[bag] + shift;
+    }
+    bags_ += count;
+    add_values(from, offsets[0], offsets[count] - offsets[0]);
+  }
+
+  void add_key(const BagSource& from, Index key) { add_bags(from, key, 0, from.bag_count(key)); }
+
+  /// Adds a bag with the id `combine(a, b)` for each pair from two bags of ids, given by their offsets. A pair's weight
+  /// is the product of its two.
+  template <class Combine>
+  void add_pairs(const BagSource& from, const Index* left, const Index* right, const Combine& combine) {
+    if (pass_ == Pass::measure) {
+      values_ = Shape{values_ + Shape{left[1] - left[0], right[1] - right[0]}.numel()}.numel();
+      return end_bag();
+    }
+    for (Index i = left[0]; i < left[1]; ++i) {
+      for (Index j = right[0]; j < right[1]; ++j, ++values_) {
+        pass_ == Pass::copy ? write_pair(from, i, j, combine(from.id(i), from.id(j))) : add_pair_gradient(from, i, j);
+      }
+    }
+    end_bag();
+  }
+
+ private:
+  enum class Pass : std::uint8_t { measure, copy, backward };
+
+  const TensorRef& incoming(Index slot) const { return call_.operands.last(2)[slot]; }
+  const TensorRef& gradient_of(const BagSource& from, Index slot) const { return call_.outputs[2 * from.input + slot]; }
+
+  void copy(const BagSource& from, Index slot, Index first, Index count) const {
+    const TensorRef& source = call_.operands[from.input * JaggedSlot::count + slot];
+    const Index row_bytes = source.shape.numel(1) * size_of(source.dtype);
+    if (row_bytes == 0) return;
+    std::memcpy(call_.outputs[slot].data<std::byte>() + values_ * row_bytes,
+                source.data<const std::byte>() + first * row_bytes, count * row_bytes);
+  }
+
+  void add_gradient(const BagSource& from, Index slot, Index first, Index count) const {
+    if (!incoming(slot).present()) return;
+    const Index width = incoming(slot).shape.numel(1);
+    const float* const terms = incoming(slot).data<const float>() + values_ * width;
+    float* const sums = gradient_of(from, slot).data<float>() + first * width;
+    for (Index i = 0; i < count * width; ++i) sums[i] += terms[i];
+  }
+
+  void write_pair(const BagSource& from, Index i, Index j, Index id) const {
+    const TensorRef& ids = call_.outputs[JaggedSlot::values];
+    with_id_type(ids.dtype, [&]<class Id>(Id /*tag*/) { ids.data<Id>()[values_] = static_cast<Id>(id); });
+    if (from.is_weighted())
+      call_.outputs[JaggedSlot::weights].data<float>()[values_] = from.weights()[i] * from.weights()[j];
+  }
+
+  void add_pair_gradient(const BagSource& from, Index i, Index j) const {
+    const float term = incoming(JaggedSlot::weights).data<const float>()[values_];
+    auto* const sums = gradient_of(from, JaggedSlot::weights).data<float>();
+    sums[i] += term * from.weights()[j];
+    sums[j] += term * from.weights()[i];
+  }
+
+  std::string_view operation_;
+  const KernelCall& call_;
+  Pass pass_;
+  Index values_ = 0;
+  Index bags_ = 0;
+  Index* offsets_ = nullptr;
+};
+
+template <class T>
+concept Rearranging = requires(const T& op, BagWriter& writer) { rearrange(op, writer); };
+
+template <Rearranging T>
+void kernel(const T& op, const Cpu& /*cpu*/, const KernelCall& call) {
+  BagWriter writer(T::name, call, BagWriter::Direction::forward);
+  rearrange(op, writer);
+}
+
+template <Rearranging T>
+void kernel(const RearrangeGradient<T>& op, const Cpu& /*cpu*/, const KernelCall& call) {
+  BagWriter writer(T::name, call, BagWriter::Direction::backward);
+  rearrange(op.forward, writer);
+}
+
+}  // namespace jagrec::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#if defined(__x86_64__)
+
+#include <immintrin.h>
+
+#include "jagrec/cpu/pooling/portable.hpp"
+
+namespace jagrec::detail {
+namespace {
+namespace avx2 {
+#define JAGREC_TARGET __attribute__((target("avx2,fma,f16c")))
+
+/// The members of portable::Lanes, for eight floats.
+struct Lanes {
+  using Vector = __m256;
+  static constexpr Index count = 8;
+  static constexpr int widest_block = 8;
+  static constexpr int widest_unweighted_block = 16;  // Adding straight from memory needs no spare register.
+  static constexpr int block_ratio = 2;
+
+  template <DataType Format>
+  JAGREC_TARGET static Vector load(const std::byte* from) {
+    const auto* const block = reinterpret_cast<const __m128i_u*>(from);
+    if constexpr (Format == DataType::fp32) {
+      return _mm256_loadu_ps(reinterpret_cast<const float*>(from));
+    } else if constexpr (Format == DataType::fp16) {
+      return _mm256_cvtph_ps(_mm_loadu_si128(block));
+    } else if constexpr (Format == DataType::bf16) {
+      return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(block)), 16));
+    } else if constexpr (Format == DataType::int8) {
+      return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(block)));
+    } else {
+      const __m256i shifts = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
+      const __m256i codes = _mm256_srlv_epi32(_mm256_set1_epi32(load_unaligned<int>(from)), shifts);
+      return _mm256_cvtepi32_ps(_mm256_and_si256(codes, _mm256_set1_epi32(15)));
+    }
+  }
+
+  JAGREC_TARGET static ScaleAndBias load_half_scale_and_bias(const std::byte* from) {
+    const __m128 pair = _mm_cvtph_ps(_mm_cvtsi32_si128(load_unaligned<int>(from)));
+    return {pair[0], pair[1]};
+  }
+
+  JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) {
+    return _mm256_fmadd_ps(a, _mm256_set1_ps(b), c);
+  }
+
+  JAGREC_TARGET static void store(float* to, Vector vector) { _mm256_storeu_ps(to, vector); }
+
+  JAGREC_TARGET static void store_first(float* to, Vector vector, Index lanes) {
+    const __m256i positions = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    _mm256_maskstore_ps(to, _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(lanes)), positions), vector);
+  }
+
+  JAGREC_TARGET static void stream(float* to, Vector vector) { _mm256_stream_ps(to, vector); }
+  JAGREC_TARGET static void finish_streaming() { _mm_sfence(); }
+};
+
+#include "jagrec/cpu/pooling/pool_bags.inc"
+#undef JAGREC_TARGET
+}  // namespace avx2
+}  // namespace
+}  // namespace jagrec::detail
+
+#endif

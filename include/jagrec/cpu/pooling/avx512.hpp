@@ -1,0 +1,70 @@
+#pragma once
+
+#if defined(__x86_64__)
+
+#include <immintrin.h>
+
+#include "jagrec/cpu/pooling/avx2.hpp"
+
+namespace jagrec::detail {
+namespace {
+namespace avx512 {
+#define JAGREC_TARGET __attribute__((target("avx512f,avx2,fma,f16c")))
+
+/// The members of portable::Lanes, for sixteen floats.
+struct Lanes {
+  using Vector = __m512;
+  static constexpr Index count = 16;
+  static constexpr int widest_block = 8;
+  static constexpr int widest_unweighted_block = 8;
+  static constexpr int block_ratio = 2;
+
+  // The masked forms give the same instructions as the plain ones, in which g++ 12 sees an uninitialised variable.
+  template <DataType Format>
+  JAGREC_TARGET static Vector load(const std::byte* from) {
+    constexpr __mmask16 all = 0xFFFF;
+    if constexpr (Format == DataType::fp32) {
+      return _mm512_loadu_ps(from);
+    } else if constexpr (Format == DataType::fp16) {
+      return _mm512_maskz_cvtph_ps(all, _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from)));
+    } else if constexpr (Format == DataType::bf16) {
+      const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from));
+      return _mm512_castsi512_ps(_mm512_maskz_slli_epi32(all, _mm512_maskz_cvtepu16_epi32(all, halves), 16));
+    } else if constexpr (Format == DataType::int8) {
+      const __m128i codes = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from));
+      return _mm512_maskz_cvtepi32_ps(all, _mm512_maskz_cvtepu8_epi32(all, codes));
+    } else {
+      // Each lane gets its own code in its low four bits, which is all that the permutation reads of an index.
+      const __m512i words = _mm512_mask_set1_epi32(_mm512_set1_epi32(load_unaligned<int>(from)), 0xFF00,
+                                                   load_unaligned<int>(from + sizeof(int)));
+      const __m512i shifts = _mm512_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28);
+      const __m512 values = _mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+      return _mm512_maskz_permutexvar_ps(all, _mm512_maskz_srlv_epi32(all, words, shifts), values);
+    }
+  }
+
+  JAGREC_TARGET static ScaleAndBias load_half_scale_and_bias(const std::byte* from) {
+    return avx2::Lanes::load_half_scale_and_bias(from);
+  }
+
+  JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) {
+    return _mm512_fmadd_ps(a, _mm512_set1_ps(b), c);
+  }
+
+  JAGREC_TARGET static void store(float* to, Vector vector) { _mm512_storeu_ps(to, vector); }
+
+  JAGREC_TARGET static void store_first(float* to, Vector vector, Index lanes) {
+    _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1U << lanes) - 1), vector);
+  }
+
+  JAGREC_TARGET static void stream(float* to, Vector vector) { _mm512_stream_ps(to, vector); }
+  JAGREC_TARGET static void finish_streaming() { _mm_sfence(); }
+};
+
+#include "jagrec/cpu/pooling/pool_bags.inc"
+#undef JAGREC_TARGET
+}  // namespace avx512
+}  // namespace
+}  // namespace jagrec::detail
+
+#endif

@@ -1,0 +1,56 @@
+#pragma once
+
+#if defined(__aarch64__)
+
+#include <arm_neon.h>
+
+#include "jagrec/cpu/pooling/portable.hpp"
+
+namespace jagrec::detail {
+namespace {
+namespace neon {
+#define JAGREC_TARGET
+
+/// The members of portable::Lanes, with fused multiplication and widening instructions.
+struct Lanes {
+  using Vector = float32x4_t;
+  static constexpr Index count = 4;
+  static constexpr int widest_block = 16;
+  static constexpr int widest_unweighted_block = 16;
+  static constexpr int block_ratio = 2;
+
+  template <DataType Format>
+  static Vector load(const std::byte* from) {
+    if constexpr (Format == DataType::fp32) {
+      return load_unaligned<float32x4_t>(from);
+    } else if constexpr (Format == DataType::fp16) {
+      return vcvt_f32_f16(vcreate_f16(load_unaligned<std::uint64_t>(from)));
+    } else if constexpr (Format == DataType::bf16) {
+      return vreinterpretq_f32_u32(vshll_n_u16(vcreate_u16(load_unaligned<std::uint64_t>(from)), 16));
+    } else if constexpr (Format == DataType::int8) {
+      return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load_unaligned<std::uint32_t>(from))))));
+    } else {
+      const uint32x4_t codes = vshlq_u32(vdupq_n_u32(load_unaligned<std::uint16_t>(from)), int32x4_t{0, -4, -8, -12});
+      return vcvtq_f32_u32(vandq_u32(codes, vdupq_n_u32(15)));
+    }
+  }
+
+  static ScaleAndBias load_half_scale_and_bias(const std::byte* from) {
+    const float32x4_t pair = vcvt_f32_f16(vcreate_f16(load_unaligned<std::uint32_t>(from)));
+    return {pair[0], pair[1]};
+  }
+
+  static Vector multiply_add(Vector a, float b, Vector c) { return vfmaq_n_f32(c, a, b); }
+  static void store(float* to, Vector vector) { vst1q_f32(to, vector); }
+  static void store_first(float* to, Vector vector, Index lanes) { portable::Lanes::store_first(to, vector, lanes); }
+  static void stream(float* to, Vector vector) { store(to, vector); }
+  static void finish_streaming() {}
+};
+
+#include "jagrec/cpu/pooling/pool_bags.inc"
+#undef JAGREC_TARGET
+}  // namespace neon
+}  // namespace
+}  // namespace jagrec::detail
+
+#endif

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <span>
+
+#include "jagrec/cpu/pooling/bag_run.hpp"
+#include "jagrec/graph/feature_placement.hpp"
+#include "jagrec/graph/kernel_call.hpp"
+
+// What is done to a run before a kernel sees it, so that the kernels need not.
+namespace jagrec::detail {
+
+/// `weight` as a kernel with vectors of `lanes` may read it.
+inline TableRows table_rows(const TensorRef& weight, DataType format, Index width, Index lanes, Scratch& scratch) {
+  const Index rows = weight.shape[0];
+  const Index stride = row_bytes(format, width);
+  TableRows table{weight.data<const std::byte>(), nullptr, rows, rows, stride, width, format};
+  const Index overrun = width % lanes == 0 ? 0 : number_bytes(format, width + lanes - width % lanes) - stride;
+  if (overrun <= 0) return table;
+
+  const Index copied = std::min(rows, (overrun + stride - 1) / stride);
+  std::byte* const copy = scratch.take<std::byte>(copied * stride + overrun).data();
+  table.rows_in_place -= copied;
+  table.padded_rest = copy;
+  std::fill_n(std::copy_n(table.first + table.rows_in_place * stride, copied * stride, copy), overrun, std::byte{});
+  return table;
+}
+
+/// If a run has bad ids, points it at a copy to which a lenient policy has been applied. Returns how many there were.
+/// Its offsets must have been checked.
+inline Index repair_ids(BagRun& run, BadIds policy, Scratch& scratch) {
+  const Index rows = run.table.rows;
+  const Index count = run.offsets[run.bags] - run.offsets[0];
+  const Index bad =
+      std::ranges::count_if(std::span(run.ids + run.offsets[0], count), [rows](Index id) { return !is_row(id, rows); });
+  if (bad == 0) return 0;
+
+  Index* const ids = scratch.take<Index>(count).data();
+  float* const weights = scratch.take<float>(count).data();
+  Index* const offsets = scratch.take<Index>(run.bags + 1).data();
+  Index kept = offsets[0] = 0;
+  for (Index bag = 0; bag < run.bags; ++bag) {
+    for (Index i = run.offsets[bag]; i < run.offsets[bag + 1]; ++i) {
+      const bool is_good = is_row(run.ids[i], rows);
+      if (!is_good && policy == BadIds::skip) continue;
+      ids[kept] = is_good ? run.ids[i] : 0;
+      weights[kept++] = run.weights[i * run.weight_stride];
+    }
+    offsets[bag + 1] = kept;
+  }
+  run.ids = ids;
+  run.weights = weights;
+  run.offsets = offsets;
+  return bad;
+}
+
+/// Prefetches the rows that a kernel's own lookahead skips. With small batches that is all of them.
+inline void prefetch_first_rows(const BagRun& run) {
+  if (run.lookahead == 0) return;
+  const Index stop = std::min(run.offsets[0] + run.lookahead, run.offsets[run.bags]);
+  for (Index i = run.offsets[0]; i < stop; ++i) {
+    const std::uintptr_t row = row_address(run.table, run.ids[i]);
+    for (Index at = 0; at < run.table.row_bytes; at += cache_line_bytes) prefetch_line(row + at);
+    if (run.table.row_bytes % cache_line_bytes != 0) prefetch_line(row + run.table.row_bytes - 1);
+  }
+}
+
+}  // namespace jagrec::detail

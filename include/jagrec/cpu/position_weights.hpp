@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "jagrec/core/function_ref.hpp"
+#include "jagrec/cpu/lookup.hpp"
+#include "jagrec/ops/position_weights.hpp"
+
+namespace jagrec::detail {
+
+/// Calls `visit(vector, first, length)` for each bag whose key has a vector. `first` is its place among the values.
+inline void for_each_weighted_bag(const PositionPlan& plan, const KernelCall& call, std::span<const TensorRef> vectors,
+                                  FunctionRef<void(Index, Index, Index)> visit) {
+  const JaggedView batch(PositionWeights::name, call.operands, plan.keys.size(), call.scratch);
+  batch.check_offsets();
+  for (Index key = 0; key < plan.keys.size(); ++key) {
+    if (!plan.features.contains(plan.keys[key])) continue;
+    const Index vector = plan.features.index_of(plan.keys[key], PositionWeights::name);
+    const Index* const offsets = batch.offsets(key);
+    for (Index bag = 0; bag < batch.bag_count(key); ++bag) {
+      const Index length = offsets[bag + 1] - offsets[bag];
+      if (length > vectors[vector].shape[0]) {
+        fail(PositionWeights::name, plan.keys[key].empty() ? "" : text("key \"", plan.keys[key], "\", "), "bag ", bag,
+             ": expected at most ", vectors[vector].shape[0], " values, got ", length, "; TruncateBags shortens bags");
+      }
+      visit(vector, offsets[bag], length);
+    }
+  }
+}
+
+/// The vectors are the last operands.
+inline void write_position_weights(const PositionPlan& plan, const KernelCall& call, float* weights) {
+  const std::span<const TensorRef> vectors = call.operands.last(plan.features.size());
+  std::fill_n(weights, call.operands[JaggedSlot::values].shape[0], 1.0F);
+  for_each_weighted_bag(plan, call, vectors, [&](Index vector, Index first, Index length) {
+    std::copy_n(vectors[vector].data<const float>(), length, weights + first);
+  });
+}
+
+inline void kernel(const PositionWeights& op, const Cpu& /*cpu*/, const KernelCall& call) {
+  write_position_weights(op.plan, call, call.outputs[0].data<float>());
+}
+
+inline void kernel(const PositionWeightsGradient& op, const Cpu& cpu, const KernelCall& call) {
+  for (const TensorRef& output : call.outputs) cpu.fill_zero(output.address, output.bytes());
+  const auto* const incoming = call.operands.back().data<const float>();
+  for_each_weighted_bag(op.plan, call, call.outputs, [&](Index vector, Index first, Index length) {
+    for (Index i = 0; i < length; ++i) call.outputs[vector].data<float>()[i] += incoming[first + i];
+  });
+}
+
+inline void kernel(const PositionWeightedLookup& op, const Cpu& cpu, const KernelCall& call) {
+  const Index count = call.operands[JaggedSlot::values].shape[0];
+  float* const weights = call.scratch.take<float>(count).data();
+  write_position_weights(op.positions(), call, weights);
+
+  const std::span<TensorRef> operands = call.scratch.take<TensorRef>(op.lookup().operand_count());
+  std::copy_n(call.operands.begin(), operands.size(), operands.begin());
+  operands[JaggedSlot::weights] = {{DType::float32, {count}}, weights};
+  kernel(op.lookup(), cpu, {operands, call.outputs, call.scratch, call.output_memory});
+}
+
+}  // namespace jagrec::detail

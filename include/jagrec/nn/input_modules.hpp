@@ -1,0 +1,77 @@
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/plan_cache.hpp"
+#include "jagrec/cpu/input_rules.hpp"
+#include "jagrec/sparse/keyed_jagged_tensor.hpp"
+
+// Modules that turn one keyed batch into another. Each has no parameters and is one node in a graph, so a saved model
+// prepares its input as it did in training. Weights follow their values, and a variable batch stays one.
+namespace jagrec {
+namespace detail {
+
+template <class RuleOp, Backend B>
+class InputModule {
+ public:
+  using Rule = typename RuleOp::Rule;
+
+  InputModule(std::initializer_list<Rule> rules) : InputModule(std::vector<Rule>(rules)) {}
+
+  /// Throws if a rule is bad, or two write the same key.
+  explicit InputModule(std::vector<Rule> rules) : rules_(std::move(rules)) { checked_keys(RuleOp::module, rules_); }
+
+  /// Keys are found by name. Throws if one that a rule reads is missing.
+  template <Element T>
+  KeyedJaggedTensor<T, B> operator()(const KeyedJaggedTensor<T, B>& batch) const {
+    const auto op = plan_.get([&](const RuleOp& plan) { return plan.keys() == batch.keys(); },
+                              [&] { return RuleOp({batch.keys(), rules_}); });
+    return JaggedAccess::make<KeyedJaggedTensor<T, B>>(op->output_keys(), JaggedAccess::parts(batch).apply(*op));
+  }
+
+  const std::vector<Rule>& rules() const { return rules_; }
+
+ private:
+  std::vector<Rule> rules_;
+  PlanCache<RuleOp> plan_;
+};
+
+}  // namespace detail
+
+/// Brings raw ids into a table's range: `HashIds<> hash{{"user", 1000}, {"item", 500}}`. Other keys pass unchanged.
+template <Backend B = Cpu>
+using HashIds = detail::InputModule<detail::HashIdsOp, B>;
+
+/// Shortens long bags: `TruncateBags<> recent{{"history", 50, Keep::last}}`. Other keys pass unchanged.
+template <Backend B = Cpu>
+using TruncateBags = detail::InputModule<detail::TruncateBagsOp, B>;
+
+/// Drops ids from their bags: `FilterIds<> known{{.key = "item", .min = 0, .max = 999}}`. Other keys pass unchanged.
+template <Backend B = Cpu>
+using FilterIds = detail::InputModule<detail::FilterIdsOp, B>;
+
+/// Keeps, orders and renames keys: `SelectKeys<> select{{"item"}, {"uid", "user"}}`. One key may have several names.
+template <Backend B = Cpu>
+using SelectKeys = detail::InputModule<detail::SelectKeysOp, B>;
+
+/// Appends keys that hash the pairs of two others: `CrossFeatures<> cross{{"city_genre", "city", "genres", 1000}}`. A
+/// pair's weight is the product of its two.
+template <Backend B = Cpu>
+using CrossFeatures = detail::InputModule<detail::CrossFeaturesOp, B>;
+
+template <class RuleOp, Backend B>
+struct pytree::traits<detail::InputModule<RuleOp, B>> {
+  using Module = detail::InputModule<RuleOp, B>;
+  using Rules = std::vector<typename Module::Rule>;
+
+  static constexpr std::string_view name = RuleOp::module;
+  static const Rules& context(const Module& module) { return module.rules(); }
+  static std::tuple<> children(const Module& /*module*/) { return {}; }
+  static Module assemble(const Rules& rules) { return Module(rules); }
+};
+
+}  // namespace jagrec

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <map>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/function_ref.hpp"
+#include "jagrec/nn/table_module.hpp"
+
+namespace jagrec {
+namespace detail {
+
+/// The rows of `table`, which are `weight`, in another format.
+inline AnyTensor<Cpu> convert_table(const EmbeddingBagConfig& table, const AnyTensor<Cpu>& weight, DataType format) {
+  const Index width = table.embedding_dim;
+  const TensorType type = storage_type(format, table.num_embeddings, width);
+  if (weight.is_deferred()) {
+    Initializer initializer = initializer_of(weight);
+    initializer.format = format;
+    return deferred_tensor<Cpu>(type, initializer, weight.is_frozen());
+  }
+  const AnyTensor<Cpu> packed = weight.contiguous();
+  const auto* const rows = ref_of(packed).data<const std::byte>();
+  AnyTensor<Cpu> converted = make_rows(weight.backend(), type, format, width, [&](Index row, float* numbers) {
+    decode_row(table.data_type, rows + row * row_bytes(table.data_type, width), width, numbers);
+    for (const float number : std::span(numbers, width)) {
+      if (format == DataType::fp32 || std::abs(number) <= greatest_encodable(format)) continue;
+      fail("quantize", "table \"", table.name, "\", row ", row, ": expected numbers within ±",
+           greatest_encodable(format), " for ", format, ", got ", number);
+    }
+  });
+  state_of(converted).frozen = state_of(weight).frozen;
+  return converted;
+}
+
+/// For `map_leaves`: replaces each module that has tables, and keeps every other tensor.
+class TableConverter {
+ public:
+  explicit TableConverter(FunctionRef<DataType(const EmbeddingBagConfig&)> format_of) : format_of_(format_of) {}
+
+  AnyTensor<Cpu> operator()(const Path& /*path*/, const AnyTensor<Cpu>& leaf) const { return leaf; }
+
+  template <class Module>
+    requires std::derived_from<pytree::traits<Module>, TableModuleTraits<Module>>
+  Module replace(const Module& module) const {
+    auto config = pytree::traits<Module>::context(module);
+    std::vector<AnyTensor<Cpu>> tensors = pytree::traits<Module>::children(module);
+    config.tables = convert_all(config.tables, tensors);
+    return pytree::traits<Module>::assemble(config, std::move(tensors));
+  }
+
+ private:
+  TableSet convert_all(const TableSet& tables, std::vector<AnyTensor<Cpu>>& tensors) const {
+    std::vector<EmbeddingBagConfig> configs = tables.configs();
+    for (Index i = 0; i < tables.size(); ++i) {
+      const DataType format = configs[i].data_type = format_of_(tables[i]);
+      if (format == tables[i].data_type) continue;
+      const auto [entry, is_new] = converted_.try_emplace(
+          text(identity_of(tensors[i]), ' ', tables[i].data_type, ' ', tables[i].embedding_dim, ' ', format));
+      if (is_new) entry->second = convert_table(tables[i], tensors[i], format);
+      tensors[i] = entry->second;
+    }
+    for (Index i = tables.size(); i < tables.tensor_count(); ++i) tensors[i] = Tensor<Index>::zeros({});
+    return TableSet(std::move(configs), "quantize");
+  }
+
+  FunctionRef<DataType(const EmbeddingBagConfig&)> format_of_;
+  mutable std::map<std::string, AnyTensor<Cpu>> converted_;  // So that a shared table stays shared.
+};
+
+}  // namespace detail
+
+/// A model or a module with each embedding table stored as `format_of(config)`. It shares with `model` all that did not
+/// change, and counts bad ids from 0. Throws for a number that the format cannot hold.
+template <class Model, std::invocable<const EmbeddingBagConfig&> FormatOf>
+Model quantize(const Model& model, const FormatOf& format_of) {
+  static_assert(std::same_as<detail::BackendOf<Model>, Cpu>, "quantize works on a model on the Cpu");
+  static_assert(detail::is_tree<Model>,
+                "quantize takes a module, or a pytree of them: quantize a model before tracing it");
+  const auto choose = [&](const EmbeddingBagConfig& table) -> DataType { return format_of(table); };
+  return detail::map_leaves<Cpu>(model, detail::TableConverter(choose), {});
+}
+
+/// As above, with one format for every table: `quantize(model, DataType::int8)`. DataType::fp32 dequantizes.
+template <class Model>
+Model quantize(const Model& model, DataType format) {
+  return quantize(model, [format](const EmbeddingBagConfig& /*table*/) { return format; });
+}
+
+}  // namespace jagrec

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/plan_cache.hpp"
+#include "jagrec/cpu/lookup_gradient.hpp"
+#include "jagrec/nn/initialize.hpp"
+#include "jagrec/sparse/keyed_jagged_tensor.hpp"
+
+namespace jagrec {
+namespace detail {
+
+inline constexpr std::string_view counter_suffix = ".bad_id_count";
+
+template <class Module>
+struct TableModuleTraits;
+
+/// The base of the modules that hold embedding tables. `Config` is the module's pytree context. It has the `tables`,
+/// and static members that give the `module`'s name and the `prefix` of its tensors' paths.
+template <class Config, Backend B>
+class TableModule {
+ public:
+  /// A table's rows: a matrix of float, Float16 or BFloat16, or of bytes if the table is quantized.
+  const AnyTensor<B>& weight(std::string_view table) const { return tensors_[position_of(table)]; }
+
+  /// Makes `weight` itself this table's, so one tensor may serve several tables. Earlier copies, traces and pipelines
+  /// keep the old one. Throws if its type is not the table's.
+  void set_weight(std::string_view table, const AnyTensor<B>& weight) {
+    const Index position = position_of(table);
+    config_.tables.expect_tensor(Config::module, position, weight.type());
+    tensors_[position] = weight.contiguous();
+  }
+
+  /// How many ids out of range a table has skipped or replaced, in this module, its copies and its traces.
+  Index bad_id_count(std::string_view table) const {
+    const Index position = position_of(table);
+    if (config_.tables[position].bad_ids == BadIds::throw_error) return 0;
+    return read_counter(tensors_[config_.tables.counter_of(position)]);
+  }
+
+ protected:
+  TableModule(Config config, std::vector<AnyTensor<B>> tensors)
+      : config_(std::move(config)), tensors_(std::move(tensors)) {
+    const TableSet& tables = config_.tables;
+    if (std::ssize(tensors_) != tables.tensor_count()) {
+      fail(Config::module, "expected ", tables.tensor_count(), " tensors for ", tables.size(), " tables, got ",
+           tensors_.size());
+    }
+    for (Index i = 0; i < tables.tensor_count(); ++i) {
+      tables.expect_tensor(Config::module, i, tensors_[i].type());
+      if (i >= tables.size() && state_of(tensors_[i]).read_only) {
+        fail(Config::module, "expected a count of bad ids that can be written, got a borrowed one");
+      }
+    }
+  }
+
+  /// With deferred tables. A row's initial values follow from the seed, its table's name and its number alone.
+  TableModule(Config config, std::uint64_t seed) : config_(std::move(config)) {
+    for (const EmbeddingBagConfig& table : config_.tables.configs()) {
+      const auto [low, high] = initial_range(table);
+      tensors_.push_back(deferred_tensor<B>(
+          weight_type(table), {RandomStream(seed).fork(table.name), low, high, table.embedding_dim, table.data_type}));
+    }
+    while (std::ssize(tensors_) < config_.tables.tensor_count()) tensors_.push_back(Tensor<Index, B>::zeros({}));
+  }
+
+  void allocate_tables(const B& backend) {
+    for (AnyTensor<B>& tensor : tensors_) tensor = materialize_tensor(tensor, backend);
+  }
+
+  const Config& config() const { return config_; }
+  const std::vector<AnyTensor<B>>& tensors() const { return tensors_; }
+
+ private:
+  template <class Module>
+  friend struct TableModuleTraits;
+
+  Index position_of(std::string_view table) const { return config_.tables.names().index_of(table, Config::module); }
+
+  Config config_;
+  std::vector<AnyTensor<B>> tensors_;
+};
+
+/// The pytree traits of a class that derives from TableModule and inherits its constructors.
+template <class Module>
+struct TableModuleTraits {
+  using Config = decltype(Module::config_);
+  using Tensors = decltype(Module::tensors_);
+
+  static constexpr std::string_view name = Config::module;
+  static const Config& context(const Module& module) { return module.config_; }
+  static const Tensors& children(const Module& module) { return module.tensors_; }
+  static Module assemble(const Config& config, Tensors tensors) { return Module(config, std::move(tensors)); }
+
+  static Keys child_names(const Config& config) {
+    std::vector<std::string> names;
+    for (const std::string& table : config.tables.names()) names.push_back(text(Config::prefix, table, ".weight"));
+    for (const EmbeddingBagConfig& table : config.tables.configs()) {
+      if (table.bad_ids != BadIds::throw_error) names.push_back(text(Config::prefix, table.name, counter_suffix));
+    }
+    return {std::move(names)};
+  }
+};
+
+/// A batch's jagged five, with its weights if `is_weighted` and otherwise without.
+template <IdType Id, Backend B>
+auto lookup_operands(const KeyedJaggedTensor<Id, B>& ids, bool is_weighted, std::string_view module) {
+  static const AnyTensor<B> none;
+  const JaggedParts<Id, B>& bags = JaggedAccess::parts(ids);
+  const AnyTensor<B>& weights = is_weighted ? bags.required_weights(module) : none;
+  return std::tie(bags.values, weights, bags.offsets, bags.strides, bags.inverse);
+}
+
+}  // namespace detail
+
+/// How many bad ids each lenient table has met, by the table's path. It takes `state_dict(model)`, or the
+/// `parameters()` of a traced or loaded model.
+template <Eager B>
+Dict<Index> bad_id_counts(const Dict<AnyTensor<B>>& tensors) {
+  std::vector<std::string> tables;
+  std::vector<Index> counts;
+  for (const auto& [path, tensor] : tensors) {
+    if (!path.ends_with(detail::counter_suffix) || tensor.type() != detail::counter_type()) continue;
+    tables.push_back(path.substr(0, path.size() - detail::counter_suffix.size()));
+    counts.push_back(detail::read_counter(tensor));
+  }
+  return {std::move(tables), std::move(counts)};
+}
+
+}  // namespace jagrec

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "jagrec/graph/backward.hpp"
+#include "jagrec/ops/lookup_plan.hpp"
+
+namespace jagrec::detail {
+
+/// From a pooled lookup's operands and its outputs' gradients, the gradient of each input's weights, if it has any.
+struct LookupWeightGradient : LookupPlan {
+  static constexpr std::string_view name = "lookup_weight_gradient";
+  explicit LookupWeightGradient(Attributes attributes) : LookupPlan(name, /*is_pooled=*/true, std::move(attributes)) {}
+
+  void infer(const Signature& types) const {
+    types.expect_operands(operand_count() + std::ssize(output_widths()));
+    const Index samples = expect_lookup(types);
+    for (Index operand = operand_count(); const Index width : output_widths()) {
+      if (types[operand].present()) types.expect(operand, "a gradient", DType::float32, {samples, width});
+      ++operand;
+    }
+    for (Index i = 0; i < std::ssize(inputs()); ++i)
+      types.add_output(types[i * JaggedSlot::count + JaggedSlot::weights]);
+  }
+};
+
+/// Adds to the gradients of a lookup's tables. `operands` are those that the lookup read.
+template <class B>
+void add_table_gradients(const LookupPlan& plan, std::span<const AnyTensor<Traced<B>>> operands, Backward<B>& step) {
+  for (const LookupFeature& feature : plan.features()) {
+    step.add_sparse(plan.table_operand(feature.table), feature,
+                    operands.subspan(feature.input * JaggedSlot::count, JaggedSlot::count));
+  }
+}
+
+/// The shape rule, gradient rule and kernel of the lookups that give a row for each sample.
+class PooledLookup : public LookupPlan {
+ public:
+  void infer(const Signature& types) const {
+    types.expect_operands(operand_count());
+    add_outputs(types);
+  }
+
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    const auto operands = step.operands();
+    add_table_gradients<B>(*this, operands, step);
+    const auto gradients = call(LookupWeightGradient(attributes()), operands, step.output_gradients());
+    for (Index i = 0; i < std::ssize(inputs()); ++i)
+      step.add(i * JaggedSlot::count + JaggedSlot::weights, gradients[i]);
+  }
+
+  /// Checks the first `operand_count()` operands, and adds the outputs.
+  void add_outputs(const Signature& types) const {
+    const Index samples = expect_lookup(types);
+    for (const Index width : output_widths()) types.add_output({DType::float32, {samples, width}});
+  }
+
+ protected:
+  PooledLookup(std::string_view module, Attributes attributes)
+      : LookupPlan(module, /*is_pooled=*/true, std::move(attributes)) {}
+};
+
+struct EmbeddingBagLookup : PooledLookup {
+  static constexpr std::string_view name = "embedding_bag_collection";
+  explicit EmbeddingBagLookup(Attributes attributes) : PooledLookup("EmbeddingBagCollection", std::move(attributes)) {}
+};
+
+struct GroupedLookup : PooledLookup {
+  static constexpr std::string_view name = "pooled_embedding_arch";
+  explicit GroupedLookup(Attributes attributes) : PooledLookup("PooledEmbeddingArch", std::move(attributes)) {}
+};
+
+/// The outputs are each feature's rows, and then each feature's offsets.
+struct UnpooledLookup : LookupPlan {
+  static constexpr std::string_view name = "embedding_collection";
+  explicit UnpooledLookup(Attributes attributes)
+      : LookupPlan("EmbeddingCollection", /*is_pooled=*/false, std::move(attributes)) {}
+
+  void infer(const Signature& types) const {
+    types.expect_operands(operand_count());
+    expect_lookup(types);
+    for (Index i = 0; i < std::ssize(inputs()); ++i) {
+      if (types[i * JaggedSlot::count + JaggedSlot::weights].present()) types.fail("expected no weights, got some");
+    }
+    for (const Index width : output_widths()) types.add_kernel_sized_output({DType::float32, {dynamic, width}});
+    for (Index i = 0; i < std::ssize(features()); ++i) types.add_kernel_sized_output({DType::int64, {dynamic}});
+  }
+
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    add_table_gradients<B>(*this, step.operands(), step);
+  }
+};
+
+}  // namespace jagrec::detail

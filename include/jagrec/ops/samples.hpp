@@ -1,0 +1,100 @@
+#pragma once
+
+#include <string_view>
+
+#include "jagrec/ops/rearrange.hpp"
+
+// Ops along the samples of a jagged batch.
+namespace jagrec::detail {
+
+/// Samples [first, first + count). Of stored bags, it keeps those that they use, in their order and their ranks.
+struct SliceSamples {
+  static constexpr std::string_view name = "slice";
+  static constexpr std::string_view gradient_name = "slice_gradient";
+  Index key_count = 0;
+  Index first = 0;
+  Index count = 0;
+  JAGREC_FIELDS(key_count, first, count)
+
+  void infer(const Signature& types) const {
+    types.expect_operands(JaggedSlot::count);
+    const Index samples = expect_jagged(types, key_count).samples;
+    // A fixed batch without keys has no size to go by.
+    const bool known = samples != dynamic && (key_count > 0 || types[JaggedSlot::inverse].present());
+    if (first < 0 || count < 0 || (known && count > samples - first)) {
+      types.fail("cannot take ", count, " from position ", first, " of ", samples, " samples");
+    }
+    add_bag_outputs(types);
+    add_variable_outputs(types, key_count, rank_count(types), count);
+  }
+
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    rearrange_gradient(*this, step);
+  }
+};
+
+/// The samples of batches with the same keys, one batch after another. A variable result has one rank.
+struct JoinSamples {
+  static constexpr std::string_view name = "join";
+  static constexpr std::string_view gradient_name = "join_gradient";
+  Index key_count = 0;
+  JAGREC_FIELDS(key_count)
+
+  void infer(const Signature& types) const {
+    const Index inputs = std::max<Index>(types.operand_count() / JaggedSlot::count, 1);
+    types.expect_operands(inputs * JaggedSlot::count);
+    Index samples = 0;
+    for (Index input = 0; input < inputs; ++input) {
+      const Index own = expect_jagged(types, key_count, input * JaggedSlot::count).samples;
+      expect_like_first(types, input);
+      samples = own == dynamic ? dynamic : Shape{offset_size(samples, own)}.numel();
+    }
+    add_bag_outputs(types);
+    add_variable_outputs(types, key_count, 1, samples);
+  }
+
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    rearrange_gradient(*this, step);
+  }
+};
+
+/// A fixed batch, in which each sample has its own copy of its bags.
+struct ExpandSamples {
+  static constexpr std::string_view name = "expand";
+  static constexpr std::string_view gradient_name = "expand_gradient";
+  Index key_count = 0;
+  JAGREC_FIELDS(key_count)
+
+  void infer(const Signature& types) const {
+    types.expect_operands(JaggedSlot::count);
+    expect_jagged(types, key_count);
+    add_bag_outputs(types);
+    types.add_output({});
+    types.add_output({});
+  }
+
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    rearrange_gradient(*this, step);
+  }
+};
+
+/// A variable batch that stores each key's distinct bags once, in the order of their first samples. It has no gradient:
+/// that of a shared bag does not say how much each of its samples gave.
+struct DeduplicateSamples {
+  static constexpr std::string_view name = "deduplicate";
+  Index key_count = 0;
+  JAGREC_FIELDS(key_count)
+
+  void infer(const Signature& types) const {
+    types.expect_operands(JaggedSlot::count);
+    const Index samples = expect_jagged(types, key_count).samples;
+    add_bag_outputs(types);
+    types.add_output({DType::int64, {key_count, 1}});
+    types.add_output({DType::int64, {key_count, samples}});
+  }
+};
+
+}  // namespace jagrec::detail

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <iterator>
+#include <span>
+
+#include "jagrec/core/dtype.hpp"
+#include "jagrec/core/error.hpp"
+
+namespace jagrec {
+
+/// One bag of a jagged tensor on the CPU: a span of its elements, which is valid while that tensor's values are. Values
+/// that are rows of D lie one after another in it.
+template <Element T>
+class Bag : public std::span<const T> {
+ public:
+  /// `weights` is null if there are none.
+  Bag(const T* values, const float* weights, Index length, Index width)
+      : std::span<const T>(values, length * width), weights_(weights), length_(length) {}
+
+  /// The number of values: `size()`, unless they are rows.
+  Index length() const { return length_; }
+
+  /// The elements of value `i`.
+  std::span<const T> row(Index i) const {
+    if (i < 0 || i >= length_) detail::fail("Bag", "position ", i, " is out of range for ", length_, " values");
+    const std::size_t width = this->size() / length_;
+    return this->subspan(i * width, width);
+  }
+
+  /// One for each value, or none if the tensor has none.
+  std::span<const float> weights() const {
+    return {weights_, weights_ != nullptr ? static_cast<std::size_t>(length_) : 0};
+  }
+
+ private:
+  const float* weights_;
+  Index length_;
+};
+
+namespace detail {
+
+/// Walks the bags of a jagged tensor.
+template <Element T>
+class BagIterator {
+ public:
+  using value_type = Bag<T>;
+  using difference_type = std::ptrdiff_t;
+  using iterator_concept = std::forward_iterator_tag;
+  using iterator_category = std::input_iterator_tag;
+
+  BagIterator() = default;
+  BagIterator(const T* values, const float* weights, const Index* offset, Index width)
+      : values_(values), weights_(weights), offset_(offset), width_(width) {}
+
+  Bag<T> operator*() const {
+    return {values_ + offset_[0] * width_, weights_ != nullptr ? weights_ + offset_[0] : nullptr,
+            offset_[1] - offset_[0], width_};
+  }
+
+  BagIterator& operator++() {
+    ++offset_;
+    return *this;
+  }
+
+  BagIterator operator++(int) { return {values_, weights_, offset_++, width_}; }
+  bool operator==(const BagIterator&) const = default;
+
+ private:
+  const T* values_ = nullptr;
+  const float* weights_ = nullptr;
+  const Index* offset_ = nullptr;
+  Index width_ = 0;
+};
+
+}  // namespace detail
+}  // namespace jagrec

@@ -71,7 +71,7 @@ class LookupCall {
   /// The work of one feature.
   struct Job {
     BagRun run;
-    PoolKernel kernel;
+    PoolKernels kernels;
     Index end;  // Of its bags in the list.
     Index bad_ids;
     bool needs_expanding;  // Its stored bags are pooled once, into scratch, and then copied to their samples.
@@ -114,12 +114,11 @@ class LookupCall {
     for (Job* job = jobs_.data(); const LookupFeature& feature : plan_.features()) {
       const EmbeddingBagConfig& table = plan_.tables()[feature.table];
       const IdView& batch = batches_[feature.input];
-      const auto [kernel, lanes] = select_pool_kernel(set, table.data_type, table.embedding_dim, batch.is_weighted());
+      job->kernels = select_pool_kernels(set, table.data_type, table.embedding_dim, batch.is_weighted());
       BagRun& run = job->run;
       run.table = table_rows(call_.operands[plan_.table_operand(feature.table)], table.data_type, table.embedding_dim,
-                             lanes, call_.scratch);
+                             job->kernels.lanes, call_.scratch);
       run.lookahead = prefetch ? std::clamp<Index>(prefetch_bytes / run.table.row_bytes, 2, most_lookahead) : 0;
-      job->kernel = kernel;
       read_bags(feature, *job);
       place_rows(feature, *job);
       elements += (run.bags + run.offsets[run.bags] - run.offsets[0]) * table.embedding_dim;
@@ -168,10 +167,11 @@ class LookupCall {
     for (; job->end < end; ++job) {
       const BagRun next = part(job[1], begin, end);
       prefetch_first_rows(next);  // A feature early, so that they have time to arrive.
-      if (!job->kernel(run)) reject_lookup(plan_, batches_);
+      if (!pool_run(job->kernels, run)) reject_lookup(plan_, batches_);
       run = next;
     }
-    if (!job->kernel(run)) reject_lookup(plan_, batches_);
+    if (!pool_run(job->kernels, run)) reject_lookup(plan_, batches_);
+    finish_streaming();
   }
 
   /// The bags of a job that lie within [begin, end) of the list.
@@ -183,6 +183,7 @@ class LookupCall {
     run.out += skipped * run.out_stride;
     run.bags = std::min(end, job.end) - first - skipped;
     expect_ends_within(run, job.run.offsets[0], job.run.offsets[job.run.bags]);
+    run.prefetch_stop = run.lookahead > 0 ? run.offsets[run.bags] - run.lookahead : 0;
     return run;
   }
 

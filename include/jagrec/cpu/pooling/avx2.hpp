@@ -15,9 +15,9 @@ namespace avx2 {
 struct Lanes {
   using Vector = __m256;
   static constexpr Index count = 8;
-  static constexpr int widest_block = 8;
-  static constexpr int widest_unweighted_block = 16;  // Adding straight from memory needs no spare register.
-  static constexpr int block_ratio = 2;
+  using Blocks = std::integer_sequence<int, 8, 4, 2, 1>;
+  // Adding straight from memory needs no spare register.
+  using UnweightedBlocks = std::integer_sequence<int, 16, 12, 8, 6, 4, 2, 1>;
 
   template <DataType Format>
   JAGREC_TARGET static Vector load(const std::byte* from) {
@@ -54,7 +54,6 @@ struct Lanes {
   }
 
   JAGREC_TARGET static void stream(float* to, Vector vector) { _mm256_stream_ps(to, vector); }
-  JAGREC_TARGET static void finish_streaming() { _mm_sfence(); }
 };
 
 #include "jagrec/cpu/pooling/pool_bags.inc"

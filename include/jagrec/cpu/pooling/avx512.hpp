@@ -15,9 +15,8 @@ namespace avx512 {
 struct Lanes {
   using Vector = __m512;
   static constexpr Index count = 16;
-  static constexpr int widest_block = 8;
-  static constexpr int widest_unweighted_block = 8;
-  static constexpr int block_ratio = 2;
+  using Blocks = std::integer_sequence<int, 8, 4, 2, 1>;
+  using UnweightedBlocks = std::integer_sequence<int, 8, 6, 4, 3, 2, 1>;
 
   // The masked forms give the same instructions as the plain ones, in which g++ 12 sees an uninitialised variable.
   template <DataType Format>
@@ -58,7 +57,6 @@ struct Lanes {
   }
 
   JAGREC_TARGET static void stream(float* to, Vector vector) { _mm512_stream_ps(to, vector); }
-  JAGREC_TARGET static void finish_streaming() { _mm_sfence(); }
 };
 
 #include "jagrec/cpu/pooling/pool_bags.inc"

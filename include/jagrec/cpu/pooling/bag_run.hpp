@@ -30,21 +30,39 @@ struct BagRun {
   Index bags;
   float* out;
   Index out_stride;
-  Index lookahead;  // How many ids ahead to prefetch rows; 0 for none.
+  Index lookahead;      // How many ids ahead to prefetch rows; 0 for none.
+  Index prefetch_stop;  // The first id that has none that far ahead of it.
   bool mean;
   bool stream;  // Write around the cache. The rows of `out` are then whole cache lines.
 };
 
-/// Pools a run. Returns false, having read nothing out of bounds, if it meets a bad id or offset.
-using PoolKernel = bool (*)(const BagRun&);
+/// Pools a run's block of `columns` from a given one on. The last vector of a block may reach past the row. Returns
+/// false, having read nothing out of bounds, if it meets a bad id or offset.
+struct BlockKernel {
+  bool (*pool)(const BagRun& run, Index column);
+  Index columns;
+};
+
+/// The kernels of one instruction set and format.
+struct PoolKernels {
+  const BlockKernel* blocks;  // From the widest down to one vector.
+  Index lanes;
+
+  /// The widest whose every vector has some of `columns`.
+  const BlockKernel& widest_within(Index columns) const {
+    const BlockKernel* block = blocks;
+    while (block->columns - lanes >= columns) ++block;
+    return *block;
+  }
+};
 
 constexpr bool is_row(Index id, Index rows) {
   return static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows);
 }
 
 /// Where a row would be, for prefetching. The id need not be valid, so this is an integer.
-[[gnu::always_inline]] inline std::uintptr_t row_address(const TableRows& table, Index id) {
-  return reinterpret_cast<std::uintptr_t>(table.first) + static_cast<std::uintptr_t>(id) * table.row_bytes;
+[[gnu::always_inline]] inline std::uintptr_t row_address(const std::byte* table, Index row_bytes, Index id) {
+  return reinterpret_cast<std::uintptr_t>(table) + static_cast<std::uintptr_t>(id) * row_bytes;
 }
 
 /// Asks for a line in L2 and not L1, which allows more misses in flight: 20% on //benchmarks:lookup's mlperf.

@@ -15,9 +15,8 @@ namespace neon {
 struct Lanes {
   using Vector = float32x4_t;
   static constexpr Index count = 4;
-  static constexpr int widest_block = 16;
-  static constexpr int widest_unweighted_block = 16;
-  static constexpr int block_ratio = 2;
+  using Blocks = std::integer_sequence<int, 16, 8, 4, 2, 1>;
+  using UnweightedBlocks = Blocks;
 
   template <DataType Format>
   static Vector load(const std::byte* from) {
@@ -44,7 +43,6 @@ struct Lanes {
   static void store(float* to, Vector vector) { vst1q_f32(to, vector); }
   static void store_first(float* to, Vector vector, Index lanes) { portable::Lanes::store_first(to, vector, lanes); }
   static void stream(float* to, Vector vector) { store(to, vector); }
-  static void finish_streaming() {}
 };
 
 #include "jagrec/cpu/pooling/pool_bags.inc"

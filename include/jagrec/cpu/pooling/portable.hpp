@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "jagrec/cpu/pooling/bag_run.hpp"
 #include "jagrec/cpu/row_codec.hpp"
@@ -21,11 +22,9 @@ struct Lanes {
   using Vector = float __attribute__((vector_size(16)));
   static constexpr Index count = 4;
 
-  // A row is pooled in blocks of this many vectors, and its remainder in blocks smaller by this ratio. Few sizes here:
-  // more are not worth every user's compile time.
-  static constexpr int widest_block = 4;
-  static constexpr int widest_unweighted_block = 4;
-  static constexpr int block_ratio = 4;
+  /// The numbers of vectors that have a kernel; a row is pooled in blocks of these. Each costs every user compile time.
+  using Blocks = std::integer_sequence<int, 4, 1>;
+  using UnweightedBlocks = Blocks;
 
   /// `count` numbers of a row, or their codes.
   template <DataType Format>
@@ -51,7 +50,6 @@ struct Lanes {
   }
 
   static void stream(float* to, Vector vector) { store(to, vector); }
-  static void finish_streaming() {}
 
  private:
   template <class T>

@@ -80,7 +80,7 @@ class LookupCall {
   static constexpr float unit_weight = 1;
 
   // Tuned with //benchmarks:lookup.
-  static constexpr Index prefetch_bytes = 12 << 10;        // In flight ahead of the row being added.
+  static constexpr Index prefetch_bytes = 16 << 10;        // In flight ahead of the row being added.
   static constexpr Index most_lookahead = 32;              // Rows, where they are narrow.
   static constexpr Index cached_tables_bytes = 512 << 10;  // Tables that stay in L2 gain nothing from prefetch.
   static constexpr Index streamed_output_bytes = 8 << 20;  // A larger output would only evict the hot rows.
@@ -108,7 +108,7 @@ class LookupCall {
   /// Fills in a job for each feature, and returns how many elements they read and write.
   Index plan_jobs() {
     const InstructionSet set = cpu_.instruction_set();
-    const bool prefetch = plan_.tables().bytes() > cached_tables_bytes;
+    const bool is_cached = plan_.tables().bytes() <= cached_tables_bytes;
     Index elements = 0;
     Index bags = 0;
     for (Job* job = jobs_.data(); const LookupFeature& feature : plan_.features()) {
@@ -118,7 +118,8 @@ class LookupCall {
       BagRun& run = job->run;
       run.table = table_rows(call_.operands[plan_.table_operand(feature.table)], table.data_type, table.embedding_dim,
                              job->kernels.lanes, call_.scratch);
-      run.lookahead = prefetch ? std::clamp<Index>(prefetch_bytes / run.table.row_bytes, 2, most_lookahead) : 0;
+      run.lookahead = is_cached ? 0 : std::clamp<Index>(prefetch_bytes / run.table.row_bytes, 2, most_lookahead);
+      run.prefetch_into_l1 = prefers_prefetch_into_l1();
       read_bags(feature, *job);
       place_rows(feature, *job);
       elements += (run.bags + run.offsets[run.bags] - run.offsets[0]) * table.embedding_dim;

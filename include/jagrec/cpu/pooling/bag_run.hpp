@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "jagrec/core/host_memory.hpp"
 #include "jagrec/core/table_format.hpp"
+#include "jagrec/cpu/pooling/prefetch.hpp"
 
 namespace jagrec::detail {
 
@@ -32,6 +32,7 @@ struct BagRun {
   Index out_stride;
   Index lookahead;      // How many ids ahead to prefetch rows; 0 for none.
   Index prefetch_stop;  // The first id that has none that far ahead of it.
+  bool prefetch_into_l1;
   bool mean;
   bool stream;  // Write around the cache. The rows of `out` are then whole cache lines.
 };
@@ -58,16 +59,6 @@ struct PoolKernels {
 
 constexpr bool is_row(Index id, Index rows) {
   return static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows);
-}
-
-/// Where a row would be, for prefetching. The id need not be valid, so this is an integer.
-[[gnu::always_inline]] inline std::uintptr_t row_address(const std::byte* table, Index row_bytes, Index id) {
-  return reinterpret_cast<std::uintptr_t>(table) + static_cast<std::uintptr_t>(id) * row_bytes;
-}
-
-/// Asks for a line in L2 and not L1, which allows more misses in flight: 20% on //benchmarks:lookup's mlperf.
-[[gnu::always_inline]] inline void prefetch_line(std::uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
 }  // namespace jagrec::detail

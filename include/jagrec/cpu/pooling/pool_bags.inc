@@ -30,9 +30,9 @@ JAGREC_TARGET bool pool_bags(const BagRun& given, Index column) {
     for (Index i = begin; i < end; ++i) {
       if (i < run.prefetch_stop) {
         const std::uintptr_t ahead = row_address(table, stride, run.ids[i + run.lookahead]);
-        JAGREC_UNROLL for (Index at = 0; at < N * vector_bytes; at += cache_line_bytes) prefetch_line(ahead + at);
-        if (last_byte != 0) prefetch_line(ahead + last_byte);
-        if constexpr (is_quantized(Format)) prefetch_line(ahead + row_end - 1);
+        prefetch<N * vector_bytes>(ahead, run.prefetch_into_l1);
+        if (last_byte != 0) prefetch(ahead + last_byte, run.prefetch_into_l1);
+        if constexpr (is_quantized(Format)) prefetch(ahead + row_end - 1, run.prefetch_into_l1);
       }
       const Index id = run.ids[i];
       const std::byte* row = nullptr;

@@ -61,8 +61,8 @@ inline void prefetch_first_rows(const BagRun& run) {
   const Index stop = std::min(run.offsets[0] + run.lookahead, run.offsets[run.bags]);
   for (Index i = run.offsets[0]; i < stop; ++i) {
     const std::uintptr_t row = row_address(run.table.first, run.table.row_bytes, run.ids[i]);
-    for (Index at = 0; at < run.table.row_bytes; at += cache_line_bytes) prefetch_line(row + at);
-    if (run.table.row_bytes % cache_line_bytes != 0) prefetch_line(row + run.table.row_bytes - 1);
+    for (Index at = 0; at < run.table.row_bytes; at += cache_line_bytes) prefetch(row + at, run.prefetch_into_l1);
+    if (run.table.row_bytes % cache_line_bytes != 0) prefetch(row + run.table.row_bytes - 1, run.prefetch_into_l1);
   }
 }
 

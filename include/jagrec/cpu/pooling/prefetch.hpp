@@ -1,0 +1,54 @@
+#pragma once
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#include <cstddef>
+#include <cstdint>
+
+#include "jagrec/core/host_memory.hpp"
+
+namespace jagrec::detail {
+
+/// Whether rows should be prefetched into L1 and not L2. On //benchmarks:lookup's mlperf, L2 is 20% faster on AMD's
+/// Zen 4, and L1 is 12% faster on Zen 5. Other processors have not been measured.
+inline bool prefers_prefetch_into_l1() {
+#if defined(__x86_64__)
+  static const bool is_zen5_or_later = [] {
+    unsigned signature = 0;
+    unsigned unused = 0;
+    __get_cpuid(1, &signature, &unused, &unused, &unused);
+    const unsigned family = ((signature >> 8U) & 0xFU) + ((signature >> 20U) & 0xFFU);
+    __builtin_cpu_init();
+    return __builtin_cpu_is("amd") && family >= 0x1A;
+  }();
+  return is_zen5_or_later;
+#else
+  return false;
+#endif
+}
+
+/// Where a row would be. The id need not be valid, so this is an integer.
+[[gnu::always_inline]] inline std::uintptr_t row_address(const std::byte* table, Index row_bytes, Index id) {
+  return reinterpret_cast<std::uintptr_t>(table) + static_cast<std::uintptr_t>(id) * row_bytes;
+}
+
+/// Asks for the cache lines at `address` and at each line's distance after it, within `Bytes`.
+template <Index Bytes = 1>
+[[gnu::always_inline]] inline void prefetch(std::uintptr_t address, bool into_l1) {
+  // NOLINTBEGIN(performance-no-int-to-ptr)
+  if (into_l1) {
+    asm("" : "+r"(address));  // Or g++ computes every address before the branch, and runs out of registers.
+#pragma GCC unroll 8
+    for (Index at = 0; at < Bytes; at += cache_line_bytes)
+      __builtin_prefetch(reinterpret_cast<void*>(address + at), 0, 3);
+  } else {
+#pragma GCC unroll 8
+    for (Index at = 0; at < Bytes; at += cache_line_bytes)
+      __builtin_prefetch(reinterpret_cast<void*>(address + at), 0, 2);
+  }
+  // NOLINTEND(performance-no-int-to-ptr)
+}
+
+}  // namespace jagrec::detail

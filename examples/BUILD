@@ -22,3 +22,14 @@ cc_binary(
         "@cli11",
     ],
 )
+
+cc_binary(
+    name = "two_tower",
+    srcs = glob(["two_tower_cli/*"]),
+    copts = ["-march=native"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//:jagrec",
+        "@cli11",
+    ],
+)

@@ -34,9 +34,27 @@ cc_library(
     "cpu/pooling_test",
     "graph/trace_test",
     "nn/sparse_modules_test",
+    "nn/tables_test",
     "ops/dense_test",
     "train/training_test",
 ]]
+
+doctest_suite(
+    name = "sparse/properties_test",
+    srcs = ["sparse/naive_batch.hpp"],
+)
+
+doctest_suite(
+    name = "torchrec/replay_test",
+    srcs = ["torchrec/answers.hpp"],
+    data = ["torchrec/answers.jsonl"],
+    deps = ["@nlohmann_json//:json"],
+)
+
+doctest_suite(
+    name = "user_cases/reports_test",
+    srcs = ["user_cases/second_unit.cc"],
+)
 
 doctest_suite(
     name = "io/model_file_test",
@@ -56,6 +74,12 @@ doctest_suite(
     data = ["//examples:dlrm"],
     tags = ["unsanitized"],
     deps = ["//examples:synthetic_log"],
+)
+
+doctest_suite(
+    name = "examples/two_tower_test",
+    data = ["//examples:two_tower"],
+    tags = ["unsanitized"],
 )
 
 genrule(

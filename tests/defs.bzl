@@ -3,9 +3,9 @@
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("@rules_cc//cc:cc_test.bzl", "cc_test")
 
-def doctest_suite(name, deps = [], **kwargs):
+def doctest_suite(name, srcs = [], deps = [], **kwargs):
     """The suite in name.cc. It gets no -m flags, like most users' programs, so kernels are chosen at run time."""
-    cc_test(name = name, srcs = [name + ".cc"], size = "small", deps = [":support"] + deps, **kwargs)
+    cc_test(name = name, srcs = [name + ".cc"] + srcs, size = "small", deps = [":support"] + deps, **kwargs)
 
 def headers_compile_alone(name, layers):
     """Compiles each header by itself, with only its own layer to include from.

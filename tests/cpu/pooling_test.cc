@@ -13,6 +13,22 @@ std::vector<InstructionSet> supported_sets() {
   return sets;
 }
 
+/// Number `d` of a row, read straight from the documented layouts.
+double number_at(const AnyTensor<>& weight, const EmbeddingBagConfig& table, Index row, Index d) {
+  const Index at = row * weight.size(1) + d;
+  if (table.data_type == DataType::fp32) return weight.as<float>().data()[at];
+  if (table.data_type == DataType::fp16) return weight.as<Float16>().data()[at];
+  if (table.data_type == DataType::bf16) return weight.as<BFloat16>().data()[at];
+  const std::uint8_t* const bytes = weight.as<std::uint8_t>().data() + row * weight.size(1);
+  const int code = table.data_type == DataType::int4 ? bytes[d / 2] >> (d % 2 * 4) & 15 : bytes[d];
+  const auto decode = [&](auto pair) {
+    std::memcpy(pair.data(), bytes + weight.size(1) - sizeof pair, sizeof pair);
+    return code * static_cast<double>(pair[0]) + static_cast<double>(pair[1]);
+  };
+  return table.data_type == DataType::int8_fp32_scale ? decode(std::array<float, 2>{})
+                                                      : decode(std::array<Float16, 2>{});
+}
+
 template <class Id>
 std::vector<double> naive_lookup(const EmbeddingBagCollection<>& bags, const KeyedJaggedTensor<Id>& batch) {
   std::vector<double> pooled;
@@ -22,7 +38,10 @@ std::vector<double> naive_lookup(const EmbeddingBagCollection<>& bags, const Key
   pooled.resize(batch.stride() * total_width);
   Index column = 0;
   for (const EmbeddingBagConfig& table : bags.embedding_bag_configs()) {
-    const float* const rows = bags.weight(table.name).template as<float>().data();
+    std::vector<double> rows;
+    for (Index i = 0; i < table.num_embeddings * table.embedding_dim; ++i) {
+      rows.push_back(number_at(bags.weight(table.name), table, i / table.embedding_dim, i % table.embedding_dim));
+    }
     for (const std::string& feature : table.feature_names) {
       const JaggedTensor<Id> jagged = batch[feature];
       const Ints offsets = jagged.offsets().to_vector();
@@ -32,7 +51,7 @@ std::vector<double> naive_lookup(const EmbeddingBagCollection<>& bags, const Key
         for (Index i = offsets[bag]; i < offsets[bag + 1]; ++i) {
           double scale = bags.is_weighted() ? jagged.weights().data()[i] : 1;
           if (table.pooling == Pooling::mean) scale /= static_cast<double>(offsets[bag + 1] - offsets[bag]);
-          const float* const row = rows + jagged.values().data()[i] * table.embedding_dim;
+          const double* const row = &rows[jagged.values().data()[i] * table.embedding_dim];
           double* const out = &pooled[sample * total_width + column];
           for (Index d = 0; d < table.embedding_dim; ++d) out[d] += scale * row[d];
         }
@@ -80,6 +99,23 @@ TEST_CASE_TEMPLATE("every width, pooling and weighting matches the reference", I
   }
 }
 
+TEST_CASE("every format matches the reference at every width, mixed in one collection") {
+  Ints widths{127, 128, 129, 255, 256, 257, 520};
+  for (Index width = 1; width <= 66; ++width) widths.push_back(width);
+  for (int shift = 0; shift < 6; ++shift) {
+    int table = shift;
+    const auto next_format = [&](const EmbeddingBagConfig&) { return static_cast<DataType>(table++ % 6); };
+    // With so few rows, many ids are those of the last, whose vectors would reach past the table.
+    for (const bool weighted : {false, true}) {
+      table = shift;
+      const auto bags =
+          quantize(tables_of_widths(widths, 3 + shift, weighted ? Pooling::mean : Pooling::sum, weighted), next_format);
+      check_every_kernel<Index>(bags,
+                                {.samples = weighted ? 3 : 40, .rows = 3 + shift, .longest = 6, .weighted = weighted});
+    }
+  }
+}
+
 TEST_CASE("empty, single and deduplicated batches match the reference") {
   for (const bool deduplicated : {false, true}) {
     for (const Index samples : {0, 1, 2, 300}) {
@@ -92,8 +128,10 @@ TEST_CASE("empty, single and deduplicated batches match the reference") {
 }
 
 TEST_CASE("tables too large for the cache, whose rows are prefetched, match the reference") {
-  check_every_kernel<Index>(tables_of_widths({1, 16, 100, 300}, 2000, Pooling::sum, false),
-                            {.samples = 90, .rows = 2000, .longest = 12});
+  const auto bags = tables_of_widths({1, 16, 100, 300}, 1500, Pooling::sum, false);
+  for (const DataType format : {DataType::fp32, DataType::int8}) {
+    check_every_kernel<Index>(quantize(bags, format), {.samples = 90, .rows = 1500, .longest = 12});
+  }
 }
 
 TEST_CASE("an output large enough to be streamed matches the reference") {

@@ -41,10 +41,6 @@ void check_refused(const Outcome& outcome, const std::string& words) {
   CHECK_MESSAGE(outcome.err.find(words) != std::string::npos, outcome.err);
 }
 
-double figure(const std::string& text, const std::string& name) {
-  return std::stod(text.substr(text.rfind(name + '=') + name.size() + 1));
-}
-
 }  // namespace
 
 TEST_CASE("alone, it learns a planted signal and says that the data is synthetic") {

@@ -6,6 +6,7 @@
 
 #include "tests/support/batches.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/probe.hpp"
 #include "tests/support/user_op.hpp"
 
 using namespace jagrec;
@@ -15,7 +16,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// Uses every op that the library records.
+/// With SparseEverything, uses every op that the library records.
 template <class B>
 struct Everything {
   HashIds<B> hash;
@@ -44,6 +45,57 @@ Everything<Cpu> everything() {
           freeze(Tensor<float>{0.1F})};
 }
 
+template <class B>
+struct SparseEverything {
+  SelectKeys<B> select;
+  FilterIds<B> filter;
+  TruncateBags<B> truncate;
+  CrossFeatures<B> cross;
+  PositionWeightedModuleCollection<B> positions;
+  PooledEmbeddingArch<B> arch;
+  FeatureProcessedEmbeddingBagCollection<B> processed;
+  EmbeddingCollection<B> sequences;
+  KTRegroupAsDict<B> regroup;
+  JAGREC_FIELDS(select, filter, truncate, cross, positions, arch, processed, sequences, regroup)
+
+  auto modules(const IdsOn<B>& raw) const {
+    const IdsOn<B> ids = cross(truncate(filter(select(raw))));
+    return std::tuple(arch(ids, positions(ids)), regroup.template as<BFloat16>(processed(ids)), sequences(ids));
+  }
+
+  auto operator()(const IdsOn<B>& raw) const {
+    using Rows = JaggedTensor<float, B>;
+    const auto outputs = modules(raw);
+    const Rows rows = std::get<2>(outputs)["x"];
+    const FloatsOn<B> pooled = std::get<0>(outputs)["g"];
+    const auto keyed =
+        KeyedTensor<float, B>::from_tensor_list({"p", "q"}, {pooled, cast<float>(cast<Float16>(pooled))});
+    const IdsOn<B> twice = IdsOn<B>::join({raw, raw.slice(0, 0), raw.permute({1, 0})});
+    return std::tuple(
+        outputs, KeyedTensor<float, B>::regroup({keyed}, {{"q", "p"}}),
+        IdsOn<B>::concat(twice.expand().deduplicate().split({1, 1})), IdsOn<B>::from_jt_dict(raw.to_dict(), true),
+        Rows::from_dense_lengths(rows.to_padded_dense({}, -1), rows.lengths()), Rows::from_dense({pooled, pooled}));
+  }
+};
+
+SparseEverything<Cpu> sparse_everything() {
+  const auto table = [](const char* name, DataType format) {
+    return EmbeddingBagConfig{name, 600, 3, {}, Pooling::mean, format, BadIds::skip};
+  };
+  return {{{"a", "x"}, {"b"}},
+          {{.key = "x", .max = 900, .excluded = {3}}},
+          {{"x", 2, Keep::last}},
+          {{"c", "x", "b", 600}},
+          PositionWeightedModuleCollection<>(Dict<Tensor<float>>({"x"}, {{2, 3}})),
+          PooledEmbeddingArch<>({{table("b", DataType::int4), table("c", DataType::fp16)},
+                                 {table("x", DataType::int8)},
+                                 {{"g", {"x", "b", "c"}}}}),
+          {EmbeddingBagCollection<>({table("x", DataType::bf16)}, {.is_weighted = true}), {{"x", 2}}},
+          {{"x", 600, 2, {}, DataType::int8_fp32_scale, BadIds::row_zero}},
+          {{"g", {"x"}}}};
+}
+
+using SparseOutputs = decltype(sparse_everything()(Ids()));
 using Outputs = std::tuple<Tensor<float>, Tensor<float>, JaggedTensor<Index>>;
 
 Ids raw_ids(Index samples) {
@@ -87,6 +139,26 @@ struct SavedFile {
   json graph;
 };
 
+void change_each_field(const Exported<>& model, detail::FunctionRef<void(const Program<>&)> run) {
+  const SavedFile file(model);
+  const std::vector<json> values{
+      -1, 0, 1, 2, 13, 14, 15, 16, Index{1} << 56, std::numeric_limits<Index>::max(), nullptr, "none"};
+  const json fields = file.graph.flatten();
+  std::mt19937 random(0);
+  int refused = 0;
+  int ran = 0;
+  for (const auto& field : fields.items()) {
+    try {
+      run(compile(file.load_with_graph(field.key(), values[random() % values.size()])));
+      ++ran;
+    } catch (const Error&) {
+      ++refused;
+    }
+  }
+  CHECK(refused > ran);
+  CHECK(ran > 0);
+}
+
 }  // namespace
 
 TEST_CASE("a reloaded model has the same graph, and equals eager execution at any batch size and key order") {
@@ -104,6 +176,29 @@ TEST_CASE("a reloaded model has the same graph, and equals eager execution at an
       CHECK(text(std::get<2>(actual)) == text(std::get<2>(expected)));
     }
   }
+}
+
+TEST_CASE("each sparse module is one node") {
+  const auto modules = [](const auto& model, const auto& ids) { return model.modules(ids); };
+  CHECK(ops_of(trace_function(sparse_everything(), modules, raw_ids(3))) ==
+        Strings{"select_keys", "filter_ids", "truncate_bags", "cross_features", "position_weights",
+                "pooled_embedding_arch", "feature_processed_embedding_bag_collection", "regroup",
+                "embedding_collection"});
+}
+
+TEST_CASE("one reloaded graph of every sparse op and format serves variable batches of any sizes, and counts bad ids") {
+  const SparseEverything<Cpu> model = sparse_everything();
+  const SavedFile file(trace(model, raw_ids(3)));
+  const Exported<> loaded = load(file.path);
+  const Program<> program = compile(loaded);
+  Workspace<> workspace;
+  for (const Index samples : {5, 0, 1, 40, 2}) {
+    CHECK(allclose(program.run<SparseOutputs>(workspace, raw_ids(samples).permute({1, 0})), model(raw_ids(samples)),
+                   {0, 0}));
+  }
+  CHECK(bad_id_counts(loaded.parameters()).values() == bad_id_counts(state_dict(model)).values());
+  CHECK(bad_id_counts(loaded.parameters())["arch.embedding_modules.b"] > 0);
+  CHECK(read_file(file.path) == file.bytes);
 }
 
 TEST_CASE("another process runs the file without the model's source") {
@@ -203,23 +298,9 @@ TEST_CASE("a damaged file is refused, with its name and the cause") {
 }
 
 TEST_CASE("whatever one field of a graph is changed to, it is refused or runs safely") {
-  const SavedFile file(traced_everything());
   const Tensor<float> dense = random_tensor({3, 2}, 0);
   const Ids ids = raw_ids(3);
-  const std::vector<json> values{
-      -1, 0, 1, 2, 13, 14, 15, 16, Index{1} << 56, std::numeric_limits<Index>::max(), nullptr, "none"};
-  const json fields = file.graph.flatten();
-  std::mt19937 random(0);
-  int refused = 0;
-  int ran = 0;
-  for (const auto& field : fields.items()) {
-    try {
-      compile(file.load_with_graph(field.key(), values[random() % values.size()])).run<Outputs>(dense, ids);
-      ++ran;
-    } catch (const Error&) {
-      ++refused;
-    }
-  }
-  CHECK(refused > ran);
-  CHECK(ran > 0);
+  change_each_field(traced_everything(), [&](const Program<>& program) { program.run<Outputs>(dense, ids); });
+  change_each_field(trace(sparse_everything(), ids),
+                    [&](const Program<>& program) { program.run<SparseOutputs>(ids); });
 }

@@ -150,3 +150,70 @@ TEST_CASE("threads with different key orders share modules, and no plan is used 
   }
   CHECK(correct == 3 * 200 * 2);
 }
+
+TEST_CASE("input modules refuse bad rules when they are made, and missing keys when they run") {
+  CHECK_ERROR("HashIds: key \"a\": expected at least 1 bucket", HashIds<>{{"a", 0}});
+  CHECK_ERROR("TruncateBags: key \"a\": expected a length of 0 or more", TruncateBags<>{{"a", -1}});
+  CHECK_ERROR("FilterIds: key \"a\": expected min ≤ max", FilterIds<>{{"a", 2, 1}});
+  CHECK_ERROR("SelectKeys: expected unique keys, got \"b\"", SelectKeys<>{{"a", "b"}, {"b"}});
+  CHECK_ERROR("CrossFeatures: key \"x\": expected at least 1 bucket", CrossFeatures<>{{"x", "a", "a", 0}});
+
+  const auto narrow = KeyedJaggedTensor<std::int32_t>::from_lengths({"a"}, {-1}, {1});
+  CHECK_ERROR("HashIds: key \"b\" not found", HashIds<>{{"b", 1}}(narrow));
+  CHECK_ERROR("SelectKeys: key \"b\" not found", SelectKeys<>{{"b"}}(narrow));
+  CHECK_ERROR("expected a new key, got \"a\"", CrossFeatures<>{{"a", "a", "a", 1}}(narrow));
+  CHECK_ERROR("2^31 buckets", HashIds<>{{"a", Index{1} << 32}}(narrow));
+  CHECK_ERROR("2^31 buckets", CrossFeatures<>{{"x", "a", "a", Index{1} << 32}}(narrow));
+  CHECK_ERROR("expected ids", FilterIds<>{{"a"}}(narrow.with_values(Tensor<float>{1})));
+}
+
+// Saved models depend on these numbers, which come from an implementation of SplitMix64 in Python.
+TEST_CASE("a crossed id depends on the order of its pair, and not on their width") {
+  const CrossFeatures<> cross{{"ab", "a", "b", 1'000'003}, {"ba", "b", "a", 1'000'003}};
+  const std::string expected = "{a: [[1, -2]], b: [[3]], ab: [[451319, 532898]], ba: [[447251, 719345]]}";
+  CHECK(text(cross(Ids::from_lengths({"a", "b"}, {1, -2, 3}, {2, 1}))) == expected);
+  CHECK(text(cross(KeyedJaggedTensor<std::int32_t>::from_lengths({"a", "b"}, {1, -2, 3}, {2, 1}))) == expected);
+}
+
+TEST_CASE("position weighting keeps a variable batch, and names a bag that is too long") {
+  const PositionWeightedModuleCollection<> positions(Dict<Tensor<float>>({"a", "absent"}, {{2, 3}, {4}}));
+  const Ids batch = Ids::from_lengths({"a", "b"}, {0, 1, 0, 1, 4, 4}, {2, 2, 1, 1}).deduplicate();
+  CHECK(positions(batch) == batch.with_weights({2, 3, 1}));
+  const FeatureProcessedEmbeddingBagCollection<> bags(collection_t({"a", "b"}, Pooling::sum, true), positions);
+  CHECK(bags(batch).values() == matrix(2, {8, 80, 5, 50, 8, 80, 5, 50}));
+  CHECK_ERROR("key \"a\", bag 1: expected at most 2 values, got 3",
+              bags(Ids::from_lengths({"a", "b"}, {0, 0, 0}, {0, 3, 0, 0})));
+  CHECK_ERROR("position_weights: bag 0: expected at most 1", PositionWeightedModule<>(1)(batch["a"]));
+  CHECK_ERROR("at least 1, got 0", PositionWeightedModule<>(0));
+}
+
+TEST_CASE("feature processors must suit their collection") {
+  using Module = FeatureProcessedEmbeddingBagCollection<>;
+  using Processors = Dict<PositionWeightedModule<>>;
+  const PositionWeightedModule<> one(3);
+  const auto bags = collection_t({"a", "b"}, Pooling::sum, true);
+  CHECK_ERROR("is_weighted", Module(collection_t({"a"}), Processors({"a"}, {one})));
+  CHECK_ERROR("a processor for \"b\"", Module(bags, Processors({"a"}, {one})));
+  CHECK_ERROR("got \"c\"", Module(bags, Processors({"a", "b", "c"}, {one, one, one})));
+}
+
+TEST_CASE("a PooledEmbeddingArch checks its groups and its two batches") {
+  CHECK_ERROR("PooledEmbeddingArch: key \"x\" not found",
+              PooledEmbeddingArch<>({.tables = {{"a", 5, 2}}, .groups = {{"g", {"x"}}}}));
+  const PooledEmbeddingArch<> arch({{{"a", 5, 2}}, {{"w", 5, 1}}, {{"g", {"w", "a"}}}});
+  const Ids ids = Ids::from_lengths({"a"}, {1}, {1});
+  const Ids weighted = Ids::from_lengths({"w"}, {1}, {1}).with_weights({2});
+  CHECK(arch(ids, weighted)["g"].shape() == Shape{1, 3});
+  CHECK_ERROR("a weight for each value", arch(ids, Ids::from_lengths({"w"}, {1}, {1})));
+  CHECK_ERROR("same number of samples, got 1 and 2", arch(ids, Ids::join({weighted, weighted})));
+  CHECK_ERROR("PooledEmbeddingArch: key \"w\", sample 0", arch(ids, weighted.with_values(Tensor<Index>{5})));
+  CHECK_ERROR("EmbeddingCollection: key \"a\", sample 0", EmbeddingCollection<>{{"a", 1, 2}}(ids));
+}
+
+TEST_CASE("one regroup gives each type that it is asked for") {
+  const KTRegroupAsDict<> regroup{{"g", {"a"}}};
+  const KeyedTensor<float> input({"a"}, {1}, matrix(1, {0.1F}));
+  CHECK(regroup.as<Float16>(input)["g"].item() == Float16(0.1F));
+  CHECK(regroup(input)["g"].item() == 0.1F);
+  CHECK(regroup.as<double>(input)["g"].item() == double{0.1F});
+}

@@ -211,3 +211,23 @@ TEST_CASE("DLRM keeps its batch axis for one sample, and refuses sizes that disa
   CHECK_ERROR("(3), got 2 for \"t\"", DLRM<>(collection_t({"a"}), {3, {3}, {2, 1}}));
   CHECK_ERROR("2 top layers", DLRM<>(collection_t({"a"}), {3, {2}, {1}}));
 }
+
+TEST_CASE_TEMPLATE("16-bit floats convert as Eigen's do, at and between every pair of values", Pair,
+                   std::pair<Float16, Eigen::half>, std::pair<BFloat16, Eigen::bfloat16>) {
+  using Ours = typename Pair::first_type;
+  using Eigens = typename Pair::second_type;
+  const auto same = [](float a, float b) {
+    return std::isnan(a) ? std::isnan(b) : std::bit_cast<int>(a) == std::bit_cast<int>(b);
+  };
+  int wrong = 0;
+  for (unsigned bits = 0; bits <= 0xFFFF; ++bits) {
+    const float value = std::bit_cast<Ours>(static_cast<std::uint16_t>(bits));
+    wrong += !same(value, static_cast<float>(Eigen::numext::bit_cast<Eigens>(static_cast<std::uint16_t>(bits))));
+    const float next = std::bit_cast<Ours>(static_cast<std::uint16_t>(bits + 1));
+    const float tie = std::isinf(next) ? value * (1 + 0x1p-12F) : value + (next - value) / 2;
+    for (const float x : {value, tie, std::nextafter(tie, infinity), std::nextafter(tie, -infinity), value * 3}) {
+      wrong += !same(Ours(x), static_cast<float>(Eigens(x)));
+    }
+  }
+  CHECK(wrong == 0);
+}

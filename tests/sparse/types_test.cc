@@ -113,3 +113,95 @@ TEST_CASE("a keyed tensor gives views of its columns") {
   CHECK_ERROR("got -1", KeyedTensor<double>({"a", "b"}, {4, -1}, keyed.values()));
   CHECK_ERROR("each of 2 keys, got 1", KeyedTensor<double>({"a", "b"}, {3}, keyed.values()));
 }
+
+TEST_CASE("a batch over the caller's buffers copies nothing, and neither do its keys' bags") {
+  const Ints values{7, 4, 9, 1, 1, 5};
+  const Ints offsets{0, 2, 2, 3, 6};
+  const Ids batch = Ids::from_offsets({"a", "b"}, Tensor<Index>::borrow(values), Tensor<Index>::borrow(offsets));
+  CHECK(batch.offsets().data() == offsets.data());
+  CHECK(batch.bag("b", 1).data() == &values[3]);
+  CHECK(batch.to_dict()["b"].to_dense()[1].data() == &values[3]);
+  static_assert(std::ranges::forward_range<JaggedTensor<Index>>);
+  Ints sums;
+  for (const Bag<Index> bag : batch["b"]) sums.push_back(std::accumulate(bag.begin(), bag.end(), Index{0}));
+  CHECK(sums == Ints{9, 7});
+  CHECK(batch["b"][1][2] == 5);
+  CHECK_ERROR("bag 2 is out of range for 2 bags", batch["b"][2]);
+  CHECK_ERROR("position 3 is out of range", batch["b"][1].row(3));
+}
+
+TEST_CASE("equality sees every part, and allclose allows only floats to differ") {
+  const Ids batch = Ids::from_variable_batch({"a"}, {1, 2}, {1, 1}, {2}).with_weights({1, 1});
+  const auto with_inverse = [&](Ints inverse) {
+    return batch.with_inverse_indices(Tensor(std::move(inverse)).reshape({1, 2}));
+  };
+  CHECK(batch == clone(batch));
+  for (const Ids& other : {batch.with_values(Tensor<Index>{1, 3}), batch.expand(), with_inverse({0, 1}),
+                           batch.with_weights({1, 1.1F}), SelectKeys<>{{"a", "b"}}(batch)}) {
+    CHECK(batch != other);
+    CHECK(!allclose(batch, other));
+  }
+  CHECK(with_inverse({0, 1}) != with_inverse({1, 0}));
+  CHECK(batch != batch.with_weights({1, 1.000001F}));
+  CHECK(allclose(batch, batch.with_weights({1, 1.000001F})));
+  CHECK(allclose(Tensor<float>{infinity}, Tensor<float>{infinity}));
+  CHECK(!allclose(Tensor<float>{1}, Tensor<float>{infinity}));
+  CHECK(!allclose(Tensor<float>{test::nan}, Tensor<float>{test::nan}));
+}
+
+TEST_CASE("batches that cannot be combined are refused") {
+  const Ids one = Ids::from_lengths({"a"}, {1}, {1});
+  const Ids two = Ids::from_lengths({"b"}, {1}, {1, 0});
+  CHECK_ERROR("same number of samples, got 1 and 2", Ids::concat({one, two}));
+  CHECK_ERROR("same number of samples, got 1 and 2", Ids::concat({one.deduplicate(), two.deduplicate()}));
+  CHECK_ERROR("weights in all of the inputs or in none", Ids::concat({one, one.with_weights({1})}));
+  CHECK_ERROR("a variable batch in all of the inputs or in none", Ids::join({one, one.deduplicate()}));
+  CHECK_ERROR("values of int64[?], got int64[1, 1]", Ids::join({one, one.with_values(one.values().reshape({1, 1}))}));
+  CHECK_ERROR("join: key \"a\" not found", Ids::join({one, two}));
+  CHECK_ERROR("at least one batch", Ids::concat({}));
+  CHECK_ERROR("at least one batch", Ids::join({}));
+  CHECK_ERROR("weights in all of the inputs or in none",
+              Ids::from_jt_dict({{"a", "b"}, {one["a"], one["a"].with_weights({1})}}));
+  CHECK_ERROR("\"a\" more than once", one.permute({0, 0}).to_dict());
+  for (const auto& [first, count] :
+       {std::pair<Index, Index>(-1, 1), {0, -1}, {1, 2}, {std::numeric_limits<Index>::max(), 2}}) {
+    CHECK_ERROR("slice: cannot take", two.slice(first, count));
+  }
+
+  const Ids ragged = Ids::from_variable_batch({"a", "b"}, {}, {0, 0, 0, 0}, {1, 3});
+  CHECK_ERROR("expected inverse indices", ragged.slice(0, 1));
+  CHECK_ERROR("expected inverse indices", ragged.expand());
+  CHECK_ERROR("expected inverse indices", ragged.deduplicate());
+  CHECK(Ids::join({ragged, ragged}).stride_per_key() == Ints{2, 6});
+}
+
+TEST_CASE("dense forms that do not fit their lengths are refused") {
+  using Bags = JaggedTensor<float>;
+  CHECK_ERROR("lengths of at most 2, got 3 for bag 1", Bags::from_dense_lengths(matrix(2, {1, 2, 3, 4}), {0, 3}));
+  CHECK_ERROR("a row for each of 1 lengths", Bags::from_dense_lengths(matrix(2, {1, 2, 3, 4}), {1}));
+  CHECK_ERROR("weights for each of 2 bags", Bags::from_dense({{1}, {2}}, {Tensor<float>{1}}));
+  CHECK_ERROR("a weight for each value", Bags::from_dense({{1}, {2, 3}}, {{1, 1}, {1}}));
+  CHECK_ERROR("a length of 0 or more", Bags().to_padded_dense(-1));
+  CHECK(Bags::from_dense({}) == Bags::empty());
+}
+
+TEST_CASE("the builder refuses a bad call, and keeps what it had") {
+  KeyedJaggedTensorBuilder<Index> builder({"a", "b"}, {.is_weighted = true});
+  builder.add("b", {1, 2}, {0.5F, 2});
+  CHECK_ERROR("key \"c\" not found", builder.add("c", {1}, {1}));
+  CHECK_ERROR("expected 1 weights", builder.add("a", {1}));
+  CHECK_ERROR("got an open sample", builder.build());
+  builder.end_sample();
+  CHECK(text(builder.build()) == "{a: [[]] weights [[]], b: [[1, 2]] weights [[0.5, 2]]}");
+  CHECK_ERROR("expected 0 weights", KeyedJaggedTensorBuilder<Index>({"a"}).add("a", {1}, {1}));
+  CHECK_ERROR("more than once", KeyedJaggedTensorBuilder<Index>({"a", "a"}));
+}
+
+TEST_CASE("a keyed tensor's key_dim survives the pytree, and must be the same across a regroup") {
+  const KeyedTensor<float> rows({"a", "b"}, {1, 2}, matrix(3, {1, 2, 3, 4, 5, 6}), /*key_dim=*/0);
+  const auto flat = pytree::flatten(rows);
+  CHECK(pytree::unflatten<KeyedTensor<float>>(flat.spec, flat.leaves)["b"] == matrix(2, {3, 4, 5, 6}));
+  CHECK_ERROR("one key_dim", KeyedTensor<float>::regroup({rows, {{"c"}, {1}, matrix(2, {1, 2})}}, {{"a"}}));
+  CHECK_ERROR("key_dim of 0 or 1", KeyedTensor<float>({"a"}, {1}, matrix(1, {1}), 2));
+  CHECK_ERROR("keys' 1 rows", KeyedTensor<float>({"a"}, {1}, matrix(2, {1, 2}), 0));
+}

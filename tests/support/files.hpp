@@ -49,4 +49,9 @@ inline Outcome run_command(const std::string& command) {
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "out"), read_file(folder / "err")};
 }
 
+/// The number after the last `name=` in a program's output.
+inline double figure(const std::string& output, const std::string& name) {
+  return std::stod(output.substr(output.rfind(name + '=') + name.size() + 1));
+}
+
 }  // namespace test

@@ -4,23 +4,13 @@
 #include <jagrec/train/gradients.hpp>
 
 #include "tests/support/batches.hpp"
+#include "tests/support/probe.hpp"
 #include "tests/support/user_op.hpp"
 
 using namespace jagrec;
 using namespace test;
 
 namespace {
-
-/// A model whose parameters are a list of tensors and a collection, and whose loss is `function` of them.
-template <class B, class Function>
-struct Probe {
-  std::vector<FloatsOn<B>> p;
-  EmbeddingBagCollection<B> bags;
-  Function function;
-  JAGREC_FIELDS(p, bags, function)
-
-  FloatsOn<B> operator()(const IdsOn<B>& ids) const { return function(p, bags, ids); }
-};
 
 struct WrongSquare : acme::ScaledSquare {
   static constexpr std::string_view name = "acme.wrong_square";
@@ -40,7 +30,9 @@ double gradient_error(const Exported<>& model, const Arguments&... arguments) {
   const auto outcome = differentiate(model, builtin_gradient_rules().add<acme::ScaledSquare, WrongSquare>())
                            .run<Tensor<float>>(arguments...);
   REQUIRE(outcome.result.item() == loss());
-  REQUIRE(outcome.gradients.keys() == model.parameters().keys());
+  for (const auto& [path, parameter] : model.parameters()) {
+    REQUIRE(outcome.gradients.contains(path) == (parameter.dtype() == DType::float32));
+  }
   double worst = 0;
   for (const Gradient<>& gradient : outcome.gradients.values()) {
     Floats differences;
@@ -69,14 +61,15 @@ double dense_error(const std::vector<Shape>& shapes, Function function) {
   parameters.reserve(shapes.size());
   for (const Shape& shape : shapes)
     parameters.push_back(random_tensor(shape, static_cast<unsigned>(parameters.size()) + 1));
-  const auto loss = [function](const auto& p, const auto&, const auto&) { return sum(tanh(function(p))); };
-  return gradient_error(trace(Probe<Cpu, decltype(loss)>{parameters, no_tables(), loss}, Ids()), Ids());
+  const auto loss = [function](const auto& p) { return sum(tanh(function(p))); };
+  return gradient_error(trace_function(parameters, loss));
 }
 
 template <class Function>
 Exported<> trace_sparse(std::vector<Tensor<float>> parameters, const EmbeddingBagCollection<>& bags, const Ids& ids,
                         Function function) {
-  return trace(Probe<Cpu, Function>{std::move(parameters), bags, function}, ids);
+  const auto loss = [function](const auto& p, const auto& batch) { return function(p.first, p.second, batch); };
+  return trace_function(std::pair(std::move(parameters), bags), loss, ids);
 }
 
 template <class B>
@@ -153,6 +146,59 @@ TEST_CASE("the gradient of ids' weights matches finite differences") {
   }
 }
 
+TEST_CASE("gradients pass through every rearrangement of values and weights") {
+  const auto loss = []<class B>(const std::vector<FloatsOn<B>>& p, const IdsOn<B>& ids) {
+    using Rows = KeyedJaggedTensor<float, B>;
+    using Bags = JaggedTensor<float, B>;
+    const Rows rows = ids.with_values(p[0]).with_weights(p[1]);
+    const Rows wider = Rows::concat({rows.permute({1, 1}), SelectKeys<B>{{"a", "c"}}(rows)});
+    const Rows longer = TruncateBags<B>{{"c", 2, Keep::last}}(Rows::join({wider, wider.slice(1, 2)})).expand();
+    const Bags bags = longer["c"];
+    const Bags again =
+        Bags::from_dense_lengths(bags.to_padded_dense(), bags.lengths(), bags.to_padded_dense_weights(3));
+    const Bags one = Bags::from_dense({p[0], again.values()});
+    return sum(tanh(longer.values())) + sum(tanh(longer.weights() + 1.0F)) +
+           sum(tanh(again.to_padded_dense(1, 0.5F) * 2.0F)) + sum(exp(again.weights())) +
+           sum(sigmoid(one.slice(1, 1).values()));
+  };
+  for (const bool deduplicated : {false, true}) {
+    const Ids ids = random_batch({"a", "b"}, {.samples = 3, .longest = 3, .deduplicated = deduplicated, .seed = 3});
+    const Index count = ids.values().numel();
+    const std::vector parameters{random_tensor({count, 2}, 1), random_tensor({count}, 2)};
+    CHECK(gradient_error(trace_function(parameters, loss, ids), ids) < tolerance);
+  }
+}
+
+TEST_CASE("position weights train through the input modules, a variable batch and lenient tables") {
+  const auto loss = []<class B>(const auto& p, const IdsOn<B>& ids) {
+    const auto& [positions, bags, processed, sequences] = p;
+    const IdsOn<B> crossed =
+        CrossFeatures<B>{{"x", "a", "b", 5}}(FilterIds<B>{{"a", 1}}(HashIds<B>{{"b", 7}}(positions(ids))));
+    return sum(tanh(bags(crossed).values())) + sum(tanh(processed(ids).values())) +
+           sum(tanh(sequences(ids)["a"].values()));
+  };
+  for (const BadIds policy : {BadIds::skip, BadIds::row_zero}) {
+    const auto table = [&](const Strings& features) {
+      return EmbeddingBagCollection<>({{"t", 5, 3, features, Pooling::mean, DataType::fp32, policy}},
+                                      {.is_weighted = true});
+    };
+    const std::tuple parameters(PositionWeightedModuleCollection<>{{"a", 4}, {"b", 4}}, table({"x", "a"}),
+                                FeatureProcessedEmbeddingBagCollection<>(table({"a", "b"}), {{"b", 4}}),
+                                EmbeddingCollection<>{{"a", 5, 2, {}, DataType::fp32, policy}});
+    const Ids ids = random_batch({"a", "b"}, {.samples = 6, .rows = 8, .deduplicated = true, .seed = 1});
+    CHECK(gradient_error(trace_function(parameters, loss, ids), ids) < tolerance);
+  }
+}
+
+TEST_CASE("a quantized table is not trained, but the weights of its ids are") {
+  const auto loss = [](const auto& p, const auto& bags, const auto& ids) {
+    return sum(tanh(bags(ids.with_weights(p[0])).values()));
+  };
+  const Ids ids = random_batch({"a"}, {.seed = 1});
+  const auto bags = quantize(EmbeddingBagCollection<>({{"a", 5, 3}}, {.is_weighted = true}), DataType::int4);
+  CHECK(gradient_error(trace_sparse({random_tensor(ids.values().shape(), 1)}, bags, ids, loss), ids) < tolerance);
+}
+
 TEST_CASE("a table that is also used densely gets both gradients") {
   const auto loss = [](const auto&, const auto& bags, const auto& ids) {
     return sum(tanh(linear(bags(ids).values(), bags.weight("t").template as<float>())));
@@ -171,8 +217,8 @@ TEST_CASE("a regroup sums the gradients of repeated keys, and gives zeros to ski
   const Exported<> model =
       trace_sparse({matrix(1, {1, 2, 3, 4}), freeze(Tensor<float>{10, 20})}, no_tables(), Ids(), loss);
   const Gradients<> gradients = differentiate(model).run<Tensor<float>>(Ids()).gradients;
-  CHECK(gradients.keys() == Keys{"p.0"});
-  CHECK(gradients["p.0"].to_dense().to_vector() == Floats{40, 20, 0, 0});
+  CHECK(gradients.keys() == Keys{"parameters.0.0"});
+  CHECK(gradients["parameters.0.0"].to_dense().to_vector() == Floats{40, 20, 0, 0});
 }
 
 TEST_CASE("DLRM's gradients match finite differences, and its tables' stay sparse") {

@@ -5,6 +5,7 @@
 #include <memory_resource>
 
 #include "tests/support/batches.hpp"
+#include "tests/support/probe.hpp"
 
 using namespace jagrec;
 using namespace test;
@@ -281,4 +282,19 @@ TEST_CASE("AUC counts ties as half, and log loss stays finite") {
   CHECK_ERROR("got 2 for sample 0", auc(Floats{1}, Floats{2}));
   CHECK_ERROR("each of 1 scores, got 0", log_loss(Floats{1}, Floats{}));
   CHECK_ERROR("in [0, 1], got 3", log_loss(Floats{3}, Floats{1}));
+}
+
+TEST_CASE("a 16-bit table takes the step of a float one, rounded") {
+  const auto loss = [](const auto& bags, const auto& ids) { return sum(tanh(bags(ids).values())); };
+  const auto after_a_step = [&](const EmbeddingBagCollection<>& bags) {
+    TrainPipeline(Probe<EmbeddingBagCollection<>, decltype(loss)>{bags, loss}, RowWiseAdagrad{0.1F})
+        .step(random_batch({"t"}, {.seed = 1}));
+    return bags;
+  };
+  for (const DataType format : {DataType::fp16, DataType::bf16}) {
+    const EmbeddingBagCollection<> start{{.name = "t", .num_embeddings = 5, .embedding_dim = 19, .data_type = format}};
+    const EmbeddingBagCollection<> trained = after_a_step(clone(start));
+    CHECK(allclose(trained, quantize(after_a_step(quantize(start, DataType::fp32)), format), {0, 0}));
+    CHECK(!allclose(trained, start));
+  }
 }

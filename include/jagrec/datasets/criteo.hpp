@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <istream>
 #include <memory>
 #include <numeric>
@@ -63,7 +62,7 @@ class CriteoReader {
  public:
   /// Throws if the file cannot be opened.
   explicit CriteoReader(const std::filesystem::path& path, const CriteoOptions& options = {})
-      : CriteoReader(open(path), path.string(), options) {}
+      : CriteoReader(detail::open_file(path), path.string(), options) {}
 
   /// Reads from `in`, which must outlive the reader. Errors call it `name`.
   CriteoReader(std::istream& in, std::string name, const CriteoOptions& options = {})
@@ -89,12 +88,6 @@ class CriteoReader {
   CriteoReader(std::unique_ptr<std::istream> file, std::string name, const CriteoOptions& options)
       : CriteoReader(*file, std::move(name), options) {
     file_ = std::move(file);
-  }
-
-  static std::unique_ptr<std::istream> open(const std::filesystem::path& path) {
-    auto file = std::make_unique<std::ifstream>(path, std::ios::binary);
-    if (!file->is_open()) detail::fail(path.string(), "cannot open it: ", std::generic_category().message(errno));
-    return file;
   }
 
   void find_columns() {

@@ -5,7 +5,10 @@
 #include <cstddef>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +20,12 @@
 #include "jagrec/core/error.hpp"
 
 namespace jagrec::detail {
+
+inline std::unique_ptr<std::istream> open_file(const std::filesystem::path& path) {
+  auto file = std::make_unique<std::ifstream>(path, std::ios::binary);
+  if (!file->is_open()) fail(path.string(), "cannot open it: ", std::generic_category().message(errno));
+  return file;
+}
 
 /// Reads the rows of a file of numbers and names, in bounded memory. The delimiter is whichever of tab, comma and
 /// semicolon the first row has most of. It accepts any line ending, a UTF-8 byte-order mark, Excel's `sep=` line,

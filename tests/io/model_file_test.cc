@@ -73,7 +73,7 @@ struct SparseEverything {
     const IdsOn<B> twice = IdsOn<B>::join({raw, raw.slice(0, 0), raw.permute({1, 0})});
     return std::tuple(
         outputs, KeyedTensor<float, B>::regroup({keyed}, {{"q", "p"}}),
-        IdsOn<B>::concat(twice.expand().deduplicate().split({1, 1})), IdsOn<B>::from_jt_dict(raw.to_dict(), true),
+        IdsOn<B>::concat(twice.expand().deduplicate().split({1, 1})), IdsOn<B>::from_jt_dict(raw.to_dict()),
         Rows::from_dense_lengths(rows.to_padded_dense({}, -1), rows.lengths()), Rows::from_dense({pooled, pooled}));
   }
 };
@@ -82,7 +82,7 @@ SparseEverything<Cpu> sparse_everything() {
   const auto table = [](const char* name, DataType format) {
     return EmbeddingBagConfig{name, 600, 3, {}, Pooling::mean, format, BadIds::skip};
   };
-  return {{{"a", "x"}, {"b"}},
+  return {{renamed("a", "x"), "b"},
           {{.key = "x", .max = 900, .excluded = {3}}},
           {{"x", 2, Keep::last}},
           {{"c", "x", "b", 600}},
@@ -196,6 +196,11 @@ TEST_CASE("one reloaded graph of every sparse op and format serves variable batc
     CHECK(allclose(program.run<SparseOutputs>(workspace, raw_ids(samples).permute({1, 0})), model(raw_ids(samples)),
                    {0, 0}));
   }
+  const Ids two_ranks =
+      Ids::from_variable_batch({"a", "b"}, {1, 2, 3}, {1, 1, 1}, Tensor<Index>{1, 1, 0, 1}.reshape({2, 2}))
+          .with_inverse_indices(Tensor<Index>{1, 0, 0, 0}.reshape({2, 2}))
+          .with_weights({1, 2, 3});
+  CHECK(allclose(program.run<SparseOutputs>(two_ranks), model(two_ranks), {0, 0}));
   CHECK(bad_id_counts(loaded.parameters()).values() == bad_id_counts(state_dict(model)).values());
   CHECK(bad_id_counts(loaded.parameters())["arch.embedding_modules.b"] > 0);
   CHECK(read_file(file.path) == file.bytes);

@@ -155,12 +155,12 @@ TEST_CASE("input modules refuse bad rules when they are made, and missing keys w
   CHECK_ERROR("HashIds: key \"a\": expected at least 1 bucket", HashIds<>{{"a", 0}});
   CHECK_ERROR("TruncateBags: key \"a\": expected a length of 0 or more", TruncateBags<>{{"a", -1}});
   CHECK_ERROR("FilterIds: key \"a\": expected min ≤ max", FilterIds<>{{"a", 2, 1}});
-  CHECK_ERROR("SelectKeys: expected unique keys, got \"b\"", SelectKeys<>{{"a", "b"}, {"b"}});
+  CHECK_ERROR("SelectKeys: expected unique keys, got \"b\"", SelectKeys<>{renamed("a", "b"), "b"});
   CHECK_ERROR("CrossFeatures: key \"x\": expected at least 1 bucket", CrossFeatures<>{{"x", "a", "a", 0}});
 
   const auto narrow = KeyedJaggedTensor<std::int32_t>::from_lengths({"a"}, {-1}, {1});
   CHECK_ERROR("HashIds: key \"b\" not found", HashIds<>{{"b", 1}}(narrow));
-  CHECK_ERROR("SelectKeys: key \"b\" not found", SelectKeys<>{{"b"}}(narrow));
+  CHECK_ERROR("SelectKeys: key \"b\" not found", SelectKeys<>{"b"}(narrow));
   CHECK_ERROR("expected a new key, got \"a\"", CrossFeatures<>{{"a", "a", "a", 1}}(narrow));
   CHECK_ERROR("2^31 buckets", HashIds<>{{"a", Index{1} << 32}}(narrow));
   CHECK_ERROR("2^31 buckets", CrossFeatures<>{{"x", "a", "a", Index{1} << 32}}(narrow));
@@ -192,7 +192,7 @@ TEST_CASE("feature processors must suit their collection") {
   using Processors = Dict<PositionWeightedModule<>>;
   const PositionWeightedModule<> one(3);
   const auto bags = collection_t({"a", "b"}, Pooling::sum, true);
-  CHECK_ERROR("is_weighted", Module(collection_t({"a"}), Processors({"a"}, {one})));
+  CHECK_ERROR("is_weighted", Module(collection_t({"a"}), {{"a", one}}));
   CHECK_ERROR("a processor for \"b\"", Module(bags, Processors({"a"}, {one})));
   CHECK_ERROR("got \"c\"", Module(bags, Processors({"a", "b", "c"}, {one, one, one})));
 }
@@ -204,6 +204,7 @@ TEST_CASE("a PooledEmbeddingArch checks its groups and its two batches") {
   const Ids ids = Ids::from_lengths({"a"}, {1}, {1});
   const Ids weighted = Ids::from_lengths({"w"}, {1}, {1}).with_weights({2});
   CHECK(arch(ids, weighted)["g"].shape() == Shape{1, 3});
+  CHECK_ERROR("an unweighted and a weighted batch, got one", arch(ids));
   CHECK_ERROR("a weight for each value", arch(ids, Ids::from_lengths({"w"}, {1}, {1})));
   CHECK_ERROR("same number of samples, got 1 and 2", arch(ids, Ids::join({weighted, weighted})));
   CHECK_ERROR("PooledEmbeddingArch: key \"w\", sample 0", arch(ids, weighted.with_values(Tensor<Index>{5})));
@@ -214,6 +215,6 @@ TEST_CASE("one regroup gives each type that it is asked for") {
   const KTRegroupAsDict<> regroup{{"g", {"a"}}};
   const KeyedTensor<float> input({"a"}, {1}, matrix(1, {0.1F}));
   CHECK(regroup.as<Float16>(input)["g"].item() == Float16(0.1F));
-  CHECK(regroup(input)["g"].item() == 0.1F);
+  CHECK(regroup({input})["g"].item() == 0.1F);
   CHECK(regroup.as<double>(input)["g"].item() == double{0.1F});
 }

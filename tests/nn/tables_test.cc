@@ -82,6 +82,11 @@ TEST_CASE("one call quantizes every table of a model, keeps what is shared, and 
   CHECK(size_in_bytes(small) == 20 * (6 + 4) + 4 * (6 + 2));
   CHECK(allclose(model, before, {0, 0}));
 
+  auto borrowing = collection_t({"a"});
+  const Floats rows(10);
+  borrowing.set_weight("t", Tensor<float>::borrow(rows).reshape({5, 2}));
+  CHECK(quantize(borrowing, DataType::fp16).weight("t").is_frozen());
+
   const FeatureProcessedEmbeddingBagCollection<> processed(collection_t({"a"}, Pooling::sum, true), {{"a", 2}});
   CHECK(quantize(processed, DataType::bf16).embedding_bag_collection().weight("t").dtype() == DType::bfloat16);
 }
@@ -93,6 +98,8 @@ TEST_CASE("a table that is made in a format equals one that is quantized to it, 
     CHECK(quantize(deferred, format).weight("t").is_deferred());
     CHECK(allclose(materialize(quantize(deferred, format)), made, {0, 0}));
     CHECK(allclose(quantize(materialize(deferred), format), made, {0, 0}));
+    CHECK(materialize(quantize(quantize(deferred, format), DataType::fp32)).weight("t") ==
+          quantize(made, DataType::fp32).weight("t"));
   }
 }
 

@@ -103,8 +103,10 @@ TEST_CASE("bags are found by key and sample, and totals follow from them") {
       CHECK_ERROR("out of range", batch.bag(key.name, scenario.samples));
     }
     CHECK(batch.expand().length_per_key() == totals);
-    if (!naive.empty()) CHECK(Ids::from_jt_dict(batch.expand().to_dict()) == batch.expand());
-    CHECK(Ids::from_jt_dict(batch.to_dict()).stride_per_key() == batch.stride_per_key());
+    if (naive.empty()) return;
+    const auto flat = pytree::flatten(batch.to_dict());
+    CHECK(Ids::from_jt_dict(pytree::unflatten<JaggedDict<Index>>(flat.spec, flat.leaves)) == batch);
+    CHECK(Ids::from_jt_dict({batch.keys(), batch.to_dict().values()}).stride_per_key() == batch.stride_per_key());
   });
 }
 
@@ -126,6 +128,7 @@ TEST_CASE("padding fills and cuts on the right, and dense forms go both ways") {
 
     const auto weights = scenario.weighted ? std::optional(bags.to_padded_dense_weights()) : std::nullopt;
     CHECK(Jagged::from_dense_lengths(bags.to_padded_dense(), bags.lengths(), weights) == bags);
+    CHECK(Jagged::join({Jagged::empty_like(bags), bags}) == bags);
     if (scenario.samples == 0) return;
     CHECK(Jagged::from_dense(bags.to_dense(),
                              scenario.weighted ? bags.to_dense_weights() : std::vector<Tensor<float>>()) == bags);
@@ -182,7 +185,7 @@ TEST_CASE("selecting renames keys, and crossing pairs each sample's ids") {
   for_each_scenario(only_ids, [](Scenario& scenario, const Ids& batch, const Naive& naive) {
     if (naive.empty()) return;
     const NaiveKey& last = naive.back();
-    CHECK(naive_of(SelectKeys<>{{last.name, "x"}, {"k0"}}(batch)) == Naive{{"x", last.samples}, naive[0]});
+    CHECK(naive_of(SelectKeys<>{renamed(last.name, "x"), "k0"}(batch)) == Naive{{"x", last.samples}, naive[0]});
 
     Naive crossed = naive;
     crossed.push_back({"x", std::vector<NaiveBag>(scenario.samples)});
@@ -253,5 +256,6 @@ TEST_CASE("every lookup gives the rows of each sample's ids") {
     CHECK((scenario.weighted ? arch(Ids(), batch) : arch(batch, Ids()))["g"] ==
           KeyedTensor<float>::regroup({pooled}, {group})[0]);
     CHECK(arch.bad_id_count("k0") == bags.bad_id_count("k0"));
+    CHECK(arch(batch) == KeyedTensor<float>::regroup_as_dict({pooled}, {group}, {"g"}));
   });
 }

@@ -126,6 +126,8 @@ TEST_CASE("a batch over the caller's buffers copies nothing, and neither do its 
   for (const Bag<Index> bag : batch["b"]) sums.push_back(std::accumulate(bag.begin(), bag.end(), Index{0}));
   CHECK(sums == Ints{9, 7});
   CHECK(batch["b"][1][2] == 5);
+  CHECK(batch["b"][1] == batch.bag("b", 1));
+  CHECK(text(batch.bag("b", 1)) == "[1, 1, 5]");
   CHECK_ERROR("bag 2 is out of range for 2 bags", batch["b"][2]);
   CHECK_ERROR("position 3 is out of range", batch["b"][1].row(3));
 }
@@ -137,7 +139,7 @@ TEST_CASE("equality sees every part, and allclose allows only floats to differ")
   };
   CHECK(batch == clone(batch));
   for (const Ids& other : {batch.with_values(Tensor<Index>{1, 3}), batch.expand(), with_inverse({0, 1}),
-                           batch.with_weights({1, 1.1F}), SelectKeys<>{{"a", "b"}}(batch)}) {
+                           batch.with_weights({1, 1.1F}), SelectKeys<>{renamed("a", "b")}(batch)}) {
     CHECK(batch != other);
     CHECK(!allclose(batch, other));
   }
@@ -152,7 +154,7 @@ TEST_CASE("equality sees every part, and allclose allows only floats to differ")
 TEST_CASE("batches that cannot be combined are refused") {
   const Ids one = Ids::from_lengths({"a"}, {1}, {1});
   const Ids two = Ids::from_lengths({"b"}, {1}, {1, 0});
-  CHECK_ERROR("same number of samples, got 1 and 2", Ids::concat({one, two}));
+  CHECK_ERROR("concat: expected inputs with the same number of samples, got 1 and 2", Ids::concat({one, two}));
   CHECK_ERROR("same number of samples, got 1 and 2", Ids::concat({one.deduplicate(), two.deduplicate()}));
   CHECK_ERROR("weights in all of the inputs or in none", Ids::concat({one, one.with_weights({1})}));
   CHECK_ERROR("a variable batch in all of the inputs or in none", Ids::join({one, one.deduplicate()}));
@@ -161,7 +163,7 @@ TEST_CASE("batches that cannot be combined are refused") {
   CHECK_ERROR("at least one batch", Ids::concat({}));
   CHECK_ERROR("at least one batch", Ids::join({}));
   CHECK_ERROR("weights in all of the inputs or in none",
-              Ids::from_jt_dict({{"a", "b"}, {one["a"], one["a"].with_weights({1})}}));
+              Ids::from_jt_dict({{"a", one["a"]}, {"b", one["a"].with_weights({1})}}));
   CHECK_ERROR("\"a\" more than once", one.permute({0, 0}).to_dict());
   for (const auto& [first, count] :
        {std::pair<Index, Index>(-1, 1), {0, -1}, {1, 2}, {std::numeric_limits<Index>::max(), 2}}) {
@@ -169,7 +171,8 @@ TEST_CASE("batches that cannot be combined are refused") {
   }
 
   const Ids ragged = Ids::from_variable_batch({"a", "b"}, {}, {0, 0, 0, 0}, {1, 3});
-  CHECK_ERROR("expected inverse indices", ragged.slice(0, 1));
+  CHECK_ERROR("expected inverse indices", ragged.slice(0, 3));
+  CHECK(Ids::empty_like(ragged).stride_per_key() == Ints{0, 0});
   CHECK_ERROR("expected inverse indices", ragged.expand());
   CHECK_ERROR("expected inverse indices", ragged.deduplicate());
   CHECK(Ids::join({ragged, ragged}).stride_per_key() == Ints{2, 6});
@@ -204,4 +207,23 @@ TEST_CASE("a keyed tensor's key_dim survives the pytree, and must be the same ac
   CHECK_ERROR("one key_dim", KeyedTensor<float>::regroup({rows, {{"c"}, {1}, matrix(2, {1, 2})}}, {{"a"}}));
   CHECK_ERROR("key_dim of 0 or 1", KeyedTensor<float>({"a"}, {1}, matrix(1, {1}), 2));
   CHECK_ERROR("keys' 1 rows", KeyedTensor<float>({"a"}, {1}, matrix(2, {1, 2}), 0));
+}
+
+template <class Keyed>
+concept TakesZero = requires(const Keyed& keyed) { keyed[0]; };
+static_assert(!TakesZero<Ids> && !TakesZero<KeyedTensor<float>> && !TakesZero<Dict<int>>);
+static_assert(std::ranges::forward_range<Dict<int>>);
+
+TEST_CASE("what is taken from a temporary outlives it") {
+  const auto make = [] { return Ids::from_lengths({"a"}, {7}, {1}); };
+  const auto& values = make()["a"].values();
+  const auto& keys = make().keys();
+  const auto& features = make().to_dict().values();
+  CHECK(text(keys, values, features.front()) == "[a]int64[1] [7][[7]]");
+  CHECK(text(make().to_dict()) == "{a: [[7]]}");
+}
+
+TEST_CASE("two strings in braces are two keys, however many braces there are") {
+  CHECK(KeyGroup{"g", {{"user", "city"}}}.keys == Keys{"user", "city"});
+  CHECK(SelectKeys<>{"b", "a"}(Ids::from_lengths({"a", "b"}, {}, {})).keys() == Keys{"b", "a"});
 }

@@ -162,7 +162,8 @@ TEST_CASE("KeyedJaggedTensor") {
   for_each_case("from_jt_dict", 16, [](const Json& recorded) {
     std::vector<JaggedTensor<float>> features;
     for (const Json& feature : recorded["features"]) features.push_back(jagged_of(feature));
-    CHECK(KeyedJaggedTensor<float>::from_jt_dict({keys_of(recorded["keys"]), features}, recorded["force"]) ==
+    CHECK(KeyedJaggedTensor<float>::from_jt_dict({keys_of(recorded["keys"]), features},
+                                                 {recorded["force"].get<bool>()}) ==
           batch_of<float>(recorded["result"]));
   });
 }

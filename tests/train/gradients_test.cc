@@ -234,6 +234,11 @@ TEST_CASE("DLRM's gradients match finite differences, and its tables' stay spars
 }
 
 TEST_CASE("what cannot be differentiated is refused") {
+  const auto merged = [](const auto& weights, const auto& ids) {
+    return sum(ids.with_weights(weights).deduplicate().weights());
+  };
+  CHECK_ERROR("apply trainable values and weights after it",
+              differentiate(trace_function(Tensor<float>{1}, merged, Ids::from_lengths({"a"}, {0}, {1}))));
   const auto not_scalar = [](const auto& p, const auto&, const auto&) { return p[0]; };
   CHECK_ERROR("a loss of float32[], got float32[2]",
               differentiate(trace_sparse({{1, 2}}, no_tables(), Ids(), not_scalar)));

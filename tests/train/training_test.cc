@@ -298,3 +298,17 @@ TEST_CASE("a 16-bit table takes the step of a float one, rounded") {
     CHECK(!allclose(trained, start));
   }
 }
+
+TEST_CASE("a variable batch trains as its expansion does, and leaves the rows of an unused bag alone") {
+  const auto loss = [](const auto& bags, const auto& ids) { return sum(tanh(bags(ids).values())); };
+  const auto after_a_step = [&](const Ids& ids) {
+    const EmbeddingBagCollection<> bags{{"t", 5, 3, {}, Pooling::mean}};
+    TrainPipeline(Probe<EmbeddingBagCollection<>, decltype(loss)>{bags, loss},
+                  RowWiseAdagrad{.learning_rate = 0.1F, .weight_decay = 1})
+        .step(ids);
+    return bags;
+  };
+  const Ids ids = Ids::from_variable_batch({"t"}, {0, 1, 4, 1, 2}, {2, 1, 2}, {3})
+                      .with_inverse_indices(Tensor<Index>{2, 0, 2, 2}.reshape({1, 4}));
+  CHECK(allclose(after_a_step(ids), after_a_step(ids.expand())));
+}

@@ -4,10 +4,10 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <ostream>
 #include <string_view>
 
 #include "jagrec/core/half.hpp"
+#include "jagrec/core/named_enum.hpp"
 
 namespace jagrec {
 
@@ -21,10 +21,6 @@ enum class DType : std::uint8_t { none, float32, float64, float16, bfloat16, int
 constexpr auto enum_names(DType /*tag*/) {
   return std::to_array<std::string_view>(
       {"none", "float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8"});
-}
-
-inline std::ostream& operator<<(std::ostream& out, DType dtype) {
-  return out << enum_names(dtype)[static_cast<std::size_t>(dtype)];
 }
 
 /// Bytes in one element.

@@ -82,5 +82,16 @@ template <class... Parts>
   throw_error(operation, {parts...});
 }
 
+/// `action()`, with its errors in the name of `operation`: for a public function that is built on other operations.
+template <class Action>
+auto on_behalf_of(std::string_view operation, const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    fail(operation, message.substr(message.find(": ") + 2));
+  }
+}
+
 }  // namespace detail
 }  // namespace jagrec

@@ -3,8 +3,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <ostream>
 #include <string_view>
+
+#include "jagrec/core/named_enum.hpp"
 
 namespace jagrec {
 
@@ -14,10 +15,6 @@ enum class InstructionSet : std::uint8_t { portable, neon, avx2, avx512 };
 /// The name of each InstructionSet, in order.
 constexpr auto enum_names(InstructionSet /*tag*/) {
   return std::to_array<std::string_view>({"portable", "neon", "avx2", "avx512"});
-}
-
-inline std::ostream& operator<<(std::ostream& out, InstructionSet set) {
-  return out << enum_names(set)[static_cast<std::size_t>(set)];
 }
 
 /// Whether this processor runs `set`.

@@ -23,6 +23,16 @@ constexpr std::size_t combine_hashes(std::size_t seed, std::size_t hash) {
   return seed ^ (hash + 0x9e3779b97f4a7c15U + (seed << 6U) + (seed >> 2U));
 }
 
+/// A string in a braced list. std::string itself would take `{"a", "b"}` for a range of characters, and read past it.
+struct Name {
+  Name(const char* name) : text(name) {}
+  Name(const std::string& name) : text(name) {}
+  Name(std::string_view name) : text(name) {}
+  explicit operator std::string() const { return std::string(text); }
+
+  std::string_view text;
+};
+
 }  // namespace detail
 
 /// An immutable list of names, which may repeat. Copies share storage and compare in constant time, so build one and
@@ -31,7 +41,8 @@ class Keys {
  public:
   Keys() = default;
   JAGREC_OUT_OF_LINE_HANDLE(Keys)
-  [[gnu::noinline]] Keys(std::initializer_list<std::string> names) : Keys(std::vector<std::string>(names)) {}
+  [[gnu::noinline]] Keys(std::initializer_list<detail::Name> names)
+      : Keys(std::vector<std::string>(names.begin(), names.end())) {}
   [[gnu::noinline]] Keys(std::vector<std::string> names) : table_(std::make_shared<const Table>(std::move(names))) {}
 
   Index size() const { return std::ssize(table().names); }

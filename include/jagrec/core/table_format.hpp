@@ -3,7 +3,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <ostream>
 #include <string_view>
 
 #include "jagrec/core/shape.hpp"
@@ -24,10 +23,6 @@ enum class DataType : std::uint8_t {
 /// The name of each DataType, in order.
 constexpr auto enum_names(DataType /*tag*/) {
   return std::to_array<std::string_view>({"fp32", "fp16", "bf16", "int8", "int8_fp32_scale", "int4"});
-}
-
-inline std::ostream& operator<<(std::ostream& out, DataType format) {
-  return out << enum_names(format)[static_cast<std::size_t>(format)];
 }
 
 namespace detail {

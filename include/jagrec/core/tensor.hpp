@@ -190,6 +190,14 @@ std::ostream& operator<<(std::ostream& out, const Tensor<T, B>& tensor) {
   return out;
 }
 
+/// As for Tensor, and the element types must be the same.
+template <Backend B>
+bool operator==(const AnyTensor<B>& a, const AnyTensor<B>& b) {
+  if (a.type() != b.type() || !a.type().present()) return a.type() == b.type();
+  return detail::with_element_type(a.dtype(),
+                                   [&]<class T>(T /*tag*/) { return a.template as<T>() == b.template as<T>(); });
+}
+
 template <Backend B>
 std::ostream& operator<<(std::ostream& out, const AnyTensor<B>& tensor) {
   if (!tensor.type().present()) return out << tensor.type();

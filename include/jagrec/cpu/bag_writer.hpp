@@ -31,14 +31,14 @@ class BagWriter {
   Index input_count() const { return std::ssize(call_.operands) / JaggedSlot::count; }
   Scratch& scratch() const { return call_.scratch; }
 
-  /// An input whose offsets are the caller's to check.
+  /// An input whose contents are the caller's to check.
   BagSource unchecked_input(Index input, Index key_count) const {
     return {{operation_, call_.operands.subspan(input * JaggedSlot::count), key_count, call_.scratch}, input};
   }
 
   BagSource input(Index input, Index key_count) const {
     const BagSource source = unchecked_input(input, key_count);
-    source.check_offsets();
+    source.check();
     return source;
   }
 

@@ -12,7 +12,7 @@ namespace jagrec::detail {
 
 inline void kernel(const HashIdsOp& op, const Cpu& cpu, const KernelCall& call) {
   const JaggedView batch(op.name, call.operands, op.keys().size(), call.scratch);
-  batch.check_offsets();
+  batch.check();
   const Index grain = grain_for(batch.value_count() / std::max<Index>(batch.key_count(), 1));
   with_id_type(batch.values().dtype, [&]<class Id>(Id /*tag*/) {
     const Id* const ids = batch.values().data<const Id>();

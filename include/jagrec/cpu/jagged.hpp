@@ -14,7 +14,7 @@ namespace jagrec::detail {
 inline void check_jagged(const Cpu& /*cpu*/, std::string_view operation, std::span<const TensorRef> slots,
                          Index key_count) {
   Scratch scratch;
-  JaggedView(operation, slots, key_count, scratch).check_offsets();
+  JaggedView(operation, slots, key_count, scratch).check();
 }
 
 inline void kernel(const LengthsToOffsets& op, const Cpu& /*cpu*/, const KernelCall& call) {

@@ -24,9 +24,8 @@ namespace jagrec::detail {
 
 /// A jagged batch in host memory whose shapes have passed `expect_jagged`.
 ///
-/// Factories check contents once, but a graph from a file may hand a kernel any integers as offsets. So the
-/// constructor checks what says where each key's bags are, and a kernel either calls `check_offsets` or checks each
-/// bag as it reads it.
+/// Factories check contents once, but a graph from a file may hand a kernel any integers as offsets or inverse indices.
+/// The constructor checks only where each key's bags are, so a kernel checks the rest of whatever it reads.
 class JaggedView {
  public:
   /// Errors name `operation`.
@@ -34,7 +33,6 @@ class JaggedView {
                                Scratch& scratch)
       : operation_(operation), slots_(slots), first_bags_(scratch.take<Index>(key_count + 1)) {
     find_first_bags();
-    if (is_deduplicated()) check_inverse_indices();
   }
 
   const TensorRef& values() const { return slots_[JaggedSlot::values]; }
@@ -93,15 +91,27 @@ class JaggedView {
     }
   }
 
-  void check_offsets() const {
-    detail::check_offsets(operation_, {offsets(), static_cast<std::size_t>(bag_count() + 1)}, value_count());
+  /// Throws unless the whole batch can be read.
+  void check() const {
+    check_all_offsets();
+    for (Index key = 0; key < key_count(); ++key) check_inverse_indices(key);
   }
 
-  /// Throws unless one key's bags can be read.
-  void check_offsets(Index key) const {
+  /// Throws unless one key can be read.
+  void check_key(Index key) const {
     const Index* const first = offsets(key);
     const Index* const last = offsets(key + 1);
-    if (*first < 0 || *last > value_count() || !std::is_sorted(first, last + 1)) check_offsets();
+    if (*first < 0 || *last > value_count() || !std::is_sorted(first, last + 1)) check_all_offsets();
+    check_inverse_indices(key);
+  }
+
+  void check_inverse_indices(Index key) const {
+    for (Index sample = 0, samples = is_deduplicated() ? stride() : 0; sample < samples; ++sample) {
+      if (const Index bag = bag_of(key, sample); bag < 0 || bag >= bag_count(key)) {
+        fail(operation_, "expected inverse indices among the ", bag_count(key), " bags of key ", key, ", got ", bag,
+             " for sample ", sample);
+      }
+    }
   }
 
  private:
@@ -127,15 +137,8 @@ class JaggedView {
     if (total != bag_count()) fail(operation_, "expected bags per key that add up to ", bag_count(), ", got ", total);
   }
 
-  void check_inverse_indices() const {
-    for (Index key = 0, samples = stride(); key < key_count(); ++key) {
-      for (Index sample = 0; sample < samples; ++sample) {
-        if (const Index bag = bag_of(key, sample); bag < 0 || bag >= bag_count(key)) {
-          fail(operation_, "expected inverse indices among the ", bag_count(key), " bags of key ", key, ", got ", bag,
-               " for sample ", sample);
-        }
-      }
-    }
+  void check_all_offsets() const {
+    check_offsets(operation_, {offsets(), static_cast<std::size_t>(bag_count() + 1)}, value_count());
   }
 
   std::string_view operation_;

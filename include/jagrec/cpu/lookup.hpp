@@ -26,7 +26,7 @@ inline std::span<const IdView> batches_of(const LookupPlan& plan, const KernelCa
 /// Throws for the first bad offset or id of a lookup. Kernels only notice that there is one, so that the message costs
 /// nothing until then and does not depend on which thread noticed.
 [[noreturn, gnu::cold]] inline void reject_lookup(const LookupPlan& plan, std::span<const IdView> batches) {
-  for (const IdView& batch : batches) batch.check_offsets();
+  for (const IdView& batch : batches) batch.check();
   for (const LookupFeature& feature : plan.features()) {
     const IdView& batch = batches[feature.input];
     const EmbeddingBagConfig& table = plan.tables()[feature.table];
@@ -89,7 +89,7 @@ class LookupCall {
   void prepare_unpooled() {
     Index most_values = 0;
     for (const IdView& batch : batches_) {
-      batch.check_offsets();
+      batch.check();
       most_values = std::max(most_values, batch.value_count());
     }
     const std::span<Index> counting = call_.scratch.take<Index>(most_values + 1);
@@ -137,6 +137,7 @@ class LookupCall {
     run.offsets = batch.offsets(feature.key);
     run.bags = batch.bag_count(feature.key);
     run.mean = feature.reduction == Reduction::mean;
+    batch.check_inverse_indices(feature.key);
     expect_ends_within(run, 0, batch.value_count());
     if (feature.reduction == Reduction::none) {
       run.bags = run.offsets[run.bags] - run.offsets[0];

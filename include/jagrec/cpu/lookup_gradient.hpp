@@ -9,53 +9,97 @@
 
 namespace jagrec::detail {
 
-/// Calls `visit(output_row, i, table_row, scale)` for each id that went into each of a feature's `output_rows`. `i` is
-/// its place among the values, and `scale` is what pooling multiplied it by, its own weight aside. The offsets must
-/// have been checked.
-template <class Visit>
-void for_each_occurrence(const IdView& batch, const FeaturePlacement& feature, Index table_rows, Index output_rows,
-                         const Visit& visit) {
-  const Index* const ids = batch.ids();
-  const Index* const offsets = batch.offsets(feature.key);
-  const auto is_good = [table_rows](Index id) { return is_row(id, table_rows); };
-  for (Index row = 0; row < output_rows; ++row) {
-    const bool pooled = feature.reduction != Reduction::none;
-    const Index bag = pooled ? batch.bag_of(feature.key, row) : 0;
-    const Index begin = pooled ? offsets[bag] : offsets[0] + row;
-    const Index end = pooled ? offsets[bag + 1] : begin + 1;
-    float scale = 1;
-    if (feature.reduction == Reduction::mean) {
-      const Index length =
-          feature.bad_ids == BadIds::skip ? std::count_if(ids + begin, ids + end, is_good) : end - begin;
-      scale /= static_cast<float>(std::max<Index>(length, 1));
+/// One stored id's part in a lookup's gradient.
+struct IdUse {
+  Index position;  // Among the batch's values.
+  Index row;       // Of the table, once the policy for bad ids has been applied.
+  float scale;     // What pooling multiplied that row by, the id's own weight aside.
+  const float* gradient;
+  Index samples;  // How many rows of the output's gradient `gradient` is the sum of.
+};
+
+/// The gradient of the rows that one feature looked up.
+class FeatureGradient {
+ public:
+  /// `batch` must have been checked. The samples that share a stored bag have their gradients summed here, so that the
+  /// backward pass too does that bag's work once.
+  FeatureGradient(const IdView& batch, const FeaturePlacement& feature, const TensorRef& incoming, Index width,
+                  Scratch& scratch)
+      : batch_(batch),
+        feature_(feature),
+        gradients_(incoming.data<const float>() + (incoming.shape[0] > 0 ? feature.column : 0)),
+        stride_(incoming.shape[1]) {
+    if (!batch.is_deduplicated() || feature.reduction == Reduction::none) return;
+    const std::span<float> sums = scratch.take<float>(Shape{batch.bag_count(feature.key), width}.numel());
+    samples_ = scratch.take<Index>(batch.bag_count(feature.key));
+    std::ranges::fill(sums, 0);
+    std::ranges::fill(samples_, 0);
+    for (Index sample = 0; sample < incoming.shape[0]; ++sample) {
+      const Index bag = batch.bag_of(feature.key, sample);
+      ++samples_[bag];
+      for (Index i = 0; i < width; ++i) sums[bag * width + i] += gradients_[sample * stride_ + i];
     }
-    for (Index i = begin; i < end; ++i) {
-      if (!is_good(ids[i]) && feature.bad_ids == BadIds::throw_error) {
-        fail("backward", "expected an id among ", table_rows, " rows, got ", ids[i]);
+    gradients_ = sums.data();
+    stride_ = width;
+  }
+
+  Index most_uses() const { return *batch_.offsets(feature_.key + 1) - *batch_.offsets(feature_.key); }
+
+  /// The id's own weight, or 1.
+  float weight_of(const IdUse& use) const { return batch_.is_weighted() ? batch_.weights()[use.position] : 1; }
+
+  /// Calls `visit(IdUse)` for each id that reached the output.
+  template <class Visit>
+  void for_each_use(Index table_rows, const Visit& visit) const {
+    const Index* const ids = batch_.ids();
+    const Index* const offsets = batch_.offsets(feature_.key);
+    const auto is_good = [table_rows](Index id) { return is_row(id, table_rows); };
+    for (Index bag = 0; bag < batch_.bag_count(feature_.key); ++bag) {
+      const Index samples = samples_.empty() ? 1 : samples_[bag];
+      const Index begin = offsets[bag];
+      const Index end = samples > 0 ? offsets[bag + 1] : begin;
+      float scale = 1;
+      if (feature_.reduction == Reduction::mean) {
+        const Index length =
+            feature_.bad_ids == BadIds::skip ? std::count_if(ids + begin, ids + end, is_good) : end - begin;
+        scale /= static_cast<float>(std::max<Index>(length, 1));
       }
-      if (is_good(ids[i]) || feature.bad_ids == BadIds::row_zero) visit(row, i, is_good(ids[i]) ? ids[i] : 0, scale);
+      for (Index i = begin; i < end; ++i) {
+        if (!is_good(ids[i]) && feature_.bad_ids == BadIds::skip) continue;
+        if (!is_good(ids[i]) && feature_.bad_ids == BadIds::throw_error) {
+          fail("backward", "expected an id among ", table_rows, " rows, got ", ids[i]);
+        }
+        const Index output_row = feature_.reduction == Reduction::none ? i - offsets[0] : bag;
+        visit(IdUse{i, is_good(ids[i]) ? ids[i] : 0, scale, gradients_ + output_row * stride_, samples});
+      }
     }
   }
-}
+
+ private:
+  IdView batch_;
+  FeaturePlacement feature_;
+  const float* gradients_;
+  Index stride_;
+  std::span<Index> samples_;  // For each stored bag; empty if each has one.
+};
 
 inline void kernel(const LookupWeightGradient& op, const Cpu& cpu, const KernelCall& call) {
   const std::span<const IdView> batches = batches_of(op, call);
-  for (const IdView& batch : batches) batch.check_offsets();
+  for (const IdView& batch : batches) batch.check();
   for (const TensorRef& output : call.outputs) cpu.fill_zero(output.address, output.bytes());
   for (const LookupFeature& feature : op.features()) {
     const TensorRef& incoming = call.operands[op.operand_count() + feature.output];
     if (!incoming.present() || !call.outputs[feature.input].present()) continue;
     const EmbeddingBagConfig& table = op.tables()[feature.table];
+    const Index width = table.embedding_dim;
     const auto* const rows = call.operands[op.table_operand(feature.table)].data<const std::byte>();
-    const std::span<float> numbers = call.scratch.take<float>(table.embedding_dim);
-    const auto add = [&](Index sample, Index i, Index row, float scale) {
-      decode_row(table.data_type, rows + row * row_bytes(table.data_type, table.embedding_dim), table.embedding_dim,
-                 numbers.data());
-      const float* const gradient = incoming.data<const float>() + sample * incoming.shape[1] + feature.column;
-      call.outputs[feature.input].data<float>()[i] +=
-          scale * std::inner_product(numbers.begin(), numbers.end(), gradient, 0.0F);
-    };
-    for_each_occurrence(batches[feature.input], feature, table.num_embeddings, incoming.shape[0], add);
+    const std::span<float> numbers = call.scratch.take<float>(width);
+    const FeatureGradient gradient(batches[feature.input], feature, incoming, width, call.scratch);
+    gradient.for_each_use(table.num_embeddings, [&](const IdUse& use) {
+      decode_row(table.data_type, rows + use.row * row_bytes(table.data_type, width), width, numbers.data());
+      call.outputs[feature.input].data<float>()[use.position] +=
+          use.scale * std::inner_product(numbers.begin(), numbers.end(), use.gradient, 0.0F);
+    });
   }
 }
 

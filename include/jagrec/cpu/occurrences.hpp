@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <numeric>
 #include <span>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -14,7 +13,7 @@
 
 namespace jagrec::detail {
 
-/// One use of a table's row by one sample, which adds `scale` times `gradient` to that row's gradient.
+/// One use of a table's row by one stored bag, which adds `scale` times `gradient` to that row's gradient.
 struct Occurrence {
   Index row;
   const float* gradient;
@@ -39,48 +38,22 @@ inline std::span<Occurrence> sort_by_row(std::span<Occurrence> from, std::span<O
   return from;
 }
 
-/// Lists the uses of tables' rows from their sparse gradients. The terms of one lookup share a batch, which it checks
-/// only once.
-class OccurrenceLister {
+/// Reads the terms of tables' sparse gradients. Those of one lookup share a batch, which it checks only once.
+class TermReader {
  public:
-  explicit OccurrenceLister(Scratch& scratch) : scratch_(scratch) {}
+  explicit TermReader(Scratch& scratch) : scratch_(scratch) {}
 
-  /// Checks a term's batch, and bounds the number of uses. Every term comes here before any goes to `list`.
-  Index most_uses(const SparseTerm<TensorRef>& term) {
+  /// `width` is the table's.
+  FeatureGradient read(const SparseTerm<TensorRef>& term, Index width) {
     const IdView* batch = find(term);
     if (batch == nullptr) {
-      batch = &batches_.emplace_back(&term, IdView(operation, term.bags, term.feature.key_count, scratch_)).second;
-      batch->check_offsets();
+      batch = &batches_.emplace_back(&term, IdView("Optimizer", term.bags, term.feature.key_count, scratch_)).second;
+      batch->check();
     }
-    const Index key = term.feature.key;
-    if (!batch->is_deduplicated() || term.feature.reduction == Reduction::none) {
-      return *batch->offsets(key + 1) - *batch->offsets(key);
-    }
-    Index uses = 0;
-    for (Index sample = 0, samples = batch->stride(); sample < samples; ++sample) {
-      const Index* const bag = batch->offsets(key) + batch->bag_of(key, sample);
-      uses += bag[1] - bag[0];
-    }
-    return uses;
-  }
-
-  /// Writes the uses from `out` on, and returns their end. Threads may call it at once.
-  Occurrence* list(const SparseTerm<TensorRef>& term, Index rows, Occurrence* out) const {
-    const IdView& batch = *find(term);
-    const float* const weights = batch.weights();
-    const auto* const gradients = term.output_gradient.data<const float>();
-    const Index stride = term.output_gradient.shape[1];
-    const auto add = [&](Index output_row, Index i, Index row, float scale) {
-      *out++ = {row, gradients + output_row * stride + term.feature.column,
-                weights != nullptr ? scale * weights[i] : scale};
-    };
-    for_each_occurrence(batch, term.feature, rows, term.output_gradient.shape[0], add);
-    return out;
+    return {*batch, term.feature, term.output_gradient, width, scratch_};
   }
 
  private:
-  static constexpr std::string_view operation = "Optimizer";
-
   const IdView* find(const SparseTerm<TensorRef>& term) const {
     const auto same = [](const TensorRef& a, const TensorRef& b) {
       return a.address == b.address && a.shape == b.shape;

@@ -34,7 +34,7 @@ inline void rearrange(const PermuteKeys& op, BagWriter& out) {
   };
   // Only what is read is checked, so that taking one key of many costs as much as that key.
   for_each_key([&](const BagSource& from, Index key, Index to) {
-    from.check_offsets(key);
+    from.check_key(key);
     copy_variable_rows(from, key, out, to);
   });
   out.write([&] { for_each_key([&](const BagSource& from, Index key, Index /*to*/) { out.add_key(from, key); }); });

@@ -13,7 +13,7 @@ namespace jagrec::detail {
 inline void for_each_weighted_bag(const PositionPlan& plan, const KernelCall& call, std::span<const TensorRef> vectors,
                                   FunctionRef<void(Index, Index, Index)> visit) {
   const JaggedView batch(PositionWeights::name, call.operands, plan.keys.size(), call.scratch);
-  batch.check_offsets();
+  batch.check();
   for (Index key = 0; key < plan.keys.size(); ++key) {
     if (!plan.features.contains(plan.keys[key])) continue;
     const Index vector = plan.features.index_of(plan.keys[key], PositionWeights::name);

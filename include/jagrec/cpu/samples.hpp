@@ -15,7 +15,8 @@ namespace jagrec::detail {
 
 inline void rearrange(const SliceSamples& op, BagWriter& out) {
   const BagSource batch = out.input(0, op.key_count);
-  batch.expect_rectangular();
+  if (op.count > 0) batch.expect_rectangular();
+  if (op.key_count > 0) op.expect_within(batch.stride());
   if (!batch.is_variable()) {
     return out.write([&] {
       for (Index key = 0; key < op.key_count; ++key) out.add_bags(batch, key, op.first, op.count);

@@ -32,11 +32,16 @@ struct UpdateTask {
 /// The uses of each parameter's rows, sorted by row.
 std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu,
                                                std::span<const ParameterUpdate> updates, Scratch& scratch) {
-  OccurrenceLister lister(scratch);
+  TermReader reader(scratch);
+  std::vector<FeatureGradient> features;
+  std::vector<Index> first_features;
   std::vector<Index> starts{0};
   for (const ParameterUpdate& update : updates) {
+    first_features.push_back(std::ssize(features));
     starts.push_back(starts.back());
-    for (const SparseTerm<TensorRef>& term : update.sparse) starts.back() += lister.most_uses(term);
+    for (const SparseTerm<TensorRef>& term : update.sparse) {
+      starts.back() += features.emplace_back(reader.read(term, update.weight.shape[1])).most_uses();
+    }
   }
   const std::span<Occurrence> listed = scratch.take<Occurrence>(starts.back());
   const std::span<Occurrence> spare = scratch.take<Occurrence>(starts.back());
@@ -47,11 +52,15 @@ std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu
     for (Index i = begin; i < end; ++i) {
       if (starts[i + 1] == starts[i]) continue;
       const Index rows = updates[i].weight.shape[0];
-      Occurrence* out = &listed[starts[i]];
-      for (const SparseTerm<TensorRef>& term : updates[i].sparse) out = lister.list(term, rows, out);
-      const Index count = out - &listed[starts[i]];
+      Index count = 0;
       double scales = 0;
-      for (const Occurrence& use : listed.subspan(starts[i], count)) scales += std::abs(use.scale);
+      for (const FeatureGradient& feature : std::span(features).subspan(first_features[i], updates[i].sparse.size())) {
+        feature.for_each_use(rows, [&](const IdUse& use) {
+          const float scale = use.scale * feature.weight_of(use);
+          listed[starts[i] + count++] = {use.row, use.gradient, scale};
+          scales += std::abs(scale) * static_cast<double>(use.samples);
+        });
+      }
       check_gradient_bound(updates[i].name, scales * updates[i].sparse_norm);
       sorted[i] = sort_by_row(listed.subspan(starts[i], count), spare.subspan(starts[i], count), rows);
     }

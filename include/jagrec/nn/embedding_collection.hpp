@@ -38,6 +38,24 @@ struct UnpooledCollectionConfig {
   JAGREC_FIELDS(tables)
 };
 
+/// Between EmbeddingConfig and EmbeddingBagConfig, either way.
+template <class To, class From>
+std::vector<To> convert_configs(const std::vector<From>& tables) {
+  std::vector<To> configs;
+  configs.reserve(tables.size());
+  for (const From& table : tables) {
+    configs.push_back({.name = table.name,
+                       .num_embeddings = table.num_embeddings,
+                       .embedding_dim = table.embedding_dim,
+                       .feature_names = table.feature_names,
+                       .data_type = table.data_type,
+                       .bad_ids = table.bad_ids,
+                       .weight_init_min = table.weight_init_min,
+                       .weight_init_max = table.weight_init_max});
+  }
+  return configs;
+}
+
 }  // namespace detail
 
 /// Embedding tables, and the lookup that gives each id its row, unpooled, as sequence models need. The tables' widths
@@ -58,11 +76,7 @@ class EmbeddingCollection : public detail::TableModule<detail::UnpooledCollectio
   /// A collection that holds only shapes and a seed. See EmbeddingBagCollection::deferred.
   static EmbeddingCollection deferred(const std::vector<EmbeddingConfig>& tables,
                                       const EmbeddingOptions& options = {}) {
-    std::vector<EmbeddingBagConfig> configs;
-    configs.reserve(tables.size());
-    for (const auto& [name, rows, width, features, data_type, bad_ids, least, most] : tables) {
-      configs.push_back({name, rows, width, features, Pooling::sum, data_type, bad_ids, least, most});
-    }
+    auto configs = detail::convert_configs<EmbeddingBagConfig>(tables);
     return EmbeddingCollection(Config{detail::TableSet(std::move(configs), Config::module)}, options.seed);
   }
 
@@ -85,12 +99,7 @@ class EmbeddingCollection : public detail::TableModule<detail::UnpooledCollectio
 
   /// The tables, with their feature names filled in.
   std::vector<EmbeddingConfig> embedding_configs() const {
-    std::vector<EmbeddingConfig> configs;
-    for (const auto& [name, rows, width, features, pooling, data_type, bad_ids, least, most] :
-         this->config().tables.configs()) {
-      configs.push_back({name, rows, width, features, data_type, bad_ids, least, most});
-    }
-    return configs;
+    return detail::convert_configs<EmbeddingConfig>(this->config().tables.configs());
   }
 
   /// Each table's features, in order. A feature that several tables look up is `feature@table` for each of them.

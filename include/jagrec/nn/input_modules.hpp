@@ -15,15 +15,17 @@
 namespace jagrec {
 namespace detail {
 
+/// The base of these modules.
 template <class RuleOp, Backend B>
 class InputModule {
  public:
   using Rule = typename RuleOp::Rule;
+  static constexpr std::string_view name = RuleOp::module;
 
   InputModule(std::initializer_list<Rule> rules) : InputModule(std::vector<Rule>(rules)) {}
 
   /// Throws if a rule is bad, or two write the same key.
-  explicit InputModule(std::vector<Rule> rules) : rules_(std::move(rules)) { checked_keys(RuleOp::module, rules_); }
+  explicit InputModule(std::vector<Rule> rules) : rules_(std::move(rules)) { checked_keys(name, rules_); }
 
   /// Keys are found by name. Throws if one that a rule reads is missing.
   template <Element T>
@@ -40,38 +42,58 @@ class InputModule {
   PlanCache<RuleOp> plan_;
 };
 
-}  // namespace detail
-
-/// Brings raw ids into a table's range: `HashIds<> hash{{"user", 1000}, {"item", 500}}`. Other keys pass unchanged.
-template <Backend B = Cpu>
-using HashIds = detail::InputModule<detail::HashIdsOp, B>;
-
-/// Shortens long bags: `TruncateBags<> recent{{"history", 50, Keep::last}}`. Other keys pass unchanged.
-template <Backend B = Cpu>
-using TruncateBags = detail::InputModule<detail::TruncateBagsOp, B>;
-
-/// Drops ids from their bags: `FilterIds<> known{{.key = "item", .min = 0, .max = 999}}`. Other keys pass unchanged.
-template <Backend B = Cpu>
-using FilterIds = detail::InputModule<detail::FilterIdsOp, B>;
-
-/// Keeps, orders and renames keys: `SelectKeys<> select{{"item"}, {"uid", "user"}}`. One key may have several names.
-template <Backend B = Cpu>
-using SelectKeys = detail::InputModule<detail::SelectKeysOp, B>;
-
-/// Appends keys that hash the pairs of two others: `CrossFeatures<> cross{{"city_genre", "city", "genres", 1000}}`. A
-/// pair's weight is the product of its two.
-template <Backend B = Cpu>
-using CrossFeatures = detail::InputModule<detail::CrossFeaturesOp, B>;
-
-template <class RuleOp, Backend B>
-struct pytree::traits<detail::InputModule<RuleOp, B>> {
-  using Module = detail::InputModule<RuleOp, B>;
+template <class Module>
+struct InputModuleTraits {
   using Rules = std::vector<typename Module::Rule>;
 
-  static constexpr std::string_view name = RuleOp::module;
+  static constexpr std::string_view name = Module::name;
   static const Rules& context(const Module& module) { return module.rules(); }
   static std::tuple<> children(const Module& /*module*/) { return {}; }
   static Module assemble(const Rules& rules) { return Module(rules); }
 };
+
+}  // namespace detail
+
+/// Brings raw ids into a table's range: `HashIds<> hash{{"user", 1000}, {"item", 500}}`. Other keys pass unchanged.
+template <Backend B = Cpu>
+struct HashIds : detail::InputModule<detail::HashIdsOp, B> {
+  using detail::InputModule<detail::HashIdsOp, B>::InputModule;
+};
+
+/// Shortens long bags: `TruncateBags<> recent{{"history", 50, Keep::last}}`. Other keys pass unchanged.
+template <Backend B = Cpu>
+struct TruncateBags : detail::InputModule<detail::TruncateBagsOp, B> {
+  using detail::InputModule<detail::TruncateBagsOp, B>::InputModule;
+};
+
+/// Drops ids from their bags: `FilterIds<> known{{.key = "item", .min = 0, .max = 999}}`. Other keys pass unchanged.
+template <Backend B = Cpu>
+struct FilterIds : detail::InputModule<detail::FilterIdsOp, B> {
+  using detail::InputModule<detail::FilterIdsOp, B>::InputModule;
+};
+
+/// Keeps, orders and renames keys: `SelectKeys<> select{"item", renamed("uid", "user")}`. A key may be kept twice.
+template <Backend B = Cpu>
+struct SelectKeys : detail::InputModule<detail::SelectKeysOp, B> {
+  using detail::InputModule<detail::SelectKeysOp, B>::InputModule;
+};
+
+/// Appends keys that hash the pairs of two others: `CrossFeatures<> cross{{"city_genre", "city", "genres", 1000}}`. A
+/// pair's weight is the product of its two.
+template <Backend B = Cpu>
+struct CrossFeatures : detail::InputModule<detail::CrossFeaturesOp, B> {
+  using detail::InputModule<detail::CrossFeaturesOp, B>::InputModule;
+};
+
+template <Backend B>
+struct pytree::traits<HashIds<B>> : detail::InputModuleTraits<HashIds<B>> {};
+template <Backend B>
+struct pytree::traits<TruncateBags<B>> : detail::InputModuleTraits<TruncateBags<B>> {};
+template <Backend B>
+struct pytree::traits<FilterIds<B>> : detail::InputModuleTraits<FilterIds<B>> {};
+template <Backend B>
+struct pytree::traits<SelectKeys<B>> : detail::InputModuleTraits<SelectKeys<B>> {};
+template <Backend B>
+struct pytree::traits<CrossFeatures<B>> : detail::InputModuleTraits<CrossFeatures<B>> {};
 
 }  // namespace jagrec

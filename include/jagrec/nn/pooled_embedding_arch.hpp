@@ -79,6 +79,15 @@ class PooledEmbeddingArch : public detail::TableModule<detail::GroupedTablesConf
              detail::lookup_operands(weighted_ids, config.weighted_count > 0, Config::module), this->tensors()));
   }
 
+  /// For a module whose tables are all unweighted, or all weighted.
+  template <IdType Id>
+  Dict<Tensor<float, B>> operator()(const KeyedJaggedTensor<Id, B>& ids) const {
+    if (const Index weighted = this->config().weighted_count; weighted > 0 && weighted < std::ssize(tables())) {
+      detail::fail(Config::module, "expected an unweighted and a weighted batch, got one");
+    }
+    return (*this)(ids, ids);
+  }
+
   /// The unweighted tables and then the weighted ones, with their feature names filled in.
   const std::vector<EmbeddingBagConfig>& tables() const { return this->config().tables.configs(); }
   const std::vector<KeyGroup>& groups() const { return this->config().groups.attributes(); }

@@ -68,6 +68,7 @@ class PositionWeightedModuleCollection {
       features.push_back(feature);
       vectors.push_back(PositionWeightedModule<B>(length, backend).position_weight());
     }
+    Keys(features).expect_unique("PositionWeightedModuleCollection", "features");
     position_weights_ = {std::move(features), std::move(vectors)};
   }
 

@@ -19,12 +19,12 @@ namespace detail {
 inline AnyTensor<Cpu> convert_table(const EmbeddingBagConfig& table, const AnyTensor<Cpu>& weight, DataType format) {
   const Index width = table.embedding_dim;
   const TensorType type = storage_type(format, table.num_embeddings, width);
-  if (weight.is_deferred()) {
+  if (weight.is_deferred() && table.data_type == DataType::fp32) {
     Initializer initializer = initializer_of(weight);
     initializer.format = format;
     return deferred_tensor<Cpu>(type, initializer, weight.is_frozen());
   }
-  const AnyTensor<Cpu> packed = weight.contiguous();
+  const AnyTensor<Cpu> packed = materialize_tensor(weight, weight.backend()).contiguous();
   const auto* const rows = ref_of(packed).data<const std::byte>();
   AnyTensor<Cpu> converted = make_rows(weight.backend(), type, format, width, [&](Index row, float* numbers) {
     decode_row(table.data_type, rows + row * row_bytes(table.data_type, width), width, numbers);
@@ -34,7 +34,7 @@ inline AnyTensor<Cpu> convert_table(const EmbeddingBagConfig& table, const AnyTe
            greatest_encodable(format), " for ", format, ", got ", number);
     }
   });
-  state_of(converted).frozen = state_of(weight).frozen;
+  state_of(converted).frozen = weight.is_frozen();
   return converted;
 }
 

@@ -44,6 +44,11 @@ class KTRegroupAsDict {
     return regroup<T, T>(inputs);
   }
 
+  template <Element T>
+  Dict<Tensor<T, B>> operator()(std::initializer_list<KeyedTensor<T, B>> inputs) const {
+    return regroup<T, T>(inputs);
+  }
+
   /// As above, converting to another floating type in the same pass: `regroup.as<Float16>(pooled)`.
   template <Floating To, Floating T, std::same_as<KeyedTensor<T, B>>... Rest>
   Dict<Tensor<To, B>> as(const KeyedTensor<T, B>& first, const Rest&... rest) const {

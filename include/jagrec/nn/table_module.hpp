@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "jagrec/core/plan_cache.hpp"
-#include "jagrec/cpu/lookup_gradient.hpp"
+#include "jagrec/cpu/lookup.hpp"
 #include "jagrec/nn/initialize.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
 

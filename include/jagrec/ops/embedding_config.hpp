@@ -124,6 +124,9 @@ class TableSet {
       fail(module, "table \"", table.name, "\": expected at least 1 row and 1 column, got ", table.num_embeddings,
            " by ", table.embedding_dim);
     }
+    if (!is_named(table.pooling) || !is_named(table.data_type) || !is_named(table.bad_ids)) {
+      fail(module, "table \"", table.name, "\": expected one of the named poolings, data types and bad-id policies");
+    }
     const float bound = greatest_encodable(table.data_type);
     if (const auto [low, high] = initial_range(table); !(-bound <= low && low <= high && high <= bound)) {
       fail(module, "table \"", table.name, "\": expected a finite initial range that ", table.data_type,

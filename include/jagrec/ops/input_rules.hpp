@@ -44,12 +44,28 @@ struct FilterRule {
   JAGREC_FIELDS(key, min, max, excluded)
 };
 
-/// For SelectKeys: the result has `key`, under the name `as` unless that is empty.
-struct SelectRule {
-  std::string key{};
-  std::string as{};
-  JAGREC_FIELDS(key, as)
+/// For SelectKeys: a key to keep, under its own name or, from `renamed`, under another.
+class SelectRule {
+ public:
+  struct Attributes {
+    std::string key{};
+    std::string as{};
+    JAGREC_FIELDS(key, as)
+  };
+
+  SelectRule(const char* key) : SelectRule(std::string(key)) {}
+  SelectRule(const std::string& key) : attributes_{key, key} {}
+  explicit SelectRule(Attributes attributes) : attributes_(std::move(attributes)) {}
+
+  const Attributes& attributes() const { return attributes_; }
+
+ private:
+  Attributes attributes_;
 };
+
+inline SelectRule renamed(std::string key, std::string as) {
+  return SelectRule(SelectRule::Attributes{std::move(key), std::move(as)});
+}
 
 /// For CrossFeatures: the new `key` has an id below `buckets` for each pair of a sample's ids of `first` and `second`.
 struct CrossRule {
@@ -92,7 +108,7 @@ inline const std::string& checked_key(std::string_view module, const FilterRule&
 }
 
 inline const std::string& checked_key(std::string_view /*module*/, const SelectRule& rule) {
-  return rule.as.empty() ? rule.key : rule.as;
+  return rule.attributes().as;
 }
 
 inline const std::string& checked_key(std::string_view module, const CrossRule& rule) {
@@ -220,7 +236,8 @@ class SelectKeysOp : public RuleOp<SelectRule> {
 
   explicit SelectKeysOp(Attributes attributes) : RuleOp(std::move(attributes)), permutation_{{keys().size()}} {
     output_keys_ = checked_keys(module, rules());
-    for (const SelectRule& rule : rules()) permutation_.indices.push_back(keys().index_of(rule.key, module));
+    for (const SelectRule& rule : rules())
+      permutation_.indices.push_back(keys().index_of(rule.attributes().key, module));
   }
 
   const PermuteKeys& permutation() const { return permutation_; }

@@ -99,7 +99,7 @@ struct OffsetsToLengths {
 
 /// The offsets of one bag that holds all of the operand's values.
 struct OneBagOffsets {
-  static constexpr std::string_view name = "one_bag_offsets";
+  static constexpr std::string_view name = "from_dense";
 
   static void infer(const Signature& types) {
     types.expect_operands(1);

@@ -37,8 +37,10 @@ void add_table_gradients(const LookupPlan& plan, std::span<const AnyTensor<Trace
 }
 
 /// The shape rule, gradient rule and kernel of the lookups that give a row for each sample.
-class PooledLookup : public LookupPlan {
- public:
+struct PooledLookup : LookupPlan {
+  PooledLookup(std::string_view module, Attributes attributes)
+      : LookupPlan(module, /*is_pooled=*/true, std::move(attributes)) {}
+
   void infer(const Signature& types) const {
     types.expect_operands(operand_count());
     add_outputs(types);
@@ -58,10 +60,6 @@ class PooledLookup : public LookupPlan {
     const Index samples = expect_lookup(types);
     for (const Index width : output_widths()) types.add_output({DType::float32, {samples, width}});
   }
-
- protected:
-  PooledLookup(std::string_view module, Attributes attributes)
-      : LookupPlan(module, /*is_pooled=*/true, std::move(attributes)) {}
 };
 
 struct EmbeddingBagLookup : PooledLookup {

@@ -65,7 +65,8 @@ class PositionWeightedLookup {
     JAGREC_FIELDS(lookup, features)
   };
 
-  explicit PositionWeightedLookup(Attributes attributes) : lookup_(std::move(attributes.lookup)) {
+  explicit PositionWeightedLookup(Attributes attributes)
+      : lookup_("FeatureProcessedEmbeddingBagCollection", std::move(attributes.lookup)) {
     if (lookup_.inputs().size() != 1) fail(name, "expected one batch, got ", lookup_.inputs().size());
     positions_ = {lookup_.inputs().front().keys, std::move(attributes.features)};
   }
@@ -95,7 +96,7 @@ class PositionWeightedLookup {
   }
 
  private:
-  EmbeddingBagLookup lookup_;
+  PooledLookup lookup_;
   PositionPlan positions_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string_view>
 
 #include "jagrec/ops/rearrange.hpp"
@@ -16,14 +17,18 @@ struct SliceSamples {
   Index count = 0;
   JAGREC_FIELDS(key_count, first, count)
 
+  void expect_within(Index samples) const {
+    if (first < 0 || count < 0) fail(name, "cannot take ", count, " samples from position ", first);
+    if (samples != dynamic && count > samples - first) {
+      fail(name, "cannot take ", count, " from position ", first, " of ", samples, " samples");
+    }
+  }
+
   void infer(const Signature& types) const {
     types.expect_operands(JaggedSlot::count);
     const Index samples = expect_jagged(types, key_count).samples;
-    // A fixed batch without keys has no size to go by.
-    const bool known = samples != dynamic && (key_count > 0 || types[JaggedSlot::inverse].present());
-    if (first < 0 || count < 0 || (known && count > samples - first)) {
-      types.fail("cannot take ", count, " from position ", first, " of ", samples, " samples");
-    }
+    // Without inverse indices, only the kernel can tell.
+    expect_within(types[JaggedSlot::inverse].present() ? samples : dynamic);
     add_bag_outputs(types);
     add_variable_outputs(types, key_count, rank_count(types), count);
   }
@@ -94,6 +99,11 @@ struct DeduplicateSamples {
     add_bag_outputs(types);
     types.add_output({DType::int64, {key_count, 1}});
     types.add_output({DType::int64, {key_count, samples}});
+  }
+
+  template <class B>
+  static void gradient(Backward<B>& /*step*/) {
+    fail(name, "no gradient passes through it: apply trainable values and weights after it");
   }
 };
 

@@ -88,17 +88,15 @@ struct Codec<T> {
 template <class T>
   requires std::is_enum_v<T>
 struct Codec<T> {
-  static constexpr bool named = requires { enum_names(T{}); };
-
   static Attribute encode(T value) {
-    if constexpr (named) {
+    if constexpr (NamedEnum<T>) {
       return Attribute(std::string(enum_names(T{}).at(static_cast<std::size_t>(value))));
     } else {
       return to_attribute(static_cast<std::underlying_type_t<T>>(value));
     }
   }
   static T decode(const Attribute& attribute) {
-    if constexpr (named) {
+    if constexpr (NamedEnum<T>) {
       constexpr auto names = enum_names(T{});
       return static_cast<T>(
           Keys(std::vector<std::string>(names.begin(), names.end())).index_of(attribute.string(), "Attribute"));

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <iterator>
+#include <ostream>
 #include <span>
 
-#include "jagrec/core/dtype.hpp"
-#include "jagrec/core/error.hpp"
+#include "jagrec/core/tensor.hpp"
 
 namespace jagrec {
 
@@ -31,6 +32,18 @@ class Bag : public std::span<const T> {
   /// One for each value, or none if the tensor has none.
   std::span<const float> weights() const {
     return {weights_, weights_ != nullptr ? static_cast<std::size_t>(length_) : 0};
+  }
+
+  friend bool operator==(const Bag& a, const Bag& b) {
+    return a.length_ == b.length_ && std::ranges::equal(a, b) && std::ranges::equal(a.weights(), b.weights());
+  }
+
+  /// Prints `[7, 4]`, and any weights after it.
+  friend std::ostream& operator<<(std::ostream& out, const Bag& bag) {
+    const Index size = std::ssize(bag);
+    detail::print_elements(out, bag.data(), size == bag.length_ ? Shape{size} : Shape{bag.length_, size / bag.length_});
+    if (bag.weights_ != nullptr) detail::print_elements(out << " weights ", bag.weights_, {bag.length_});
+    return out;
   }
 
  private:

@@ -51,6 +51,10 @@ class KeyedJaggedTensorBuilder {
     return add(key, std::span(values), std::span(weights));
   }
 
+  KeyedJaggedTensorBuilder& add(std::string_view key, std::span<const T> values, std::initializer_list<float> weights) {
+    return add(key, values, std::span(weights));
+  }
+
   /// Closes the open sample. The keys that were given nothing have empty bags.
   void end_sample() {
     for (Column& column : columns_) column.ends.push_back(std::ssize(column.values));

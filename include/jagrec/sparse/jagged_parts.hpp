@@ -28,15 +28,18 @@ struct JaggedParts {
   std::optional<Tensor<Index, B>> inverse{};
 
   /// No bags.
-  static JaggedParts none() { return {.offsets = Tensor<Index, B>::zeros({1})}; }
+  static JaggedParts none() {
+    static_assert(Eager<B>, "a trace cannot make a batch from nothing: use empty_like");
+    return {.offsets = Tensor<Index, B>::zeros({1})};
+  }
 
-  /// The result of an op on several batches, which has all five slots.
+  /// The result of an op on several batches, which has all five slots. Errors name `operation`.
   template <class Op>
-  static JaggedParts combine(const Op& op, const std::vector<JaggedParts>& inputs) {
+  static JaggedParts combine(std::string_view operation, const Op& op, const std::vector<JaggedParts>& inputs) {
     std::vector<decltype(inputs.front().slots())> operands;
     operands.reserve(inputs.size());
     for (const JaggedParts& input : inputs) operands.push_back(input.slots());
-    return JaggedParts().with_slots(call(op, operands));
+    return JaggedParts().with_slots(on_behalf_of(operation, [&] { return call(op, operands); }));
   }
 
   /// The result of an op on this batch. Its outputs replace as many slots as there are.
@@ -82,8 +85,6 @@ struct JaggedParts {
   }
 
   bool operator==(const JaggedParts& other) const { return slots() == other.slots(); }
-
-  Tensor<Index, B> lengths() const { return Tensor<Index, B>(call(OffsetsToLengths{}, offsets).front()); }
 
   /// Bags [first, first + count). Their values and weights are views; their offsets restart at 0.
   JaggedParts view_bags(Index first, Index count) const {
@@ -140,6 +141,38 @@ void print_bags(std::ostream& out, const Tensor<T, B>& items, const std::vector<
     print_elements(out, rows.to_vector().data(), rows.shape());
   });
 }
+
+/// Has a trace leave free the columns of strides or inverse indices: their rows are the keys, which it fixes.
+template <Backend B>
+void free_second_axis(std::optional<Tensor<Index, B>>& matrix) {
+  if (matrix) state_of(*matrix).batch_axis = 1;
+}
+
+/// What JaggedTensor and KeyedJaggedTensor share. The accessors of a temporary return copies, which cannot dangle.
+template <Element T, Backend B>
+class JaggedBase {
+ public:
+  const Tensor<T, B>& values() const& { return parts_.values; }
+  Tensor<T, B> values() const&& { return values(); }
+
+  const Tensor<Index, B>& offsets() const& { return parts_.offsets; }
+  Tensor<Index, B> offsets() const&& { return offsets(); }
+
+  /// Computed on each call.
+  Tensor<Index, B> lengths() const { return Tensor<Index, B>(call(OffsetsToLengths{}, parts_.offsets).front()); }
+
+  /// Throws if there are none.
+  const Tensor<float, B>& weights() const& { return parts_.required_weights("weights"); }
+  Tensor<float, B> weights() const&& { return weights(); }
+
+  const std::optional<Tensor<float, B>>& weights_or_none() const& { return parts_.weights; }
+  std::optional<Tensor<float, B>> weights_or_none() const&& { return weights_or_none(); }
+
+ protected:
+  explicit JaggedBase(JaggedParts<T, B> parts) : parts_(std::move(parts)) {}
+
+  JaggedParts<T, B> parts_;
+};
 
 /// The library's way in to the parts of a jagged type, and to building one from parts that are known to be valid.
 struct JaggedAccess {

@@ -22,10 +22,10 @@ namespace jagrec {
 ///     values   7 4 9
 ///     offsets  0 2 2 3
 template <Element T, Backend B = Cpu>
-class JaggedTensor {
+class JaggedTensor : public detail::JaggedBase<T, B> {
  public:
   /// No bags.
-  JaggedTensor() : parts_(Parts::none()) {}
+  JaggedTensor() : JaggedTensor(Parts::none()) {}
 
   static JaggedTensor empty() { return {}; }
 
@@ -54,7 +54,7 @@ class JaggedTensor {
       parts.push_back({bag, weights.empty() ? std::nullopt : std::optional(weights[parts.size()]),
                        Tensor<Index, B>(call(detail::OneBagOffsets{}, bag).front())});
     }
-    return JaggedTensor(Parts::combine(detail::JoinSamples{1}, parts));
+    return JaggedTensor(Parts::combine("from_dense", detail::JoinSamples{1}, parts));
   }
 
   /// Bag i is the first `lengths[i]` values of row i of `dense`, which is [B, L] or [B, L, D]. `weights` is [B, L].
@@ -72,7 +72,7 @@ class JaggedTensor {
     std::vector<Parts> parts;
     parts.reserve(tensors.size());
     for (const JaggedTensor& tensor : tensors) parts.push_back(tensor.parts_);
-    return JaggedTensor(Parts::combine(detail::JoinSamples{1}, parts));
+    return JaggedTensor(Parts::combine("join", detail::JoinSamples{1}, parts));
   }
 
   /// The same bags and weights with other values, of any type and row width.
@@ -87,15 +87,6 @@ class JaggedTensor {
   }
 
   Index bag_count() const { return parts_.offsets.size(0) - 1; }
-  const Tensor<T, B>& values() const { return parts_.values; }
-  const Tensor<Index, B>& offsets() const { return parts_.offsets; }
-
-  /// Computed on each call.
-  Tensor<Index, B> lengths() const { return parts_.lengths(); }
-
-  /// Throws if there are none.
-  const Tensor<float, B>& weights() const { return parts_.required_weights("JaggedTensor::weights"); }
-  const std::optional<Tensor<float, B>>& weights_or_none() const { return parts_.weights; }
 
   /// On the CPU, the bags in order: `for (const Bag<T> bag : jagged)`.
   detail::BagIterator<T> begin() const { return parts_.iterator_at(0); }
@@ -113,17 +104,17 @@ class JaggedTensor {
   }
 
   /// A view of each bag's values, or of its weights. Their number depends on the data, so these cannot be traced.
-  std::vector<Tensor<T, B>> to_dense() const { return views_of(values()); }
-  std::vector<Tensor<float, B>> to_dense_weights() const { return views_of(weights()); }
+  std::vector<Tensor<T, B>> to_dense() const { return views_of(this->values()); }
+  std::vector<Tensor<float, B>> to_dense_weights() const { return views_of(this->weights()); }
 
   /// A [B, L] or [B, L, D] tensor with a bag in each row, padded or cut on the right. L is `length`, or by default that
   /// of the longest bag.
   Tensor<T, B> to_padded_dense(std::optional<Index> length = {}, T padding = {}) const {
-    return padded(values(), length, padding);
+    return padded(this->values(), length, padding);
   }
 
   Tensor<float, B> to_padded_dense_weights(std::optional<Index> length = {}, float padding = 0) const {
-    return padded(weights(), length, padding);
+    return padded(this->weights(), length, padding);
   }
 
   /// Exact, in values, weights and lengths. See `allclose` for a tolerance.
@@ -139,12 +130,13 @@ class JaggedTensor {
 
  private:
   using Parts = detail::JaggedParts<T, B>;
+  using detail::JaggedBase<T, B>::parts_;
   template <Element, Backend>
   friend class JaggedTensor;
   friend detail::JaggedAccess;
   friend pytree::traits<JaggedTensor>;
 
-  explicit JaggedTensor(Parts parts) : parts_(std::move(parts)) {}
+  explicit JaggedTensor(Parts parts) : detail::JaggedBase<T, B>(std::move(parts)) {}
   static JaggedTensor checked(Parts parts) { return JaggedTensor(std::move(parts).checked("JaggedTensor", 1)); }
 
   /// What an empty list makes. A trace has no tensor to record it from.
@@ -155,7 +147,7 @@ class JaggedTensor {
 
   template <Element U>
   std::vector<Tensor<U, B>> views_of(const Tensor<U, B>& items) const {
-    const std::vector<Index> ends = offsets().to_vector();
+    const std::vector<Index> ends = this->offsets().to_vector();
     std::vector<Tensor<U, B>> views;
     for (Index bag = 0; bag < bag_count(); ++bag) views.push_back(items.rows(ends[bag], ends[bag + 1] - ends[bag]));
     return views;
@@ -165,10 +157,8 @@ class JaggedTensor {
   Tensor<U, B> padded(const Tensor<U, B>& items, std::optional<Index> length, U padding) const {
     detail::PadBags op{length};
     std::memcpy(&op.padding, &padding, sizeof padding);
-    return Tensor<U, B>(call(op, items, offsets(), AnyTensor<B>()).front());
+    return Tensor<U, B>(call(op, items, this->offsets(), AnyTensor<B>()).front());
   }
-
-  Parts parts_;
 };
 
 /// TorchRec's four slots. Flattening fills the offsets and leaves the lengths absent; unflattening takes either.

@@ -14,10 +14,16 @@
 #include "jagrec/core/dict.hpp"
 #include "jagrec/core/keys.hpp"
 #include "jagrec/pytree/traits.hpp"
+#include "jagrec/sparse/jagged_dict.hpp"
 #include "jagrec/sparse/jagged_parts.hpp"
 #include "jagrec/sparse/jagged_tensor.hpp"
 
 namespace jagrec {
+
+struct FromDictOptions {
+  /// Whether to make a variable batch even of equal bag counts. A trace cannot see the counts, so there it decides.
+  bool force_variable_stride = false;
+};
 
 /// A batch of sparse features: for each key, a bag of values for each sample. Storage is key-major. It is an immutable
 /// handle: copies share their tensors, and threads may share it. The factories throw if the parts do not fit together.
@@ -28,10 +34,10 @@ namespace jagrec {
 ///
 /// In a variable batch each key stores its own number of bags, and inverse indices say which one each sample has.
 template <Element T, Backend B = Cpu>
-class KeyedJaggedTensor {
+class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
  public:
   /// No keys.
-  KeyedJaggedTensor() : parts_(Parts::none()) {}
+  KeyedJaggedTensor() : KeyedJaggedTensor({}, Parts::none()) {}
 
   static KeyedJaggedTensor empty() { return {}; }
 
@@ -55,11 +61,11 @@ class KeyedJaggedTensor {
                     .strides = bags_per_key.rank() == 1 ? bags_per_key.reshape({dynamic, 1}) : bags_per_key});
   }
 
-  /// A key for each entry, in order. The batch is variable if their bag counts differ or it is forced to be; a trace
-  /// cannot see the counts, so there it must be forced. Throws unless all have weights or none has.
-  static KeyedJaggedTensor from_jt_dict(const Dict<JaggedTensor<T, B>>& features, bool force_variable_stride = false) {
+  /// A key for each entry, in order. The batch is variable if their bag counts differ. Throws unless all have weights
+  /// or none has.
+  static KeyedJaggedTensor from_jt_dict(const Dict<JaggedTensor<T, B>>& features, const FromDictOptions& options = {}) {
     detail::PermuteKeys op{std::vector<Index>(features.size(), 1), count_from(0, features.size()),
-                           force_variable_stride};
+                           options.force_variable_stride};
     std::vector<Parts> parts;
     for (const JaggedTensor<T, B>& feature : features.values()) {
       parts.push_back(detail::JaggedAccess::parts(feature));
@@ -68,7 +74,15 @@ class KeyedJaggedTensor {
     if constexpr (Eager<B>) {
       if (parts.empty()) return {};
     }
-    return {features.keys(), Parts::combine(op, parts)};
+    return {features.keys(), Parts::combine("from_jt_dict", op, parts)};
+  }
+
+  /// The batch that `to_dict` took apart, with its strides and inverse indices.
+  static KeyedJaggedTensor from_jt_dict(const JaggedDict<T, B>& dict, const FromDictOptions& options = {}) {
+    const Dict<JaggedTensor<T, B>>& features = dict;
+    if (!dict.strides_) return from_jt_dict(features, options);
+    const Parts bags = from_jt_dict(features, {.force_variable_stride = true}).parts_;
+    return checked(dict.keys(), {bags.values, bags.weights, bags.offsets, dict.strides_, dict.inverse_});
   }
 
   /// The keys of each batch, one batch after another. Those without keys are ignored. The others must have the same
@@ -86,7 +100,7 @@ class KeyedJaggedTensor {
     }
     if (parts.empty()) return batches.front();
     op.indices = count_from(0, std::ssize(names));
-    return {std::move(names), Parts::combine(op, parts)};
+    return {std::move(names), Parts::combine("concat", op, parts)};
   }
 
   /// The samples of each batch, one batch after another. The batches must have the same keys, in any order, and agree
@@ -100,7 +114,7 @@ class KeyedJaggedTensor {
       if (batch.keys_ != keys) keys.expect_unique("join", "keys, or the same order");
       parts.push_back(batch.keys_ == keys ? batch.parts_ : batch.select(keys, "join").parts_);
     }
-    return {keys, Parts::combine(detail::JoinSamples{keys.size()}, parts)};
+    return {keys, Parts::combine("join", detail::JoinSamples{keys.size()}, parts)};
   }
 
   /// The same batch with other values, of any type and row width.
@@ -121,20 +135,16 @@ class KeyedJaggedTensor {
     return checked(keys_, {parts_.values, parts_.weights, parts_.offsets, parts_.strides, std::move(indices)});
   }
 
-  const Keys& keys() const { return keys_; }
-  const Tensor<T, B>& values() const { return parts_.values; }
-  const Tensor<Index, B>& offsets() const { return parts_.offsets; }
-
-  /// Computed on each call.
-  Tensor<Index, B> lengths() const { return parts_.lengths(); }
-
-  /// Throws if there are none.
-  const Tensor<float, B>& weights() const { return parts_.required_weights("KeyedJaggedTensor::weights"); }
-  const std::optional<Tensor<float, B>>& weights_or_none() const { return parts_.weights; }
+  const Keys& keys() const& { return keys_; }
+  Keys keys() const&& { return keys(); }
 
   bool variable_stride_per_key() const { return parts_.strides.has_value(); }
-  const std::optional<Tensor<Index, B>>& stride_per_key_per_rank() const { return parts_.strides; }
-  const std::optional<Tensor<Index, B>>& inverse_indices() const { return parts_.inverse; }
+
+  const std::optional<Tensor<Index, B>>& stride_per_key_per_rank() const& { return parts_.strides; }
+  std::optional<Tensor<Index, B>> stride_per_key_per_rank() const&& { return stride_per_key_per_rank(); }
+
+  const std::optional<Tensor<Index, B>>& inverse_indices() const& { return parts_.inverse; }
+  std::optional<Tensor<Index, B>> inverse_indices() const&& { return inverse_indices(); }
 
   /// The batch size. For a variable batch, the columns of the inverse indices, or else the most bags that a key has.
   Index stride() const {
@@ -189,13 +199,15 @@ class KeyedJaggedTensor {
     return take_keys(keys_.index_of(key, "KeyedJaggedTensor"), 1, first_bags()).stored_bags();
   }
 
-  /// `(*this)[key]` for every key. The inverse indices of a variable batch are not among them.
-  Dict<JaggedTensor<T, B>> to_dict() const {
+  void operator[](Index) const = delete;  // Or a 0 would pass for a null string.
+
+  /// `(*this)[key]` for every key.
+  JaggedDict<T, B> to_dict() const {
     keys_.expect_unique("to_dict", "keys");
     std::vector<JaggedTensor<T, B>> features;
     for (const KeyedJaggedTensor& key : split(std::vector<Index>(keys_.size(), 1)))
       features.push_back(key.stored_bags());
-    return {keys_, std::move(features)};
+    return {{keys_, std::move(features)}, parts_.strides, parts_.inverse};
   }
 
   /// On the CPU, the bag that a sample has, which inverse indices say if there are any.
@@ -269,6 +281,7 @@ class KeyedJaggedTensor {
 
  private:
   using Parts = detail::JaggedParts<T, B>;
+  using detail::JaggedBase<T, B>::parts_;
   template <Element, Backend>
   friend class KeyedJaggedTensor;
   friend detail::JaggedAccess;
@@ -277,8 +290,9 @@ class KeyedJaggedTensor {
   /// Whether the offsets can be read here, so that a run of keys can be a view and not the output of an op.
   static constexpr bool on_host = std::same_as<B, Cpu>;
 
-  KeyedJaggedTensor(Keys keys, Parts parts) : keys_(std::move(keys)), parts_(std::move(parts)) {
-    if (parts_.inverse) detail::state_of(*parts_.inverse).batch_axis = 1;
+  KeyedJaggedTensor(Keys keys, Parts parts) : detail::JaggedBase<T, B>(std::move(parts)), keys_(std::move(keys)) {
+    detail::free_second_axis(parts_.strides);
+    detail::free_second_axis(parts_.inverse);
   }
 
   static KeyedJaggedTensor checked(Keys keys, Parts parts) {
@@ -327,7 +341,6 @@ class KeyedJaggedTensor {
   }
 
   Keys keys_;
-  Parts parts_;
 };
 
 /// TorchRec's six slots. Flattening fills the offsets and leaves the lengths absent; unflattening takes either.

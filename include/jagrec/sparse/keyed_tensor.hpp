@@ -35,9 +35,11 @@ class KeyedTensor {
 
   /// A copy of a matrix for each key.
   static KeyedTensor from_tensor_list(Keys keys, const std::vector<Tensor<T, B>>& matrices, int key_dim = 1) {
-    const detail::Concat::Attributes joined = detail::concat_attributes(matrices, key_dim);
-    detail::ColumnLayout layout({std::move(keys), joined.widths, key_dim});
-    return {std::move(layout), Tensor<T, B>(call(detail::Concat(joined), matrices).front())};
+    return detail::on_behalf_of("from_tensor_list", [&] {
+      const detail::Concat::Attributes joined = detail::concat_attributes(matrices, key_dim == 0 ? 0 : 1);
+      detail::ColumnLayout layout({std::move(keys), joined.widths, key_dim});
+      return KeyedTensor(std::move(layout), Tensor<T, B>(call(detail::Concat(joined), matrices).front()));
+    });
   }
 
   /// A matrix for each group, which joins its keys' columns in order. It plans on every call: KTRegroupAsDict does not.
@@ -55,20 +57,24 @@ class KeyedTensor {
   /// As `regroup`, with a name for each group.
   static Dict<Tensor<T, B>> regroup_as_dict(const std::vector<KeyedTensor>& inputs, const std::vector<Keys>& groups,
                                             Keys names) {
-    return {std::move(names), regroup(inputs, groups)};
+    return detail::on_behalf_of("regroup_as_dict", [&] { return Dict(std::move(names), regroup(inputs, groups)); });
   }
 
-  const Keys& keys() const { return layout_.keys(); }
+  const Keys& keys() const& { return layout_.keys(); }
+  Keys keys() const&& { return keys(); }
+
   const Tensor<T, B>& values() const& { return values_; }
   Tensor<T, B> values() const&& { return values_; }
 
   int key_dim() const { return layout_.key_dim(); }
 
   /// Each key's width.
-  const std::vector<Index>& length_per_key() const { return layout_.widths(); }
+  const std::vector<Index>& length_per_key() const& { return layout_.widths(); }
+  std::vector<Index> length_per_key() const&& { return length_per_key(); }
 
   /// Each key's first column, and then the total width.
-  const std::vector<Index>& offset_per_key() const { return layout_.offsets(); }
+  const std::vector<Index>& offset_per_key() const& { return layout_.offsets(); }
+  std::vector<Index> offset_per_key() const&& { return offset_per_key(); }
 
   /// A view of a key's columns. Throws if there is no such key.
   Tensor<T, B> operator[](std::string_view key) const {
@@ -77,6 +83,8 @@ class KeyedTensor {
     if constexpr (Eager<B>) return values_.rows(offset_per_key()[position], length_per_key()[position]);
     return regroup({*this}, {Keys{keys()[position]}}).front();
   }
+
+  void operator[](Index) const = delete;  // Or a 0 would pass for a null string.
 
   /// `(*this)[key]` for every key.
   Dict<Tensor<T, B>> to_dict() const {
@@ -91,12 +99,7 @@ class KeyedTensor {
   }
 
   /// Prints `{a: float32[2, 2] [[1, 2], [4, 5]], b: float32[2, 1] [[3], [6]]}`.
-  friend std::ostream& operator<<(std::ostream& out, const KeyedTensor& keyed) {
-    out << '{';
-    const char* separator = "";
-    for (const std::string& key : keyed.keys()) out << std::exchange(separator, ", ") << key << ": " << keyed[key];
-    return out << '}';
-  }
+  friend std::ostream& operator<<(std::ostream& out, const KeyedTensor& keyed) { return out << keyed.to_dict(); }
 
  private:
   friend pytree::traits<KeyedTensor>;

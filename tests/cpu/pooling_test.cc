@@ -39,6 +39,7 @@ std::vector<double> naive_lookup(const EmbeddingBagCollection<>& bags, const Key
   Index column = 0;
   for (const EmbeddingBagConfig& table : bags.embedding_bag_configs()) {
     std::vector<double> rows;
+    rows.reserve(table.num_embeddings * table.embedding_dim);
     for (Index i = 0; i < table.num_embeddings * table.embedding_dim; ++i) {
       rows.push_back(number_at(bags.weight(table.name), table, i / table.embedding_dim, i % table.embedding_dim));
     }

@@ -138,7 +138,7 @@ TEST_CASE("a table may have more than 2^32 elements") {
 }
 
 TEST_CASE("a skipped id does not count towards a mean, and a replaced one does") {
-  const auto mean_of = [](BadIds policy, Ints ids) {
+  const auto mean_of = [](BadIds policy, const Ints& ids) {
     auto bags = EmbeddingBagCollection<>::deferred({{"t", 5, 2, {}, Pooling::mean, DataType::fp32, policy}});
     bags.set_weight("t", table_t());
     return bags(Ids::from_lengths({"t"}, ids, {std::ssize(ids)})).values().to_vector();

@@ -151,7 +151,7 @@ TEST_CASE("gradients pass through every rearrangement of values and weights") {
     using Rows = KeyedJaggedTensor<float, B>;
     using Bags = JaggedTensor<float, B>;
     const Rows rows = ids.with_values(p[0]).with_weights(p[1]);
-    const Rows wider = Rows::concat({rows.permute({1, 1}), SelectKeys<B>{{"a", "c"}}(rows)});
+    const Rows wider = Rows::concat({rows.permute({1, 1}), SelectKeys<B>{renamed("a", "c")}(rows)});
     const Rows longer = TruncateBags<B>{{"c", 2, Keep::last}}(Rows::join({wider, wider.slice(1, 2)})).expand();
     const Bags bags = longer["c"];
     const Bags again =

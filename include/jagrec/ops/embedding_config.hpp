@@ -128,7 +128,7 @@ class TableSet {
       fail(module, "table \"", table.name, "\": expected one of the named poolings, data types and bad-id policies");
     }
     const float bound = greatest_encodable(table.data_type);
-    if (const auto [low, high] = initial_range(table); !(-bound <= low && low <= high && high <= bound)) {
+    if (const auto [low, high] = initial_range(table); !(low <= high) || low < -bound || high > bound) {
       fail(module, "table \"", table.name, "\": expected a finite initial range that ", table.data_type,
            " can hold, got ", low, " to ", high);
     }

@@ -50,6 +50,7 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
     }
     if (bags.empty()) return none("from_dense");
     std::vector<Parts> parts;
+    parts.reserve(bags.size());
     for (const Tensor<T, B>& bag : bags) {
       parts.push_back({bag, weights.empty() ? std::nullopt : std::optional(weights[parts.size()]),
                        Tensor<Index, B>(call(detail::OneBagOffsets{}, bag).front())});
@@ -149,6 +150,7 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
   std::vector<Tensor<U, B>> views_of(const Tensor<U, B>& items) const {
     const std::vector<Index> ends = this->offsets().to_vector();
     std::vector<Tensor<U, B>> views;
+    views.reserve(bag_count());
     for (Index bag = 0; bag < bag_count(); ++bag) views.push_back(items.rows(ends[bag], ends[bag + 1] - ends[bag]));
     return views;
   }

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "driver_types.h"
+
+// NOLINTBEGIN(performance-enum-size): these are cuBLAS's types.
+
+enum cublasStatus_t {
+  CUBLAS_STATUS_SUCCESS = 0,
+  CUBLAS_STATUS_NOT_INITIALIZED = 1,
+  CUBLAS_STATUS_ALLOC_FAILED = 3,
+  CUBLAS_STATUS_INVALID_VALUE = 7,
+  CUBLAS_STATUS_EXECUTION_FAILED = 13,
+};
+
+enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
+
+// NOLINTEND(performance-enum-size)
+
+using cublasHandle_t = struct cublasContext*;
+
+extern "C" {
+
+/// The handle belongs to the current device. Fails during a capture, since the real one allocates.
+cublasStatus_t cublasCreate(cublasHandle_t* handle);
+cublasStatus_t cublasDestroy(cublasHandle_t handle);
+/// Forgets the workspace, as the real one does.
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream);
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes);
+const char* cublasGetStatusString(cublasStatus_t status);
+
+/// Queues c = alpha op(a) op(b) + beta c, for column-major matrices. `alpha` and `beta` are on the host.
+cublasStatus_t cublasSgemm_64(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation,
+                              int64_t m, int64_t n, int64_t k, const float* alpha, const float* a, int64_t lda,
+                              const float* b, int64_t ldb, const float* beta, float* c, int64_t ldc);
+
+}  // extern "C"

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include "driver_types.h"
+
+namespace emulator {
+
+/// Calls accepted since the process began, on all devices. Subtract two readings to measure the code between them.
+struct Counters {
+  int64_t kernel_launches = 0;  ///< Captured ones count once, when captured.
+  int64_t library_calls = 0;    ///< Scans, sorts and matrix products.
+  int64_t graph_launches = 0;
+  int64_t device_allocations = 0;
+  int64_t pinned_allocations = 0;
+  int64_t host_waits = 0;  ///< Synchronisations, cudaFree and cudaFreeHost, whether or not work was queued.
+
+  friend Counters operator-(const Counters& after, const Counters& before) {
+    return {after.kernel_launches - before.kernel_launches,       after.library_calls - before.library_calls,
+            after.graph_launches - before.graph_launches,         after.device_allocations - before.device_allocations,
+            after.pinned_allocations - before.pinned_allocations, after.host_waits - before.host_waits};
+  }
+};
+
+Counters counters();
+
+/// Makes cudaGetDeviceCount return `status` and leave the count unwritten. cudaSuccess restores it.
+void set_device_count_status(cudaError_t status);
+
+/// Whether the program was compiled for the race checker.
+bool checks_races();
+
+}  // namespace emulator

@@ -48,6 +48,38 @@ cc_library(
     deps = [":" + layer for layer in LAYERS],
 )
 
+# The `cuda` layer. It has no toolkit among its dependencies, so that the emulator can take that place.
+cc_library(
+    name = "cuda_headers",
+    hdrs = glob([
+        "include/jagrec/*.cuh",
+        "include/jagrec/cuda/**",
+    ]),
+    strip_include_prefix = "include",
+    visibility = ["//tests:__subpackages__"],
+    deps = [":jagrec"],
+)
+
+# For <jagrec/sparse.cuh>.
+cc_library(
+    name = "sparse_cuda",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":cuda_headers",
+        "@cuda_toolkit//:runtime",
+    ],
+)
+
+# For <jagrec/jagrec.cuh>.
+cc_library(
+    name = "jagrec_cuda",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":sparse_cuda",
+        "@cuda_toolkit//:cublas",
+    ],
+)
+
 headers_compile_alone(
     name = "headers_compile_alone",
     layers = {":" + layer: glob(["include/jagrec/%s/**/*.hpp" % layer]) for layer in LAYERS} | {

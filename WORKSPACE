@@ -1,9 +1,12 @@
 # Read by Bazel 7, which ./bazelw installs and runs without network access.
 workspace(name = "jagrec")
 
+load("//third_party:cuda_toolkit.bzl", "cuda_toolkit")
 load("//third_party:native_rules.bzl", "native_rules")
 load("//third_party:repositories.bzl", "installed_libraries")
 
 native_rules()
 
 installed_libraries()
+
+cuda_toolkit()

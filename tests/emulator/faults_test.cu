@@ -59,11 +59,15 @@ TEST_CASE("a missing barrier is caught") {
     int* const out = allocate<int>(64);
     launch(1, 64, [=] __device__(int i) {
       __shared__ int values[64];
-      values[i] = i;
+      values[i] = i + 1;
       if (!faulty) __syncthreads();
       out[i] = values[63 - i];
     });
-    return download(out, 1)[0] == 63;
+    const std::vector<int> reversed = download(out, 64);
+    for (int i = 0; i < 64; ++i) {
+      if (reversed[i] != 64 - i) return false;
+    }
+    return true;
   });
 }
 

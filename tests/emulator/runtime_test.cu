@@ -190,6 +190,7 @@ TEST_CASE("a launch needs a possible shape and a stream of the current device") 
 TEST_CASE("host threads share the emulator, each with its own device") {
   int results[4] = {};
   std::vector<std::jthread> threads;
+  threads.reserve(4);
   for (int t = 0; t < 4; ++t) {
     threads.emplace_back([t, &results] {
       check(cudaSetDevice(t % 2));

@@ -2,7 +2,6 @@
 
 // The jagged and keyed types, the sparse modules and pytrees, on the CPU. It needs only the standard library.
 
-#include "jagrec/cpu/reshape.hpp"
 #include "jagrec/nn/embedding_bag_collection.hpp"
 #include "jagrec/nn/embedding_collection.hpp"
 #include "jagrec/nn/feature_processed.hpp"
@@ -11,6 +10,7 @@
 #include "jagrec/nn/position_weighted.hpp"
 #include "jagrec/nn/quantize.hpp"
 #include "jagrec/nn/regroup.hpp"
+#include "jagrec/ops/reshape.hpp"
 #include "jagrec/pytree/compare.hpp"
 #include "jagrec/pytree/flatten.hpp"
 #include "jagrec/pytree/map.hpp"

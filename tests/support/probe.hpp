@@ -16,8 +16,7 @@ struct Probe {
 };
 
 template <class Parameters, class Function, class... Arguments>
-jagrec::Exported<> trace_function(const Parameters& parameters, const Function& function,
-                                  const Arguments&... arguments) {
+auto trace_function(const Parameters& parameters, const Function& function, const Arguments&... arguments) {
   return jagrec::trace(Probe<Parameters, Function>{parameters, function}, arguments...);
 }
 

@@ -149,7 +149,8 @@ class AnyTensor {
     return *this;
   }
 
-  /// Writes the elements, in row-major order, to `type().bytes()` of memory that the backend can reach.
+  /// Writes the elements, in row-major order, to `type().bytes()` of memory that the backend can reach. On a GPU the
+  /// copy is only queued.
   void copy_to(void* destination) const {
     expect_elements("Tensor");
     if (is_contiguous()) return backend_.copy_rows(destination, state_.address, 1, type().bytes(), 0);
@@ -193,6 +194,37 @@ AnyTensor<B> deferred_tensor(const TensorType& type, const Initializer& initiali
 template <Backend B>
 const Initializer& initializer_of(const AnyTensor<B>& deferred) {
   return *static_cast<const Initializer*>(state_of(deferred).owner.get());
+}
+
+/// As `copy_to`, and the elements are there when it returns.
+template <Backend B>
+void copy_to_host(const AnyTensor<B>& tensor, void* destination) {
+  tensor.copy_to(destination);
+  if constexpr (Queued<B>) tensor.backend().synchronize();
+}
+
+/// `tensor` on another backend value. It shares the elements if that can use them where they are.
+template <Eager From, Eager To>
+AnyTensor<To> transfer(const AnyTensor<From>& tensor, const To& backend) {
+  const TensorState& state = state_of(tensor);
+  if constexpr (!Queued<From> && !Queued<To>) {
+    return {state, backend};
+  } else if constexpr (Queued<From> && Queued<To>) {
+    // Memory is freed in its own queue's order, so another queue needs a copy.
+    return tensor.backend() == backend ? tensor : transfer(transfer(tensor, Cpu{}), backend);
+  } else {
+    if (state.address == nullptr) return {state, backend};
+    AnyTensor<To> moved = AnyTensor<To>::empty(tensor.type(), backend);
+    state_of(moved).batch_axis = state.batch_axis;
+    state_of(moved).frozen = tensor.is_frozen();
+    if constexpr (Queued<From>) {
+      copy_to_host(tensor, state_of(moved).address);
+    } else {
+      const AnyTensor<From> packed = tensor.contiguous();
+      backend.copy_from_host(state_of(moved).address, state_of(packed).address, tensor.type().bytes());
+    }
+    return moved;
+  }
 }
 
 /// The kernel's view of a contiguous tensor.

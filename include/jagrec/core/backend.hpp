@@ -21,4 +21,16 @@ concept Eager = Backend<B> && std::same_as<B, typename B::EagerBackend> &&
                   backend.copy_rows(to, from, n, n, n);
                 };
 
+namespace detail {
+
+/// An eager backend with memory of its own, whose calls queue work and return before it is done. Equal values share a
+/// queue.
+template <class B>
+concept Queued = Eager<B> && std::equality_comparable<B> && requires(const B& backend, void* to, const void* from) {
+  backend.synchronize();
+  backend.wait_for(backend);
+  backend.copy_from_host(to, from, Index{});
+};
+
+}  // namespace detail
 }  // namespace jagrec

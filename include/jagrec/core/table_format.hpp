@@ -27,6 +27,10 @@ constexpr auto enum_names(DataType /*tag*/) {
 
 namespace detail {
 
+constexpr bool is_row(Index id, Index rows) {
+  return static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows);
+}
+
 constexpr bool is_quantized(DataType format) { return format >= DataType::int8; }
 
 constexpr Index bits_per_number(DataType format) {

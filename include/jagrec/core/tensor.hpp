@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -34,8 +33,8 @@ class Tensor : public AnyTensor<B> {
 
   Tensor(std::initializer_list<T> elements) : Tensor(std::vector<T>(elements)) {}
 
-  /// A vector that takes over `elements` without copying them.
-  Tensor(std::vector<T> elements, const B& backend = {}) : AnyTensor<B>(adopt(std::move(elements)), backend) {}
+  /// A vector of `elements`. The CPU takes them over without a copy.
+  Tensor(std::vector<T> elements, const B& backend = {}) : AnyTensor<B>(adopt(std::move(elements), backend)) {}
 
   /// Throws if `tensor` does not hold `T`.
   explicit Tensor(AnyTensor<B> tensor) : AnyTensor<B>(std::move(tensor)) {
@@ -53,7 +52,7 @@ class Tensor : public AnyTensor<B> {
     return tensor;
   }
 
-  /// A read-only vector over the caller's memory, which must outlive it and its views.
+  /// A read-only vector over the caller's memory, which must be the backend's, and outlive it and its views.
   static Tensor borrow(std::span<const T> elements, const B& backend = {}) {
     detail::require_data<B>();
     return Tensor(AnyTensor<B>(
@@ -61,7 +60,7 @@ class Tensor : public AnyTensor<B> {
         backend));
   }
 
-  /// The first element. Rows lie `row_stride()` elements apart.
+  /// The first element, in the backend's memory. Rows lie `row_stride()` elements apart.
   const T* data() const {
     this->expect_elements("Tensor::data");
     return static_cast<const T*>(state().address);
@@ -75,11 +74,11 @@ class Tensor : public AnyTensor<B> {
 
   Index row_stride() const { return this->is_contiguous() ? this->shape().numel(1) : state().row_stride; }
 
-  /// The elements in row-major order.
+  /// The elements in row-major order. Like `item`, it waits for a GPU.
   std::vector<T> to_vector() const {
     this->expect_elements("Tensor::to_vector");
     std::vector<T> elements(this->numel());
-    this->copy_to(elements.data());
+    detail::copy_to_host(*this, elements.data());
     return elements;
   }
 
@@ -87,7 +86,7 @@ class Tensor : public AnyTensor<B> {
   T item() const {
     if (this->numel() != 1) detail::fail("Tensor::item", "expected one element, got ", this->type());
     T element{};
-    this->copy_to(&element);
+    detail::copy_to_host(*this, &element);
     return element;
   }
 
@@ -132,10 +131,11 @@ class Tensor : public AnyTensor<B> {
   }
 
  private:
-  static detail::TensorState adopt(std::vector<T> elements) {
-    static_assert(std::same_as<B, Cpu>, "host elements make a Cpu tensor: keep constants in the model's fields");
+  static AnyTensor<B> adopt(std::vector<T> elements, const B& backend) {
+    static_assert(Eager<B>, "a trace cannot hold new elements: keep constants in the model's fields");
     auto owner = std::make_shared<std::vector<T>>(std::move(elements));
-    return {.type = {dtype_of<T>, {std::ssize(*owner)}}, .address = owner->data(), .owner = owner};
+    const TensorType type{dtype_of<T>, {std::ssize(*owner)}};
+    return detail::transfer(AnyTensor<Cpu>({.type = type, .address = owner->data(), .owner = owner}, {}), backend);
   }
 
   const detail::TensorState& state() const { return detail::state_of(*this); }
@@ -151,6 +151,12 @@ class Tensor : public AnyTensor<B> {
 };
 
 namespace detail {
+
+/// `tensor` where the host can read it.
+template <Element T, Eager B>
+Tensor<T> on_host(const Tensor<T, B>& tensor) {
+  return Tensor<T>(transfer(tensor, Cpu{}));
+}
 
 /// Prints `[a, b, c]`, calling `print_item(i)` for each item, or for the two ends of a long list.
 template <class PrintItem>

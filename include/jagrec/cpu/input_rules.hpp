@@ -1,10 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
 #include <numeric>
 
-#include "jagrec/core/random.hpp"
 #include "jagrec/cpu/permute.hpp"
 #include "jagrec/ops/input_rules.hpp"
 
@@ -21,8 +19,7 @@ inline void kernel(const HashIdsOp& op, const Cpu& cpu, const KernelCall& call) 
       for (Index key = begin; key < end; ++key) {
         const Index buckets = op.rule_of(key) != nullptr ? op.rule_of(key)->buckets : 0;
         for (Index i = *batch.offsets(key), last = *batch.offsets(key + 1); i < last; ++i) {
-          const Index remainder = buckets > 0 ? ids[i] % buckets : ids[i];
-          hashed[i] = static_cast<Id>(remainder < 0 ? remainder + buckets : remainder);
+          hashed[i] = static_cast<Id>(hashed_id(ids[i], buckets));
         }
       }
     });
@@ -68,11 +65,6 @@ inline void rearrange(const FilterIdsOp& op, BagWriter& out) {
 }
 
 inline void rearrange(const SelectKeysOp& op, BagWriter& out) { rearrange(op.permutation(), out); }
-
-/// Saved models depend on this: it may never change.
-constexpr Index crossed_id(Index first, Index second, Index buckets) {
-  return static_cast<Index>(RandomStream(first).bits(second) % static_cast<std::uint64_t>(buckets));
-}
 
 /// A new key stores a bag for each sample. With inverse indices they are all the first rank's.
 inline void describe_crossed_key(const BagSource& batch, Index first, const BagWriter& out, Index key) {

@@ -7,8 +7,8 @@
 #include "jagrec/cpu/eigen.hpp"
 #include "jagrec/cpu/elementwise.hpp"
 #include "jagrec/cpu/linear.hpp"
-#include "jagrec/cpu/reshape.hpp"
 #include "jagrec/ops/interaction.hpp"
+#include "jagrec/ops/reshape.hpp"
 
 namespace jagrec::detail {
 

@@ -23,7 +23,7 @@ inline void kernel(const LengthsToOffsets& op, const Cpu& /*cpu*/, const KernelC
   Index total = offsets[0] = 0;
   for (Index bag = 0, bags = call.operands[0].shape[0]; bag < bags; ++bag) {
     if (lengths[bag] < 0 || __builtin_add_overflow(total, lengths[bag], &total)) {
-      fail(op.name, "expected lengths of 0 or more with a total below 2^63, got ", lengths[bag], " for bag ", bag);
+      reject_length(op.name, lengths[bag], bag);
     }
     offsets[bag + 1] = total;
   }

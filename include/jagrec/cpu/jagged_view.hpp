@@ -7,19 +7,17 @@
 #include <string_view>
 
 #include "jagrec/ops/jagged.hpp"
+#include "jagrec/ops/rejections.hpp"
 
 namespace jagrec::detail {
 
 /// Throws, on behalf of `operation`, unless the offsets rise from 0 to the number of values.
 [[gnu::noinline]] inline void check_offsets(std::string_view operation, std::span<const Index> offsets, Index values) {
-  if (offsets.front() != 0) fail(operation, "expected offsets that start with 0, got ", offsets.front());
+  if (offsets.front() != 0) reject_first_offset(operation, offsets.front());
   if (const auto drop = std::ranges::is_sorted_until(offsets); drop != offsets.end()) {
-    fail(operation, "expected offsets that never fall, got ", *drop, " after ", drop[-1], " at position ",
-         drop - offsets.begin());
+    reject_falling_offset(operation, *drop, drop[-1], drop - offsets.begin());
   }
-  if (offsets.back() != values) {
-    fail(operation, "expected bags that hold all ", values, " values, got a total length of ", offsets.back());
-  }
+  if (offsets.back() != values) reject_last_offset(operation, offsets.back(), values);
 }
 
 /// A jagged batch in host memory whose shapes have passed `expect_jagged`.
@@ -84,10 +82,7 @@ class JaggedView {
   /// Throws unless every key has a bag for every sample.
   void expect_rectangular() const {
     for (Index key = 1; !is_deduplicated() && key < key_count(); ++key) {
-      if (bag_count(key) != bag_count(0)) {
-        fail(operation_, "expected inverse indices, since the keys of this variable batch have different bag counts (",
-             bag_count(0), " and ", bag_count(key), "), got none");
-      }
+      if (bag_count(key) != bag_count(0)) reject_uneven_keys(operation_, bag_count(0), bag_count(key));
     }
   }
 
@@ -108,8 +103,7 @@ class JaggedView {
   void check_inverse_indices(Index key) const {
     for (Index sample = 0, samples = is_deduplicated() ? stride() : 0; sample < samples; ++sample) {
       if (const Index bag = bag_of(key, sample); bag < 0 || bag >= bag_count(key)) {
-        fail(operation_, "expected inverse indices among the ", bag_count(key), " bags of key ", key, ", got ", bag,
-             " for sample ", sample);
+        reject_inverse_index(operation_, bag, key, sample, bag_count(key));
       }
     }
   }
@@ -127,14 +121,12 @@ class JaggedView {
     Index total = 0;
     for (Index key = 0; key < key_count(); ++key) {
       for (const Index bags : std::span(strides.data<const Index>() + key * ranks, ranks)) {
-        if (bags < 0 || bags > bag_count() - total) {
-          fail(operation_, "expected bags per key that add up to ", bag_count(), ", got ", bags, " after ", total);
-        }
+        if (bags < 0 || bags > bag_count() - total) reject_stride(operation_, bags, total, bag_count());
         total += bags;
       }
       first_bags_[key + 1] = total;
     }
-    if (total != bag_count()) fail(operation_, "expected bags per key that add up to ", bag_count(), ", got ", total);
+    if (total != bag_count()) reject_stride_total(operation_, total, bag_count());
   }
 
   void check_all_offsets() const {

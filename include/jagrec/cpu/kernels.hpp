@@ -15,5 +15,5 @@
 #include "jagrec/cpu/permute.hpp"
 #include "jagrec/cpu/position_weights.hpp"
 #include "jagrec/cpu/reduce.hpp"
-#include "jagrec/cpu/reshape.hpp"
 #include "jagrec/cpu/samples.hpp"
+#include "jagrec/ops/reshape.hpp"

@@ -34,9 +34,8 @@ inline std::span<const IdView> batches_of(const LookupPlan& plan, const KernelCa
     for (Index bag = 0; table.bad_ids == BadIds::throw_error && bag < batch.bag_count(feature.key); ++bag) {
       for (Index i = offsets[bag]; i < offsets[bag + 1]; ++i) {
         if (is_row(batch.ids()[i], table.num_embeddings)) continue;
-        fail(plan.module(), "key \"", plan.inputs()[feature.input].keys[feature.key],
-             batch.is_deduplicated() ? "\", stored bag " : "\", sample ", bag, ": expected an id in [0, ",
-             table.num_embeddings, ") for table \"", table.name, "\", got ", batch.ids()[i]);
+        reject_id(plan.module(), plan.inputs()[feature.input].keys[feature.key], table.name, batch.ids()[i],
+                  table.num_embeddings, bag, batch.is_deduplicated());
       }
     }
   }
@@ -230,10 +229,5 @@ class LookupCall {
 };
 
 inline void kernel(const LookupPlan& op, const Cpu& cpu, const KernelCall& call) { LookupCall(op, cpu, call).run(); }
-
-/// Reads a table's count of bad ids, while other threads may be adding to it.
-inline Index read_counter(const AnyTensor<Cpu>& counter) {
-  return __atomic_load_n(counter.as<Index>().data(), __ATOMIC_RELAXED);
-}
 
 }  // namespace jagrec::detail

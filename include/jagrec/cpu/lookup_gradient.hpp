@@ -66,9 +66,7 @@ class FeatureGradient {
       }
       for (Index i = begin; i < end; ++i) {
         if (!is_good(ids[i]) && feature_.bad_ids == BadIds::skip) continue;
-        if (!is_good(ids[i]) && feature_.bad_ids == BadIds::throw_error) {
-          fail("backward", "expected an id among ", table_rows, " rows, got ", ids[i]);
-        }
+        if (!is_good(ids[i]) && feature_.bad_ids == BadIds::throw_error) reject_id_in_gradient(ids[i], table_rows);
         const Index output_row = feature_.reduction == Reduction::none ? i - offsets[0] : bag;
         visit(IdUse{i, is_good(ids[i]) ? ids[i] : 0, scale, gradients_ + output_row * stride_, samples});
       }

@@ -55,14 +55,8 @@ class TermReader {
 
  private:
   const IdView* find(const SparseTerm<TensorRef>& term) const {
-    const auto same = [](const TensorRef& a, const TensorRef& b) {
-      return a.address == b.address && a.shape == b.shape;
-    };
     for (const auto& [first_term, batch] : batches_) {
-      if (first_term->feature.key_count == term.feature.key_count &&
-          std::equal(term.bags.begin(), term.bags.end(), first_term->bags.begin(), same)) {
-        return &batch;
-      }
+      if (share_batch(*first_term, term)) return &batch;
     }
     return nullptr;
   }

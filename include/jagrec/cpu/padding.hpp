@@ -50,7 +50,7 @@ inline void kernel(const UnpadBags& op, const Cpu& cpu, const KernelCall& call) 
   const Index length = dense.shape[1];
   for (Index bag = 0; !op.extends && bag < dense.shape[0]; ++bag) {
     if (offsets[bag + 1] - offsets[bag] <= length) continue;
-    fail(op.name, "expected lengths of at most ", length, ", got ", offsets[bag + 1] - offsets[bag], " for bag ", bag);
+    reject_unpadded_length(op.name, offsets[bag + 1] - offsets[bag], bag, length);
   }
 
   const TensorRef& values = call.allocate(0, call.outputs[0].shape.with_size(0, offsets.back()));

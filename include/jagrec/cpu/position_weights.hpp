@@ -21,8 +21,7 @@ inline void for_each_weighted_bag(const PositionPlan& plan, const KernelCall& ca
     for (Index bag = 0; bag < batch.bag_count(key); ++bag) {
       const Index length = offsets[bag + 1] - offsets[bag];
       if (length > vectors[vector].shape[0]) {
-        fail(PositionWeights::name, plan.keys[key].empty() ? "" : text("key \"", plan.keys[key], "\", "), "bag ", bag,
-             ": expected at most ", vectors[vector].shape[0], " values, got ", length, "; TruncateBags shortens bags");
+        reject_unweighable_bag(PositionWeights::name, plan.keys[key], bag, length, vectors[vector].shape[0]);
       }
       visit(vector, offsets[bag], length);
     }
@@ -51,14 +50,9 @@ inline void kernel(const PositionWeightsGradient& op, const Cpu& cpu, const Kern
 }
 
 inline void kernel(const PositionWeightedLookup& op, const Cpu& cpu, const KernelCall& call) {
-  const Index count = call.operands[JaggedSlot::values].shape[0];
-  float* const weights = call.scratch.take<float>(count).data();
+  float* const weights = call.scratch.take<float>(call.operands[JaggedSlot::values].shape[0]).data();
   write_position_weights(op.positions(), call, weights);
-
-  const std::span<TensorRef> operands = call.scratch.take<TensorRef>(op.lookup().operand_count());
-  std::copy_n(call.operands.begin(), operands.size(), operands.begin());
-  operands[JaggedSlot::weights] = {{DType::float32, {count}}, weights};
-  kernel(op.lookup(), cpu, {operands, call.outputs, call.scratch, call.output_memory});
+  kernel(op.lookup(), cpu, op.lookup_call(call, weights));
 }
 
 }  // namespace jagrec::detail

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <map>
 #include <span>
 #include <variant>
 #include <vector>
@@ -15,9 +16,20 @@
 
 namespace jagrec::detail {
 
-/// The Euclidean norm, which is not finite if an element is not.
-float norm(const std::same_as<Cpu> auto& /*cpu*/, const TensorRef& tensor) {
-  return std::sqrt(ConstArrayMap(tensor.data<const float>(), tensor.shape.numel()).square().sum());
+/// For each update, the greatest norm among its bounding tensors. Throws if one is too great.
+std::vector<float> checked_norms(const std::same_as<Cpu> auto& /*cpu*/, std::span<const ParameterUpdate> updates) {
+  std::map<const void*, float> known;  // The tables of a collection share one output gradient.
+  std::vector<float> greatest(updates.size());
+  for (std::size_t i = 0; i < updates.size(); ++i) {
+    updates[i].for_each_bounding_tensor([&](const TensorRef& tensor) {
+      const auto [entry, is_new] = known.try_emplace(tensor.address);
+      if (is_new)
+        entry->second = std::sqrt(ConstArrayMap(tensor.data<const float>(), tensor.shape.numel()).square().sum());
+      check_gradient_bound(updates[i].name, entry->second);
+      greatest[i] = std::max(greatest[i], entry->second);
+    });
+  }
+  return greatest;
 }
 
 /// Rows of one parameter that a thread updates: [begin, end) if its gradient is dense, otherwise those that `uses`
@@ -32,6 +44,7 @@ struct UpdateTask {
 /// The uses of each parameter's rows, sorted by row.
 std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu,
                                                std::span<const ParameterUpdate> updates, Scratch& scratch) {
+  const std::vector<float> norms = checked_norms(cpu, updates);
   TermReader reader(scratch);
   std::vector<FeatureGradient> features;
   std::vector<Index> first_features;
@@ -61,7 +74,7 @@ std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu
           scales += std::abs(scale) * static_cast<double>(use.samples);
         });
       }
-      check_gradient_bound(updates[i].name, scales * updates[i].sparse_norm);
+      if (updates[i].must_be_bounded) check_gradient_bound(updates[i].name, scales * norms[i]);
       sorted[i] = sort_by_row(listed.subspan(starts[i], count), spare.subspan(starts[i], count), rows);
     }
   });

@@ -18,9 +18,8 @@ class RowUpdater {
   RowUpdater(const Rule& rule, const ParameterUpdate& update, float* widened)
       : rule_(rule), weights_(update.weight), state_(update.state), width_(weights_.shape.numel(1)), widened_(widened) {
     if constexpr (std::same_as<Rule, Adam>) {
-      const auto step = static_cast<double>(update.step);
-      mean_correction_ = static_cast<float>(1 / (1 - std::pow(rule.beta1, step)));
-      variance_correction_ = static_cast<float>(1 / (1 - std::pow(rule.beta2, step)));
+      mean_correction_ = bias_correction(rule.beta1, update.step);
+      variance_correction_ = bias_correction(rule.beta2, update.step);
     }
   }
 

@@ -9,6 +9,7 @@
 
 #include "jagrec/core/tensor.hpp"
 #include "jagrec/graph/op.hpp"
+#include "jagrec/graph/queue_order.hpp"
 #include "jagrec/graph/traced.hpp"
 #include "jagrec/pytree/containers.hpp"
 #include "jagrec/pytree/traits.hpp"
@@ -40,6 +41,7 @@ std::vector<AnyTensor<B>> run_op(const OpInterface<B>& interface, const void* op
                                  const OperandList<B>& operands) {
   std::vector<TensorRef> refs;
   std::vector<AnyTensor<B>> packed;
+  QueueOrder<B> order(backend);
   refs.reserve(operands.size());
   for (const AnyTensor<B>* operand : operands) {
     if (operand != nullptr && operand->is_deferred()) {
@@ -47,6 +49,7 @@ std::vector<AnyTensor<B>> run_op(const OpInterface<B>& interface, const void* op
            "; materialize the model first");
     }
     if (operand != nullptr && !operand->is_contiguous()) operand = &packed.emplace_back(operand->clone());
+    if (operand != nullptr) order.start_after(*operand);
     refs.push_back(operand != nullptr ? ref_of(*operand) : TensorRef{});
   }
   std::vector<TensorRef> outputs;
@@ -58,6 +61,7 @@ std::vector<AnyTensor<B>> run_op(const OpInterface<B>& interface, const void* op
   };
   Scratch scratch;
   interface.run(op, backend, {refs, outputs, scratch, allocate});
+  order.finish_before_others();
   return results;
 }
 

@@ -12,17 +12,25 @@
 
 namespace jagrec {
 
-/// Working memory on the host, for one kernel call. A workspace keeps it between calls, so that they stop allocating.
+/// Working memory for one kernel call. A workspace keeps it between calls, so that they stop allocating.
 class Scratch {
  public:
-  /// `count` uninitialised items, valid until `reset`. Take them before going parallel.
+  /// `count` uninitialised items on the host, valid until `reset`. Take them before going parallel.
   template <class T>
     requires std::is_trivially_copyable_v<T>
   std::span<T> take(Index count) {
-    return {static_cast<T*>(take_memory(count, sizeof(T))), static_cast<std::size_t>(count)};
+    const auto allocate = [](Index bytes) { return detail::allocate_host(bytes, nullptr); };
+    return {static_cast<T*>(host_.take(count, sizeof(T), allocate)), static_cast<std::size_t>(count)};
   }
 
-  void reset() { taken_ = 0; }
+  /// As above, in the memory of `backend`, for the work that it has queued by the next `reset`.
+  template <class T, Eager B>
+    requires std::is_trivially_copyable_v<T>
+  T* take(Index count, const B& backend) {
+    return static_cast<T*>(device_.take(count, sizeof(T), [&](Index bytes) { return backend.allocate(bytes); }));
+  }
+
+  void reset() { host_.taken = device_.taken = 0; }
 
  private:
   struct Block {
@@ -30,19 +38,25 @@ class Scratch {
     Index bytes = 0;
   };
 
-  [[gnu::noinline]] void* take_memory(Index count, Index item_bytes) {
-    if (taken_ == blocks_.size()) blocks_.emplace_back();
-    Block& block = blocks_[taken_++];
-    const Index bytes = Shape{count, item_bytes}.numel();
-    if (block.bytes < bytes) {
-      const Index capacity = block.bytes == 0 ? bytes : bytes + bytes / 2;
-      block = {detail::allocate_host(capacity, nullptr), capacity};
-    }
-    return block.memory.get();
-  }
+  struct Blocks {
+    std::vector<Block> blocks;
+    std::size_t taken = 0;
 
-  std::vector<Block> blocks_;
-  std::size_t taken_ = 0;
+    [[gnu::noinline]] void* take(Index count, Index item_bytes,
+                                 detail::FunctionRef<std::shared_ptr<void>(Index)> allocate) {
+      if (taken == blocks.size()) blocks.emplace_back();
+      Block& block = blocks[taken++];
+      const Index bytes = Shape{count, item_bytes}.numel();
+      if (block.bytes < bytes) {
+        const Index capacity = block.bytes == 0 ? bytes : bytes + bytes / 2;
+        block = {allocate(capacity), capacity};
+      }
+      return block.memory.get();
+    }
+  };
+
+  Blocks host_;
+  Blocks device_;
 };
 
 /// What a kernel is given. Operands have passed the op's shape rule and are only read. Outputs have the types that the

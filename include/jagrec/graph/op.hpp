@@ -61,7 +61,7 @@ inline constexpr OpInterface<B> interface_of{
     [](const void* op, const B& backend, const KernelCall& call) {
       static_assert(
           requires { kernel(*static_cast<const T*>(op), backend, call); },
-          "this op has no kernel for this backend: include <jagrec/jagrec.hpp>, or declare "
+          "this op has no kernel for this backend: include <jagrec/jagrec.hpp>, or for Cuda jagrec.cuh, or declare "
           "kernel(const Op&, const Backend&, const KernelCall&) in the op's namespace");
       kernel(*static_cast<const T*>(op), backend, call);
     }};

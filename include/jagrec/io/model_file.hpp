@@ -20,6 +20,8 @@ struct LoadOptions {
   OpTable<B> ops = builtin_ops<B>();
   /// Reads the weights into memory, with huge pages, and does not map them. Loading is slower and lookups are faster.
   bool copy_weights = false;
+  /// Where the weights go. A GPU always gets a copy.
+  B backend{};
 };
 
 namespace detail {
@@ -122,7 +124,9 @@ void save(const Exported<B>& model, const std::filesystem::path& path) {
   try {
     Dict<std::string> metadata({std::string(detail::version_entry), std::string(detail::graph_entry)},
                                {std::string(detail::format_version), detail::write_json(detail::to_attribute(stored))});
-    detail::write_safetensors({model.parameters(), std::move(metadata)}, path);
+    std::vector<AnyTensor<Cpu>> weights;
+    for (const AnyTensor<B>& weight : model.parameters().values()) weights.push_back(detail::transfer(weight, Cpu{}));
+    detail::write_safetensors({{model.parameters().keys(), std::move(weights)}, std::move(metadata)}, path);
   } catch (const Error& error) {
     detail::fail("save", path.string(), ": ", error.what());
   }
@@ -139,7 +143,8 @@ Exported<B> load(const std::filesystem::path& path, const LoadOptions<B>& option
     std::vector<AnyTensor<B>> parameters;
     for (const detail::StoredParameter& parameter : stored.parameters) {
       const AnyTensor<Cpu>& mapped = file.tensors.values()[file.tensors.keys().index_of(parameter.path, "tensors")];
-      parameters.push_back(options.copy_weights ? mapped.clone() : mapped);
+      const AnyTensor<B> weight = detail::transfer(mapped, options.backend);
+      parameters.push_back(options.copy_weights && !detail::Queued<B> ? weight.clone() : weight);
       detail::state_of(parameters.back()).frozen = parameter.frozen;
     }
     return {detail::record_again(std::move(stored), parameters, options.ops), parameters};

@@ -34,7 +34,7 @@ class Linear {
     const detail::RandomStream stream = detail::RandomStream(options.seed).fork(in_features).fork(out_features);
     const auto initial = [&](std::string_view name, const Shape& shape) {
       const detail::Initializer initializer{stream.fork(name), -bound, bound, shape.numel(1)};
-      return Tensor<float, B>(detail::initialized_tensor(backend, {DType::float32, shape}, initializer));
+      return Tensor<float, B>(initialized_tensor(backend, {DType::float32, shape}, initializer));
     };
     weight_ = initial("weight", {out_features, in_features});
     if (options.bias) bias_ = initial("bias", {out_features});

@@ -21,9 +21,9 @@ class PositionWeightedModule {
  public:
   explicit PositionWeightedModule(Index max_feature_length, const B& backend = {}) {
     if (max_feature_length < 1) detail::fail(name, "expected a length of at least 1, got ", max_feature_length);
-    position_weight_ =
-        Tensor<float, B>(detail::initialized_tensor(backend, {DType::float32, {max_feature_length}},
-                                                    {detail::RandomStream(0), /*low=*/1, /*high=*/1, /*width=*/1}));
+    position_weight_ = Tensor<float, B>(
+        initialized_tensor(backend, {DType::float32, {max_feature_length}},
+                           detail::Initializer{detail::RandomStream(0), /*low=*/1, /*high=*/1, /*width=*/1}));
   }
 
   /// With these weights, which it shares.

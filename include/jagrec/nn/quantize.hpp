@@ -39,38 +39,49 @@ inline AnyTensor<Cpu> convert_table(const EmbeddingBagConfig& table, const AnyTe
 }
 
 /// For `map_leaves`: replaces each module that has tables, and keeps every other tensor.
+template <Eager B>
 class TableConverter {
  public:
   explicit TableConverter(FunctionRef<DataType(const EmbeddingBagConfig&)> format_of) : format_of_(format_of) {}
 
-  AnyTensor<Cpu> operator()(const Path& /*path*/, const AnyTensor<Cpu>& leaf) const { return leaf; }
+  AnyTensor<B> operator()(const Path& /*path*/, const AnyTensor<B>& leaf) const { return leaf; }
 
   template <class Module>
     requires std::derived_from<pytree::traits<Module>, TableModuleTraits<Module>>
   Module replace(const Module& module) const {
     auto config = pytree::traits<Module>::context(module);
-    std::vector<AnyTensor<Cpu>> tensors = pytree::traits<Module>::children(module);
+    std::vector<AnyTensor<B>> tensors = pytree::traits<Module>::children(module);
     config.tables = convert_all(config.tables, tensors);
     return pytree::traits<Module>::assemble(config, std::move(tensors));
   }
 
  private:
-  TableSet convert_all(const TableSet& tables, std::vector<AnyTensor<Cpu>>& tensors) const {
+  /// A GPU's table goes through the host, so that there is one codec.
+  static AnyTensor<B> convert(const EmbeddingBagConfig& table, const AnyTensor<B>& weight, DataType format) {
+    if constexpr (Queued<B>) {
+      return transfer(convert_table(table, transfer(weight, Cpu{}), format), weight.backend());
+    } else {
+      return convert_table(table, weight, format);
+    }
+  }
+
+  TableSet convert_all(const TableSet& tables, std::vector<AnyTensor<B>>& tensors) const {
     std::vector<EmbeddingBagConfig> configs = tables.configs();
     for (Index i = 0; i < tables.size(); ++i) {
       const DataType format = configs[i].data_type = format_of_(tables[i]);
       if (format == tables[i].data_type) continue;
       const auto [entry, is_new] = converted_.try_emplace(
           text(identity_of(tensors[i]), ' ', tables[i].data_type, ' ', tables[i].embedding_dim, ' ', format));
-      if (is_new) entry->second = convert_table(tables[i], tensors[i], format);
+      if (is_new) entry->second = convert(tables[i], tensors[i], format);
       tensors[i] = entry->second;
     }
-    for (Index i = tables.size(); i < tables.tensor_count(); ++i) tensors[i] = Tensor<Index>::zeros({});
+    for (Index i = tables.size(); i < tables.tensor_count(); ++i)
+      tensors[i] = Tensor<Index, B>::zeros({}, tensors[i].backend());
     return TableSet(std::move(configs), "quantize");
   }
 
   FunctionRef<DataType(const EmbeddingBagConfig&)> format_of_;
-  mutable std::map<std::string, AnyTensor<Cpu>> converted_;  // So that a shared table stays shared.
+  mutable std::map<std::string, AnyTensor<B>> converted_;  // So that a shared table stays shared.
 };
 
 }  // namespace detail
@@ -79,11 +90,11 @@ class TableConverter {
 /// change, and counts bad ids from 0. Throws for a number that the format cannot hold.
 template <class Model, std::invocable<const EmbeddingBagConfig&> FormatOf>
 Model quantize(const Model& model, const FormatOf& format_of) {
-  static_assert(std::same_as<detail::BackendOf<Model>, Cpu>, "quantize works on a model on the Cpu");
+  using B = detail::BackendOf<Model>;
   static_assert(detail::is_tree<Model>,
                 "quantize takes a module, or a pytree of them: quantize a model before tracing it");
   const auto choose = [&](const EmbeddingBagConfig& table) -> DataType { return format_of(table); };
-  return detail::map_leaves<Cpu>(model, detail::TableConverter(choose), {});
+  return detail::map_leaves<B>(model, detail::TableConverter<B>(choose), {});
 }
 
 /// As above, with one format for every table: `quantize(model, DataType::int8)`. DataType::fp32 dequantizes.

@@ -16,6 +16,12 @@ namespace detail {
 
 inline constexpr std::string_view counter_suffix = ".bad_id_count";
 
+/// Reads a table's count of bad ids, while other threads may be adding to it. A GPU waits for the model's own backend.
+template <Eager B>
+Index read_counter(const AnyTensor<B>& counter) {
+  return __atomic_load_n(on_host(counter.template as<Index>()).data(), __ATOMIC_RELAXED);
+}
+
 template <class Module>
 struct TableModuleTraits;
 

@@ -21,16 +21,16 @@
 namespace jagrec {
 namespace detail {
 
-/// A table with every op that the library's functions and modules record.
+/// A table with every op that the library's functions and modules record, but the one that needs a matrix library.
 template <class Table>
-Table table_of_builtin_ops() {
+Table table_of_sparse_ops() {
   Table ops;
   ops.template add<EmbeddingBagLookup, GroupedLookup, UnpooledLookup, PositionWeights, PositionWeightedLookup,
                    Regroup>();
   ops.template add<HashIdsOp, TruncateBagsOp, FilterIdsOp, SelectKeysOp, CrossFeaturesOp>();
   ops.template add<PermuteKeys, SliceSamples, JoinSamples, ExpandSamples, DeduplicateSamples>();
   ops.template add<LengthsToOffsets, OffsetsToLengths, OneBagOffsets, PadBags, UnpadBags, Cast>();
-  ops.template add<Concat, SliceColumns, Reshape, Constant, Reduce<false>, Reduce<true>, LinearOp, Dot, Interaction>();
+  ops.template add<Concat, SliceColumns, Reshape, Constant, Reduce<false>, Reduce<true>, Dot, Interaction>();
   using U = UnaryFunction;
   ops.template add<Unary<U::negate>, Unary<U::abs>, Unary<U::relu>, Unary<U::sigmoid>, Unary<U::tanh>, Unary<U::exp>,
                    Unary<U::log>, Unary<U::sqrt>>();
@@ -45,13 +45,24 @@ Table table_of_builtin_ops() {
 /// The library's ops. Add your own to load a graph that uses them.
 template <Eager B = Cpu>
 OpTable<B> builtin_ops() {
-  return detail::table_of_builtin_ops<OpTable<B>>();
+  return detail::table_of_sparse_ops<OpTable<B>>().template add<detail::LinearOp>();
 }
 
 /// The gradient rules of the library's ops. Add your own to train through them.
 template <Eager B = Cpu>
 GradientRules<B> builtin_gradient_rules() {
-  return detail::table_of_builtin_ops<GradientRules<B>>();
+  return detail::table_of_sparse_ops<GradientRules<B>>().template add<detail::LinearOp>();
+}
+
+/// As `builtin_ops` and `builtin_gradient_rules`, without `linear`: for a Cuda program that does not link cuBLAS.
+template <Eager B>
+OpTable<B> sparse_ops() {
+  return detail::table_of_sparse_ops<OpTable<B>>();
+}
+
+template <Eager B>
+GradientRules<B> sparse_gradient_rules() {
+  return detail::table_of_sparse_ops<GradientRules<B>>();
 }
 
 }  // namespace jagrec

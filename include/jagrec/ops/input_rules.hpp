@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/random.hpp"
 #include "jagrec/ops/permute.hpp"
 
 // The ops of the input modules, each of which applies a list of rules to the keys of a batch.
@@ -77,6 +78,17 @@ struct CrossRule {
 };
 
 namespace detail {
+
+/// The non-negative remainder, or with 0 buckets the id itself.
+constexpr Index hashed_id(Index id, Index buckets) {
+  const Index remainder = buckets > 0 ? id % buckets : id;
+  return remainder < 0 ? remainder + buckets : remainder;
+}
+
+/// Saved models depend on this: it may never change.
+constexpr Index crossed_id(Index first, Index second, Index buckets) {
+  return static_cast<Index>(RandomStream(first).bits(second) % static_cast<std::uint64_t>(buckets));
+}
 
 inline void check_buckets(std::string_view module, const std::string& key, Index buckets) {
   if (buckets < 1) fail(module, "key \"", key, "\": expected at least 1 bucket, got ", buckets);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -74,6 +76,14 @@ class PositionWeightedLookup {
   Attributes attributes() const { return {lookup_.attributes(), positions_.features}; }
   const PooledLookup& lookup() const { return lookup_; }
   const PositionPlan& positions() const { return positions_; }
+
+  /// The part of a call that is the lookup's, with `weights` for the values.
+  KernelCall lookup_call(const KernelCall& call, float* weights) const {
+    const std::span<TensorRef> operands = call.scratch.take<TensorRef>(lookup_.operand_count());
+    std::copy_n(call.operands.begin(), operands.size(), operands.begin());
+    operands[JaggedSlot::weights] = {{DType::float32, operands[JaggedSlot::values].shape}, weights};
+    return {operands, call.outputs, call.scratch, call.output_memory};
+  }
 
   void infer(const Signature& types) const {
     types.expect_operands(lookup_.operand_count() + positions_.features.size());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <string_view>
 
 #include "jagrec/graph/backward.hpp"
@@ -36,6 +37,13 @@ struct Reshape {
     step.add(0, call_float(ReshapeLike{}, step.output_gradient(), step.operand(0)));
   }
 };
+
+/// A copy, which every backend can do.
+template <class T, Eager B>
+  requires std::same_as<T, Reshape> || std::same_as<T, ReshapeLike>
+void kernel(const T& /*op*/, const B& backend, const KernelCall& call) {
+  backend.copy_rows(call.outputs[0].address, call.operands[0].address, 1, call.outputs[0].bytes(), 0);
+}
 
 /// What Tensor::reshape does under a trace.
 template <Eager B>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -64,9 +65,29 @@ struct ParameterUpdate {
   /// The gradient is `dense` if that is present. Otherwise it is the sum of `sparse`, and only its rows are touched.
   TensorRef dense{};
   std::span<const SparseTerm<TensorRef>> sparse{};
-  /// The greatest norm among the sparse terms' output gradients, from which the backend bounds each row's gradient.
-  float sparse_norm = 0;
+  /// Whether the gradient must pass `check_gradient_bound`. A dense one is bounded by its norm. A sparse one is bounded
+  /// by the greatest norm of its terms' output gradients, times the sum of the scales of all its uses.
+  bool must_be_bounded = true;
+
+  /// Calls `visit` for each tensor whose norm bounds the gradient.
+  template <class Visit>
+  void for_each_bounding_tensor(const Visit& visit) const {
+    if (!must_be_bounded) return;
+    if (dense.present()) visit(dense);
+    for (const SparseTerm<TensorRef>& term : sparse) visit(term.output_gradient);
+  }
 };
+
+/// What Adam multiplies a moment by after `step` steps.
+inline float bias_correction(float beta, Index step) {
+  return static_cast<float>(1 / (1 - std::pow(beta, static_cast<double>(step))));
+}
+
+/// Whether two terms come from one lookup's batch.
+inline bool share_batch(const SparseTerm<TensorRef>& a, const SparseTerm<TensorRef>& b) {
+  const auto same = [](const TensorRef& x, const TensorRef& y) { return x.address == y.address && x.shape == y.shape; };
+  return a.feature.key_count == b.feature.key_count && std::equal(a.bags.begin(), a.bags.end(), b.bags.begin(), same);
+}
 
 /// Throws unless a bound on a gradient is far enough inside float's range that the rules can sum its squares.
 inline void check_gradient_bound(std::string_view parameter, double bound) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "jagrec/graph/exported.hpp"
+#include "jagrec/graph/queue_order.hpp"
 #include "jagrec/passes/memory_plan.hpp"
 #include "jagrec/pytree/flatten.hpp"
 
@@ -48,6 +49,17 @@ class Workspace {
     }
   }
 
+  /// Memory is used and freed in one queue's order, so another queue starts afresh.
+  void use_with(const B& backend) {
+    if constexpr (detail::Queued<B>) {
+      if (backend == backend_) return;
+      backend_ = backend;
+      slots_.clear();
+      scratch_ = {};
+    }
+  }
+
+  B backend_;
   std::vector<Slot> slots_;
   std::vector<AnyTensor<B>> inputs_;
   std::vector<AnyTensor<B>> results_;
@@ -96,11 +108,19 @@ class Program {
 
  private:
   void execute(Workspace<B>& workspace) const {
-    bind_sources(workspace);
-    const B backend = workspace.inputs_.empty() ? B{} : workspace.inputs_.front().backend();
-    for (std::size_t i = 0; i < ops_.size(); ++i) run_node(graph().nodes()[i], ops_[i], backend, workspace);
-
     const std::vector<AnyTensor<B>>& parameters = exported_.parameters().values();
+    const std::vector<AnyTensor<B>>& sources = workspace.inputs_.empty() ? parameters : workspace.inputs_;
+    const B backend = sources.empty() ? B{} : sources.front().backend();
+    workspace.use_with(backend);
+    bind_sources(workspace);
+    // The weights' queue is not held until the end, which would make the streams that share them take turns.
+    detail::QueueOrder<B> weights_order(backend);
+    detail::QueueOrder<B> inputs_order(backend);
+    for (const AnyTensor<B>& parameter : parameters) weights_order.start_after(parameter);
+    for (const AnyTensor<B>& input : workspace.inputs_) inputs_order.start_after(input);
+    for (std::size_t i = 0; i < ops_.size(); ++i) run_node(graph().nodes()[i], ops_[i], backend, workspace);
+    inputs_order.finish_before_others();
+
     workspace.results_.clear();
     for (const ValueId output : graph().outputs()) {
       if (const Index slot = memory_.slot_of[output]; slot != detail::MemoryPlan::no_slot) {

@@ -66,9 +66,8 @@ std::string identity_of(const AnyTensor<B>& tensor) {
 /// As `map_leaves`, but leaves that are the same tensor are mapped once and stay shared.
 template <class To, class T, class Function>
 Rebound<T, To> map_distinct_leaves(const T& tree, const Function& function) {
-  using From = BackendOf<T>;
   std::map<std::string, AnyTensor<To>> mapped;
-  const auto map_once = [&](const Path& path, const AnyTensor<From>& leaf) {
+  const auto map_once = [&]<class From>(const Path& path, const AnyTensor<From>& leaf) {
     const std::string identity = identity_of(leaf);
     const auto [entry, is_new] = mapped.try_emplace(identity);
     if (is_new || identity.empty()) entry->second = function(path, leaf);
@@ -107,10 +106,18 @@ T clone(const T& tree) {
   });
 }
 
-/// The same tensors, to be computed on with `backend` and its threads. No elements are copied.
-template <class T>
-T to(const T& tree, const Cpu& backend) {
-  return pytree::map(tree, [&](const AnyTensor<Cpu>& leaf) { return AnyTensor<Cpu>(detail::state_of(leaf), backend); });
+/// A model, a batch or any other pytree on `backend`. From one Cpu to another, or to the Cuda that it is on, no
+/// elements are copied. A copy to a GPU is queued, and the source may change as soon as this returns; a copy from a GPU
+/// waits for it. What was shared within the tree still is.
+template <class T, Eager To>
+detail::Rebound<T, To> to(const T& tree, const To& backend) {
+  using From = detail::BackendOf<T>;
+  const auto move = [&](const detail::Path&, const AnyTensor<From>& leaf) { return detail::transfer(leaf, backend); };
+  if constexpr (detail::Queued<From> || detail::Queued<To>) {
+    return detail::map_distinct_leaves<To>(tree, move);
+  } else {
+    return detail::map_leaves<To>(tree, move, {});
+  }
 }
 
 /// The same tensors, marked so that training leaves them alone. Every other float tensor in a model is trained.

@@ -63,13 +63,21 @@ struct JaggedParts {
     pack(inverse);
 
     std::vector<TensorRef> refs;
-    for (const AnyTensor<B>* operand : list_operands(slots())) {
+    const OperandList<B> operands = list_operands(slots());
+    for (const AnyTensor<B>* operand : operands) {
       if (operand != nullptr && operand->is_deferred()) fail(operation, "expected elements, got a deferred tensor");
       refs.push_back(operand != nullptr ? ref_of(*operand) : TensorRef{});
     }
     std::vector<TensorRef> no_outputs;
     expect_jagged(Signature(operation, refs, no_outputs, !Eager<B>), key_count);
-    if constexpr (Eager<B>) check_jagged(values.backend(), operation, refs, key_count);
+    if constexpr (Eager<B>) {
+      QueueOrder<B> order(values.backend());
+      for (const AnyTensor<B>* operand : operands) {
+        if (operand != nullptr) order.start_after(*operand);
+      }
+      check_jagged(values.backend(), operation, refs, key_count);
+      order.finish_before_others();
+    }
     return std::move(*this);
   }
 
@@ -80,7 +88,7 @@ struct JaggedParts {
 
   /// Stored bag `bag`, counted across the keys.
   BagIterator<T> iterator_at(Index bag) const {
-    static_assert(std::same_as<B, Cpu>, "bags can be read only on the Cpu: compute with ops");
+    static_assert(std::same_as<B, Cpu>, "bags can be read only on the Cpu: compute with ops, or use to(batch, Cpu{})");
     return {values.data(), weights ? weights->data() : nullptr, offsets.data() + bag, values.shape().numel(1)};
   }
 

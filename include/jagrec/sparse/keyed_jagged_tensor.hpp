@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 #include <numeric>
 #include <optional>
 #include <ostream>
@@ -162,7 +161,8 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
       return strides;
     }
     const Index ranks = parts_.strides->size(1);
-    const Index* row = parts_.strides->data();
+    const Tensor<Index> per_rank = detail::on_host(*parts_.strides);
+    const Index* row = per_rank.data();
     for (Index& bags : strides) {
       bags = std::accumulate(row, row + ranks, Index{0});
       row += ranks;
@@ -181,7 +181,8 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   /// Each key's first value, and then the number of values.
   std::vector<Index> offset_per_key() const {
     std::vector<Index> starts = lengths_offset_per_key();
-    for (Index& start : starts) start = parts_.offsets.data()[start];
+    const Tensor<Index> offsets = detail::on_host(parts_.offsets);
+    for (Index& start : starts) start = offsets.data()[start];
     return starts;
   }
 
@@ -193,8 +194,7 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
     return lengths;
   }
 
-  /// The bags that a key stores. On the CPU, their values and weights are views. Throws if the key is missing or
-  /// repeated.
+  /// The bags that a key stores. Their values and weights are views. Throws if the key is missing or repeated.
   JaggedTensor<T, B> operator[](std::string_view key) const {
     return take_keys(keys_.index_of(key, "KeyedJaggedTensor"), 1, first_bags()).stored_bags();
   }
@@ -231,7 +231,7 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
     return {std::move(names), std::move(parts)};
   }
 
-  /// Runs of consecutive keys, with as many in each as `segments` says. On the CPU, values and weights are views.
+  /// Runs of consecutive keys, with as many in each as `segments` says. Values and weights are views.
   std::vector<KeyedJaggedTensor> split(const std::vector<Index>& segments) const {
     const auto reject = [&] {
       detail::fail("split", "expected segments that add up to ", keys_.size(), " keys, got ",
@@ -274,7 +274,8 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
     const char* separator = "";
     for (const KeyedJaggedTensor& key : batch.split(std::vector<Index>(batch.keys_.size(), 1))) {
       out << std::exchange(separator, ", ") << key.keys_[0] << ": " << key.stored_bags();
-      if (key.parts_.inverse) detail::print_elements(out << " inverse ", key.parts_.inverse->data(), {key.stride()});
+      if (!key.parts_.inverse) continue;
+      detail::print_elements(out << " inverse ", key.parts_.inverse->to_vector().data(), {key.stride()});
     }
     return out << '}';
   }
@@ -286,9 +287,6 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   friend class KeyedJaggedTensor;
   friend detail::JaggedAccess;
   friend pytree::traits<KeyedJaggedTensor>;
-
-  /// Whether the offsets can be read here, so that a run of keys can be a view and not the output of an op.
-  static constexpr bool on_host = std::same_as<B, Cpu>;
 
   KeyedJaggedTensor(Keys keys, Parts parts) : detail::JaggedBase<T, B>(std::move(parts)), keys_(std::move(keys)) {
     detail::free_second_axis(parts_.strides);
@@ -321,16 +319,16 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
     return detail::JaggedAccess::make<JaggedTensor<T, B>>(Parts{parts_.values, parts_.weights, parts_.offsets});
   }
 
-  /// What `take_keys` needs on the host.
+  /// What `take_keys` needs to make views. A trace cannot read the offsets, and records an op.
   std::vector<Index> first_bags() const {
-    if constexpr (on_host) return lengths_offset_per_key();
+    if constexpr (Eager<B>) return lengths_offset_per_key();
     return {};
   }
 
   KeyedJaggedTensor take_keys(Index first, Index count, [[maybe_unused]] const std::vector<Index>& first_bags) const {
     if (count == keys_.size()) return *this;
     Keys keys(std::vector<std::string>(keys_.begin() + first, keys_.begin() + first + count));
-    if constexpr (on_host) {
+    if constexpr (Eager<B>) {
       Parts parts = parts_.view_bags(first_bags[first], first_bags[first + count] - first_bags[first]);
       if (parts_.strides) parts.strides = parts_.strides->rows(first, count);
       if (parts_.inverse) parts.inverse = parts_.inverse->rows(first, count);

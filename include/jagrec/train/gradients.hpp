@@ -34,7 +34,8 @@ class Gradient {
         is_sparse() ? Tensor<float, B>::zeros(parameter_.shape(), backend()) : Tensor<float, B>(dense_.clone());
     const std::vector<detail::SparseTerm<TensorRef>> terms = sparse_refs();
     // A step of SGD at a rate of -1 adds the gradient.
-    const detail::ParameterUpdate add{.rule = Sgd{-1}, .weight = detail::ref_of(total), .sparse = terms};
+    const detail::ParameterUpdate add{
+        .rule = Sgd{-1}, .weight = detail::ref_of(total), .sparse = terms, .must_be_bounded = false};
     Scratch scratch;
     apply_updates(backend(), std::span(&add, 1), scratch);
     return total;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
@@ -65,7 +64,8 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) noexcept = default;
 
   /// Throws, with every weight and all state as they were, if a gradient is not finite, or so large that its square
-  /// might not be, or if memory runs out. No other thread may use the weights meanwhile.
+  /// might not be, or if memory runs out. No other thread may use the weights meanwhile. On a GPU it waits
+  /// for the gradients, and queues the update.
   void step(const Gradients<B>& gradients) {
     if (gradients.size() == 0)
       detail::fail("Optimizer", "expected gradients, got none: the loss reaches no trainable parameter");
@@ -73,29 +73,21 @@ class Optimizer {
     std::vector<detail::ParameterUpdate> updates;
     std::vector<std::vector<detail::SparseTerm<TensorRef>>> sparse_terms;
     std::vector<Tensor<float, B>> merged;
-    std::map<const void*, float> norms;  // The tables of a collection share one output gradient.
+    detail::QueueOrder<B> order(backend);
     for (Index i = 0; i < gradients.size(); ++i) {
-      const std::string& path = gradients.keys()[i];
       const Gradient<B>& gradient = gradients.values()[i];
-      const auto norm_of = [&](const TensorRef& tensor) {
-        const auto [entry, is_new] = norms.try_emplace(tensor.address);
-        if (is_new) detail::check_gradient_bound(path, entry->second = detail::norm(backend, tensor));
-        return entry->second;
-      };
-      detail::ParameterUpdate& update = updates.emplace_back(prepare(path, gradient));
+      order.start_after(gradient.parameter());
+      detail::ParameterUpdate& update = updates.emplace_back(prepare(gradients.keys()[i], gradient));
       if (gradient.is_sparse()) {
         update.sparse = sparse_terms.emplace_back(gradient.sparse_refs());
-        for (const detail::SparseTerm<TensorRef>& term : update.sparse) {
-          update.sparse_norm = std::max(update.sparse_norm, norm_of(term.output_gradient));
-        }
       } else {
         update.dense =
             detail::ref_of<B>(gradient.sparse_.empty() ? gradient.dense_ : merged.emplace_back(gradient.to_dense()));
-        norm_of(update.dense);
       }
     }
     scratch_.reset();
     apply_updates(backend, updates, scratch_);
+    order.finish_before_others();
     ++steps_;
   }
 

@@ -57,8 +57,4 @@ struct PoolKernels {
   }
 };
 
-constexpr bool is_row(Index id, Index rows) {
-  return static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows);
-}
-
 }  // namespace jagrec::detail

@@ -9,6 +9,12 @@
 
 #include "jagrec/core/host_memory.hpp"
 
+// nvcc passes `#pragma GCC unroll` on to the host compiler, here and in the kernels, but warns that it does not know
+// it.
+#if defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
+#pragma nv_diag_suppress 1675
+#endif
+
 namespace jagrec::detail {
 
 /// Whether rows should be prefetched into L1 and not L2. On //benchmarks:lookup's mlperf, L2 is 20% faster on AMD's

@@ -1,0 +1,172 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "jagrec/core/backend.hpp"
+#include "jagrec/cuda/faults.cuh"
+#include "jagrec/cuda/memory_pool.cuh"
+#include "jagrec/cuda/staging.cuh"
+
+namespace jagrec {
+
+struct CudaOptions {
+  int device = 0;
+  /// A stream of that device, which must outlive the backend, its copies and their tensors. Null is the default stream.
+  cudaStream_t stream = nullptr;
+};
+
+namespace detail {
+namespace device {
+
+/// What the copies of a Cuda value share.
+struct Queue {
+  explicit Queue(const CudaOptions& options)
+      : device(options.device),
+        stream(options.stream),
+        memory(device, stream),
+        staging(stream),
+        fault(static_cast<FaultRecord*>(memory.allocate(sizeof(FaultRecord)))) {
+    clear_fault();
+  }
+
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+
+  ~Queue() {
+    blas.reset();
+    memory.release(fault);
+  }
+
+  void clear_fault() const { check(cudaMemsetAsync(fault, 0, sizeof(FaultRecord), stream), "clear memory"); }
+
+  const int device;
+  cudaStream_t stream;
+  MemoryPool memory;
+  Staging staging;
+  FaultRecord* const fault;
+  FaultSites fault_sites;
+  std::mutex blas_mutex;
+  std::shared_ptr<void> blas;  // Made by cuda/linear.cuh, the one header that knows cuBLAS.
+};
+
+}  // namespace device
+
+/// As Cuda's base, it also lets calls in earlier layers find this namespace's overloads for Cuda.
+class CudaQueueHandle {
+ public:
+  /// Throws if there is no GPU.
+  friend const std::shared_ptr<device::Queue>& queue_of(const CudaQueueHandle& cuda) {
+    if (cuda.queue_) return cuda.queue_;
+    // The default stream is the process's, and so is its queue. It is never destroyed, since CUDA may go first.
+    static const auto* const default_queue = new std::shared_ptr<device::Queue>(make_queue({}));
+    return *default_queue;
+  }
+
+ protected:
+  static std::shared_ptr<device::Queue> make_queue(const CudaOptions& options) {
+    device::expect_device(options.device);
+    const device::DeviceScope scope(options.device);
+    return std::make_shared<device::Queue>(options);
+  }
+
+  std::shared_ptr<device::Queue> queue_;
+};
+
+/// Calls `call(stream)` with the backend's device current, and checks its status. `action` completes "cannot ...".
+template <class Call>
+void on_stream(const CudaQueueHandle& cuda, std::string_view action, const Call& call) {
+  const device::Queue& queue = *queue_of(cuda);
+  const device::DeviceScope scope(queue.device);
+  device::check(call(queue.stream), action);
+}
+
+}  // namespace detail
+
+/// The CUDA backend: a stream of one GPU, with a memory pool. Ops are queued there and return at once. `Cuda{}` is
+/// device 0's default stream. Make a value once and copy it; any number of threads may use it.
+///
+/// What a kernel finds wrong with a batch, such as a bad id, is thrown by the next call that waits on this value or a
+/// copy: `synchronize`, or a read such as `to_vector`. Threads that must each get their own errors need a value each.
+class Cuda : public detail::CudaQueueHandle {
+ public:
+  using EagerBackend = Cuda;
+
+  /// It touches the GPU only when it is first used.
+  Cuda() = default;
+
+  /// Throws if there is no driver or no such device.
+  explicit Cuda(const CudaOptions& options) { queue_ = make_queue(options); }
+
+  int device() const { return queue_ ? queue_->device : 0; }
+  cudaStream_t stream() const { return queue_ ? queue_->stream : nullptr; }
+
+  /// Waits for the work queued so far, and throws the first error that it found. The backend stays usable.
+  void synchronize() const {
+    detail::device::Queue& queue = *queue_of(*this);
+    const detail::device::DeviceScope scope(device());
+    detail::device::expect_no_capture(stream(), "wait for the device");
+    detail::device::FaultRecord fault{};
+    detail::device::check(cudaMemcpyAsync(&fault, queue.fault, sizeof fault, cudaMemcpyDeviceToHost, stream()),
+                          "copy from the device");
+    detail::device::check(cudaStreamSynchronize(stream()), "finish the stream's work");
+    if (fault.ticket != 0) {
+      queue.clear_fault();
+      queue.fault_sites.throw_for(fault);
+    }
+    queue.memory.rethrow_failure();
+  }
+
+  /// Orders the work queued here from now on after that queued on `other` so far. The host does not wait. Ops call this
+  /// for their operands. It does nothing during a capture, and throws if the devices differ.
+  void wait_for(const Cuda& other) const {
+    if (other.device() != device()) {
+      detail::fail("Cuda", "expected tensors on one device, got devices ", device(), " and ", other.device(),
+                   "; move them with to(tree, backend)");
+    }
+    if (other.stream() == stream()) return;
+    const detail::device::DeviceScope scope(device());
+    if (detail::device::is_capturing(stream()) || detail::device::is_capturing(other.stream())) return;
+    const detail::device::Event event = detail::device::make_event();
+    detail::device::check(cudaEventRecord(event.get(), other.stream()), "record an event");
+    detail::device::check(cudaStreamWaitEvent(stream(), event.get(), 0), "order two streams");
+  }
+
+  /// Uninitialised device memory, aligned to 256 bytes, which is allocated and freed in the stream's order.
+  std::shared_ptr<void> allocate(Index bytes) const {
+    const std::shared_ptr<detail::device::Queue>& queue = queue_of(*this);
+    const detail::device::DeviceScope scope(device());
+    return {queue->memory.allocate(bytes), [queue](void* address) { queue->memory.release(address); }};
+  }
+
+  void fill_zero(void* to, Index bytes) const {
+    if (bytes == 0) return;
+    detail::on_stream(*this, "clear memory", [&](cudaStream_t on) { return cudaMemsetAsync(to, 0, bytes, on); });
+  }
+
+  /// Packs `rows` runs of `row_bytes`, which lie `from_pitch` bytes apart on the device, one after another.
+  void copy_rows(void* to, const void* from, Index rows, Index row_bytes, Index from_pitch) const {
+    if (rows == 0 || row_bytes == 0) return;
+    detail::on_stream(*this, "copy memory", [&](cudaStream_t on) {
+      return rows == 1 ? cudaMemcpyAsync(to, from, row_bytes, cudaMemcpyDefault, on)
+                       : cudaMemcpy2DAsync(to, row_bytes, from, from_pitch, row_bytes, rows, cudaMemcpyDefault, on);
+    });
+  }
+
+  /// Queues a copy through pinned memory. `from` may change as soon as this returns.
+  void copy_from_host(void* to, const void* from, Index bytes) const {
+    detail::device::Queue& queue = *queue_of(*this);
+    const detail::device::DeviceScope scope(device());
+    detail::device::expect_no_capture(stream(), "copy from the host");
+    queue.staging.copy(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
+  }
+
+  /// Whether one is a copy of the other, or both are `Cuda{}`.
+  friend bool operator==(const Cuda& a, const Cuda& b) { return a.queue_ == b.queue_; }
+};
+
+static_assert(detail::Queued<Cuda>);
+
+}  // namespace jagrec

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "jagrec/cuda/pooling.cuh"
+#include "jagrec/ops/lookup.hpp"
+
+namespace jagrec::detail {
+namespace device {
+
+inline Batch read_lookup_input(const LookupPlan& plan, const Cuda& cuda, const KernelCall& call, Index input) {
+  const LookupInput& own = plan.inputs()[input];
+  return read_batch(cuda, call.scratch, plan.module(), call.operands.subspan(input * JaggedSlot::count),
+                    own.keys.size(),
+                    plan.is_pooled() && own.table_count > 0 ? Needs::bag_for_each_sample : Needs::nothing);
+}
+
+inline Table table_of(const LookupPlan& plan, const KernelCall& call, const LookupFeature& feature) {
+  const EmbeddingBagConfig& table = plan.tables()[feature.table];
+  return table_of(call.operands[plan.table_operand(feature.table)].address, table.num_embeddings, table.embedding_dim,
+                  table.data_type);
+}
+
+/// Sizes the outputs of one input's unpooled features, and writes their offsets. It waits.
+inline void allocate_unpooled(const LookupPlan& plan, const Cuda& cuda, const KernelCall& call, Index input,
+                              const Batch& batch) {
+  Range* const on_device = call.scratch.take<Range>(2 * batch.key_count, cuda);
+  for_each(cuda, batch.key_count, [=] __device__(Index key) {
+    on_device[2 * key] = batch.bags_of(key);
+    on_device[2 * key + 1] = batch.values_of_key(key);
+  });
+  const std::vector<Range> ranges = download(cuda, on_device, 2 * batch.key_count);
+  for (const LookupFeature& feature : plan.features()) {
+    if (feature.input != input) continue;
+    const Range bags = ranges[2 * feature.key];
+    call.allocate(feature.output, {ranges[2 * feature.key + 1].size(), plan.output_widths()[feature.output]});
+    auto* const restarted =
+        call.allocate(std::ssize(plan.features()) + feature.output, {bags.size() + 1}).data<Index>();
+    const Index* const offsets = batch.offsets + bags.begin;
+    for_each(cuda, bags.size() + 1, [=] __device__(Index bag) { restarted[bag] = offsets[bag] - offsets[0]; });
+  }
+}
+
+inline PoolJob job_of(const LookupPlan& plan, const KernelCall& call, Index number) {
+  const LookupFeature& feature = plan.features()[number];
+  const TensorRef& output = call.outputs[feature.output];
+  const Table table = table_of(plan, call, feature);
+  const int piece = numbers_per_piece(table);
+  float* const out = output.data<float>() + (output.shape[0] > 0 ? feature.column : 0);
+  const bool counts = feature.bad_ids != BadIds::throw_error && !feature.is_repeat;
+  return {.table = table,
+          .out = out,
+          .out_stride = output.shape[1],
+          .bad_id_count = counts
+                              ? call.operands[plan.table_operand(plan.tables().counter_of(feature.table))].data<Word>()
+                              : nullptr,
+          .key = static_cast<int>(feature.key),
+          .table_number = static_cast<int>(feature.table),
+          .feature_number = static_cast<int>(number),
+          .lanes = static_cast<std::uint8_t>(lanes_for(table.width / piece)),
+          .numbers_per_piece = static_cast<std::uint8_t>(piece),
+          .is_out_aligned = is_aligned(out) && output.shape[1] % 4 == 0,
+          .reduction = feature.reduction,
+          .bad_ids = feature.bad_ids};
+}
+
+inline const Word* find_first_samples(const Cuda& cuda, Scratch& scratch, const Batch& batch) {
+  Word* const first_samples = scratch.take<Word>(batch.bag_count + 1, cuda);
+  fill_ones(cuda, first_samples, batch.bag_count + 1);
+  for_each(cuda, batch.key_count * batch.samples, [=] __device__(Index i) {
+    const Index sample = i % batch.samples;
+    atomicMin(first_samples + batch.bag_of(i / batch.samples, sample), static_cast<Word>(sample));
+  });
+  return first_samples;
+}
+
+/// Gives each sample the row that its bag's first sample has.
+inline void copy_shared_rows(const Cuda& cuda, const PoolLaunch& pooled) {
+  const Index samples = pooled.batch.samples;
+  for_each(cuda, pooled.jobs.size * samples * warp_threads, [=] __device__(Index thread) {
+    const PoolJob& job = pooled.jobs[thread / warp_threads / samples];
+    const Index sample = thread / warp_threads % samples;
+    const auto first = static_cast<Index>(pooled.first_samples[pooled.batch.bag_of(job.key, sample)]);
+    for (Index column = thread % warp_threads; first != sample && column < job.table.width; column += warp_threads) {
+      job.out[sample * job.out_stride + column] = job.out[first * job.out_stride + column];
+    }
+  });
+}
+
+/// All the features of one input.
+inline void look_up(const LookupPlan& plan, const Cuda& cuda, const KernelCall& call, Index input,
+                    const FaultReporter& faults) {
+  const auto slots = call.operands.subspan(input * JaggedSlot::count);
+  // The kernel checks the offsets that it reads, which is all that a fixed batch has to check.
+  const Batch batch = plan.is_pooled() && !slots[JaggedSlot::strides].present()
+                          ? view_of(slots, plan.inputs()[input].keys.size())
+                          : read_lookup_input(plan, cuda, call, input);
+  if (!plan.is_pooled()) allocate_unpooled(plan, cuda, call, input, batch);
+
+  std::vector<PoolJob> jobs;
+  Index blocks = 1;
+  for (Index number = 0; number < std::ssize(plan.features()); ++number) {
+    const LookupFeature& feature = plan.features()[number];
+    if (feature.input != input) continue;
+    jobs.push_back(job_of(plan, call, number));
+    blocks = std::max(blocks, blocks_for(call.outputs[feature.output].shape[0] * jobs.back().lanes));
+  }
+  const bool shares_rows = plan.is_pooled() && slots[JaggedSlot::inverse].present();
+  const PoolLaunch work{batch, upload(cuda, call.scratch, jobs), static_cast<unsigned>(blocks),
+                        shares_rows ? find_first_samples(cuda, call.scratch, batch) : nullptr, faults};
+  launch(cuda, plan.is_pooled() ? &lookup_kernel<true> : &lookup_kernel<false>, blocks * work.jobs.size, work);
+  if (shares_rows) copy_shared_rows(cuda, work);
+}
+
+}  // namespace device
+
+inline void kernel(const LookupPlan& op, const Cuda& cuda, const KernelCall& call) {
+  device::Word ticket = 0;
+  for (Index input = 0; input < std::ssize(op.inputs()); ++input) {
+    device::FaultReporter faults =
+        device::fault_reporter(cuda, op.module(), op.inputs()[input].keys, op.tables().names());
+    // The launches are one call, so the first bad id of any is the one reported.
+    faults.ticket = ticket = input == 0 ? faults.ticket : ticket;
+    if (op.inputs()[input].table_count > 0) device::look_up(op, cuda, call, input, faults);
+  }
+}
+
+}  // namespace jagrec::detail

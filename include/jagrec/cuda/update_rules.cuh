@@ -1,0 +1,229 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+
+#include "jagrec/cuda/elements.cuh"
+#include "jagrec/cuda/threads.cuh"
+#include "jagrec/ops/update.hpp"
+
+// Applies a rule to one row of a parameter, which a group of threads shares in quads of four numbers. Dense and sparse
+// updates both come down to this.
+namespace jagrec::detail::device {
+
+inline constexpr int quad_size = 4;
+
+struct Quad {
+  float numbers[quad_size];
+};
+
+/// Reads and writes the quads of rows. If `IsWhole`, each lies inside its row and is aligned, and moves in one piece.
+template <bool IsWhole>
+struct QuadAccess {
+  Index width;
+
+  __device__ Quad load(const float* row, Index column) const {
+    if constexpr (IsWhole) {
+      const float4 whole = *reinterpret_cast<const float4*>(row + column);
+      return {{whole.x, whole.y, whole.z, whole.w}};
+    } else {
+      return load_each(row, DType::float32, column);
+    }
+  }
+
+  __device__ void store(float* row, Index column, const Quad& quad) const {
+    if constexpr (IsWhole) {
+      const float* const numbers = quad.numbers;
+      __stwb(reinterpret_cast<float4*>(row + column), float4{numbers[0], numbers[1], numbers[2], numbers[3]});
+    } else {
+      store_each(row, DType::float32, column, quad);
+    }
+  }
+
+  /// Past the row's end there are zeros.
+  __device__ Quad load_each(const void* row, DType dtype, Index column) const {
+    Quad quad{};
+#pragma unroll
+    for (int i = 0; i < quad_size; ++i) quad.numbers[i] = column + i < width ? load_float(row, column + i, dtype) : 0;
+    return quad;
+  }
+
+  __device__ void store_each(void* row, DType dtype, Index column, const Quad& quad) const {
+#pragma unroll
+    for (int i = 0; i < quad_size; ++i) {
+      if (column + i < width) store_float(row, column + i, dtype, quad.numbers[i]);
+    }
+  }
+};
+
+enum class RuleKind : std::uint8_t { sgd, adagrad, row_wise_adagrad, adam };
+
+/// The settings of any UpdateRule, at one step.
+struct Rule {
+  RuleKind kind;
+  float learning_rate;
+  float epsilon = 0;
+  float weight_decay = 0;
+  bool is_decay_l2 = false;
+  float beta1 = 0;
+  float beta2 = 0;
+  float mean_correction = 1;
+  float variance_correction = 1;
+};
+
+inline Rule rule_of(const Sgd& rule, Index /*step*/) { return {RuleKind::sgd, rule.learning_rate}; }
+inline Rule rule_of(const Adagrad& rule, Index /*step*/) {
+  return {RuleKind::adagrad, rule.learning_rate, rule.epsilon};
+}
+
+inline Rule rule_of(const RowWiseAdagrad& rule, Index /*step*/) {
+  return {RuleKind::row_wise_adagrad, rule.learning_rate, rule.epsilon, rule.weight_decay,
+          rule.weight_decay_mode == WeightDecay::l2};
+}
+
+inline Rule rule_of(const Adam& rule, Index step) {
+  return {.kind = RuleKind::adam,
+          .learning_rate = rule.learning_rate,
+          .epsilon = rule.epsilon,
+          .weight_decay = rule.weight_decay,
+          .beta1 = rule.beta1,
+          .beta2 = rule.beta2,
+          .mean_correction = bias_correction(rule.beta1, step),
+          .variance_correction = bias_correction(rule.beta2, step)};
+}
+
+/// A parameter, as rows, with its rule and state.
+struct Parameter {
+  Index start;  // Of its range among those of a list of parameters.
+  std::byte* weights;
+  float* state[2];
+  Index rows;
+  Index width;
+  Rule rule;
+  DType dtype;
+  bool has_whole_quads;  // In its weights, its state and its gradient.
+};
+
+inline Parameter parameter_of(const ParameterUpdate& update, Index start) {
+  const Index width = update.weight.shape.numel(1);
+  return {.start = start,
+          .weights = update.weight.data<std::byte>(),
+          .state = {update.state[0], update.state[1]},
+          .rows = row_count(update.weight.shape),
+          .width = width,
+          .rule = std::visit([&](const auto& rule) { return rule_of(rule, update.step); }, update.rule),
+          .dtype = update.weight.dtype,
+          .has_whole_quads = width % quad_size == 0 && is_aligned(update.weight.address)};
+}
+
+/// One thread's share of the update of a row.
+template <bool IsWhole>
+class RowUpdate {
+ public:
+  __device__ RowUpdate(const Parameter& parameter, Index row, int lane, int lanes)
+      : parameter_(parameter), quads_{parameter.width}, row_(row), lane_(lane), lanes_(lanes) {}
+
+  /// `gradient(column)` gives that quad of the row's gradient. All the group's lanes must call this.
+  template <class Gradient>
+  __device__ void run(const Gradient& gradient) const {
+    const Index first = lane_ * quad_size;
+    Quad g = first < quads_.width ? gradient(first) : Quad{};
+    const bool is_row_wise = parameter_.rule.kind == RuleKind::row_wise_adagrad;
+    const float rate = is_row_wise ? row_wise_rate(g, gradient) : parameter_.rule.learning_rate;
+#pragma unroll 1
+    for (Index column = first; column < quads_.width; column += lanes_ * quad_size) {
+      if (column != first) g = gradient(column);
+      store_weights(column, stepped(load_weights(column), g, rate, column));
+    }
+  }
+
+ private:
+  /// Updates the row's state. A row of more than one quad a lane has the others summed twice, and not stored.
+  template <class Gradient>
+  __device__ float row_wise_rate(Quad g, const Gradient& gradient) const {
+    const Rule& rule = parameter_.rule;
+    const Index first = lane_ * quad_size;
+    float squares = 0;
+#pragma unroll 1
+    for (Index column = first; column < quads_.width; column += lanes_ * quad_size) {
+      if (column != first) g = gradient(column);
+      const Quad w = rule.is_decay_l2 && rule.weight_decay != 0 ? load_weights(column) : Quad{};
+#pragma unroll
+      for (int i = 0; i < quad_size; ++i) {
+        const float decayed = g.numbers[i] + rule.weight_decay * w.numbers[i];
+        squares += decayed * decayed;
+      }
+    }
+    squares = group_sum(squares, lanes_);
+    float state = 0;
+    if (lane_ == 0) state = parameter_.state[0][row_] += squares / static_cast<float>(quads_.width);
+    return rule.learning_rate / (sqrtf(__shfl_sync(group_mask(lanes_), state, 0, lanes_)) + rule.epsilon);
+  }
+
+  __device__ Quad stepped(Quad w, const Quad& g, float rate, Index column) const {
+    const Rule& rule = parameter_.rule;
+    if (rule.kind == RuleKind::adagrad) return adagrad_step(w, g, column);
+    if (rule.kind == RuleKind::adam) return adam_step(w, g, column);
+    const float kept = 1 - (rule.is_decay_l2 ? rate : rule.learning_rate) * rule.weight_decay;
+#pragma unroll
+    for (int i = 0; i < quad_size; ++i) w.numbers[i] = kept * w.numbers[i] - rate * g.numbers[i];
+    return w;
+  }
+
+  __device__ Quad adagrad_step(Quad w, const Quad& g, Index column) const {
+    const Rule& rule = parameter_.rule;
+    Quad s = quads_.load(state_row(0), column);
+#pragma unroll
+    for (int i = 0; i < quad_size; ++i) {
+      s.numbers[i] += g.numbers[i] * g.numbers[i];
+      w.numbers[i] -= rule.learning_rate * g.numbers[i] / (sqrtf(s.numbers[i]) + rule.epsilon);
+    }
+    quads_.store(state_row(0), column, s);
+    return w;
+  }
+
+  __device__ Quad adam_step(Quad w, const Quad& g, Index column) const {
+    const Rule& rule = parameter_.rule;
+    Quad m = quads_.load(state_row(0), column);
+    Quad v = quads_.load(state_row(1), column);
+#pragma unroll
+    for (int i = 0; i < quad_size; ++i) {
+      m.numbers[i] = rule.beta1 * m.numbers[i] + (1 - rule.beta1) * g.numbers[i];
+      v.numbers[i] = rule.beta2 * v.numbers[i] + (1 - rule.beta2) * (g.numbers[i] * g.numbers[i]);
+      const float deviation = sqrtf(v.numbers[i] * rule.variance_correction) + rule.epsilon;
+      w.numbers[i] -=
+          rule.learning_rate * (m.numbers[i] * rule.mean_correction / deviation + rule.weight_decay * w.numbers[i]);
+    }
+    quads_.store(state_row(0), column, m);
+    quads_.store(state_row(1), column, v);
+    return w;
+  }
+
+  __device__ float* state_row(int i) const { return parameter_.state[i] + row_ * quads_.width; }
+  __device__ void* weight_row() const {
+    return parameter_.weights + row_ * quads_.width * element_bytes(parameter_.dtype);
+  }
+
+  __device__ Quad load_weights(Index column) const {
+    if (parameter_.dtype == DType::float32) return quads_.load(static_cast<const float*>(weight_row()), column);
+    return quads_.load_each(weight_row(), parameter_.dtype, column);
+  }
+
+  /// 16-bit weights are rounded to nearest.
+  __device__ void store_weights(Index column, Quad w) const {
+    if (parameter_.dtype == DType::float32) return quads_.store(static_cast<float*>(weight_row()), column, w);
+#pragma unroll
+    for (float& number : w.numbers) {
+      if (parameter_.dtype == DType::float16) number = fmaxf(fminf(number, greatest_float16), -greatest_float16);
+    }
+    quads_.store_each(weight_row(), parameter_.dtype, column, w);
+  }
+
+  const Parameter& parameter_;
+  QuadAccess<IsWhole> quads_;
+  Index row_;
+  int lane_;
+  int lanes_;
+};
+
+}  // namespace jagrec::detail::device

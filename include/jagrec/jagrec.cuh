@@ -1,0 +1,7 @@
+#pragma once
+
+// <jagrec/jagrec.hpp> with the Cuda backend. It also needs cuBLAS.
+
+#include "jagrec/cuda/linear.cuh"
+#include "jagrec/jagrec.hpp"
+#include "jagrec/sparse.cuh"

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "jagrec/core/dtype.hpp"
+#include "jagrec/core/error.hpp"
+
+// The errors that only a tensor's contents can cause. Each backend finds them in its own way, and all say the same.
+namespace jagrec::detail {
+
+[[noreturn]] inline void reject_length(std::string_view operation, Index length, Index bag) {
+  fail(operation, "expected lengths of 0 or more with a total below 2^63, got ", length, " for bag ", bag);
+}
+
+[[noreturn]] inline void reject_first_offset(std::string_view operation, Index offset) {
+  fail(operation, "expected offsets that start with 0, got ", offset);
+}
+
+[[noreturn]] inline void reject_falling_offset(std::string_view operation, Index offset, Index before, Index position) {
+  fail(operation, "expected offsets that never fall, got ", offset, " after ", before, " at position ", position);
+}
+
+[[noreturn]] inline void reject_last_offset(std::string_view operation, Index offset, Index values) {
+  fail(operation, "expected bags that hold all ", values, " values, got a total length of ", offset);
+}
+
+[[noreturn]] inline void reject_stride(std::string_view operation, Index stride, Index total_before, Index bags) {
+  fail(operation, "expected bags per key that add up to ", bags, ", got ", stride, " after ", total_before);
+}
+
+[[noreturn]] inline void reject_stride_total(std::string_view operation, Index total, Index bags) {
+  fail(operation, "expected bags per key that add up to ", bags, ", got ", total);
+}
+
+[[noreturn]] inline void reject_uneven_keys(std::string_view operation, Index first_bags, Index other_bags) {
+  fail(operation, "expected inverse indices, since the keys of this variable batch have different bag counts (",
+       first_bags, " and ", other_bags, "), got none");
+}
+
+[[noreturn]] inline void reject_inverse_index(std::string_view operation, Index index, Index key, Index sample,
+                                              Index bags) {
+  fail(operation, "expected inverse indices among the ", bags, " bags of key ", key, ", got ", index, " for sample ",
+       sample);
+}
+
+/// In a deduplicated batch, `bag` is a stored bag. Otherwise it is a sample.
+[[noreturn]] inline void reject_id(std::string_view module, const std::string& key, const std::string& table, Index id,
+                                   Index rows, Index bag, bool is_deduplicated) {
+  fail(module, "key \"", key, is_deduplicated ? "\", stored bag " : "\", sample ", bag, ": expected an id in [0, ",
+       rows, ") for table \"", table, "\", got ", id);
+}
+
+[[noreturn]] inline void reject_id_in_gradient(Index id, Index rows) {
+  fail("backward", "expected an id among ", rows, " rows, got ", id);
+}
+
+[[noreturn]] inline void reject_unweighable_bag(std::string_view operation, const std::string& key, Index bag,
+                                                Index length, Index positions) {
+  fail(operation, key.empty() ? "" : text("key \"", key, "\", "), "bag ", bag, ": expected at most ", positions,
+       " values, got ", length, "; TruncateBags shortens bags");
+}
+
+[[noreturn]] inline void reject_unpadded_length(std::string_view operation, Index length, Index bag, Index most) {
+  fail(operation, "expected lengths of at most ", most, ", got ", length, " for bag ", bag);
+}
+
+}  // namespace jagrec::detail

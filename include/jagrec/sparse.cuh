@@ -1,0 +1,16 @@
+#pragma once
+
+// <jagrec/sparse.hpp> with the Cuda backend, and its kernels for every op but `linear`. It needs CUDA's runtime and
+// CUB.
+
+#include "jagrec/cuda/columns.cuh"
+#include "jagrec/cuda/elementwise.cuh"
+#include "jagrec/cuda/initialize.cuh"
+#include "jagrec/cuda/input_rules.cuh"
+#include "jagrec/cuda/interaction.cuh"
+#include "jagrec/cuda/jagged.cuh"
+#include "jagrec/cuda/padding.cuh"
+#include "jagrec/cuda/position_weights.cuh"
+#include "jagrec/cuda/samples.cuh"
+#include "jagrec/cuda/update.cuh"
+#include "jagrec/sparse.hpp"

@@ -1,0 +1,207 @@
+#pragma once
+
+#include <thread>
+
+#include "tests/cuda/comparisons.cuh"
+#include "tests/support/files.hpp"
+
+namespace test::runtime {
+
+using namespace jagrec;
+
+template <class B>
+struct Batch {
+  FloatsOn<B> dense;
+  IdsOn<B> ids;
+  FloatsOn<B> labels;
+  JAGREC_FIELDS(dense, ids, labels)
+};
+
+inline Batch<Cpu> batch_of(unsigned seed, Index samples = 6, Index rows = 20) {
+  std::mt19937 random(seed);
+  Ints ids(4 * samples);
+  for (Index& id : ids) id = static_cast<Index>(random() % rows);
+  return {random_tensor({samples, 3}, seed), Ids::from_lengths({"a", "b"}, ids, Ints(2 * samples, 2)),
+          random_tensor({samples}, seed + 1, 0, 1)};
+}
+
+/// Written once, for any backend.
+template <class B>
+struct ClickLoss {
+  HashIds<B> hash;
+  DLRM<B> dlrm;
+  JAGREC_FIELDS(hash, dlrm)
+
+  static ClickLoss make(const B& backend) {
+    return {{{"a", 7}},
+            {EmbeddingBagCollection<B>({{"a", 7, 4}, {"b", 20, 4}}, {}, backend), {3, {5, 4}, {6, 1}}, backend}};
+  }
+
+  FloatsOn<B> operator()(const Batch<B>& batch) const {
+    return binary_cross_entropy_with_logits(dlrm(batch.dense, hash(batch.ids)), batch.labels);
+  }
+};
+
+/// What was queued on a stream between its construction and `finish`.
+class Capture {
+ public:
+  explicit Capture(const Cuda& cuda) : stream_(cuda.stream()) {
+    REQUIRE(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal) == cudaSuccess);
+  }
+
+  void finish() {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    REQUIRE(cudaStreamEndCapture(stream_, &graph) == cudaSuccess);
+    REQUIRE(cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess);
+    REQUIRE(cudaGraphDestroy(graph) == cudaSuccess);
+    executable_.reset(executable);
+  }
+
+  void replay() const { REQUIRE(cudaGraphLaunch(executable_.get(), stream_) == cudaSuccess); }
+
+ private:
+  cudaStream_t stream_;
+  detail::device::Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+};
+
+TEST_CASE("a model runs, trains, saves and serves with Cuda for Cpu") {
+  const Stream stream;
+  const auto model = ClickLoss<Cuda>::make(stream.cuda());
+  const auto reference = ClickLoss<Cpu>::make({});
+  const Batch<Cuda> batch = to(batch_of(0), stream.cuda());
+  CHECK(trace(model, batch).graph() == trace(reference, batch_of(0)).graph());
+
+  TrainPipeline pipeline(model, Optimizer<Cuda>(Sgd{0.5F}, RowWiseAdagrad{0.1F, 0.1F}));
+  TrainPipeline expected(reference, Optimizer<>(Sgd{0.5F}, RowWiseAdagrad{0.1F, 0.1F}));
+  for (unsigned seed = 1; seed < 6; ++seed) {
+    check_same(pipeline.step(batch_of(seed, 3 * seed)), expected.step(batch_of(seed, 3 * seed)), reordering);
+  }
+  check_same(model, reference, reordering);
+  CHECK_FALSE(allclose(reference, ClickLoss<Cpu>::make({})));
+
+  const auto path = fresh_folder() / "model.safetensors";
+  save(trace(model, batch), path);
+  check_same(model(batch), compile(load(path)).run<Tensor<float>>(batch_of(0)), reordering);
+  const Program<Cuda> served = compile(load<Cuda>(path, {.backend = stream.cuda()}));
+  const Batch<Cuda> reordered{batch.dense, batch.ids.permute({1, 0}), batch.labels};
+  CHECK(served.run<FloatsOn<Cuda>>(reordered) == model(batch));
+  CHECK_ERROR("unknown op \"linear\"", load<Cuda>(path, {.ops = sparse_ops<Cuda>()}));
+}
+
+TEST_CASE("to() copies a tree at once, and keeps what it shares and freezes") {
+  const Stream stream;
+  const Tensor<float> numbers = matrix(2, {1, 2, 3, 4});
+  const auto moved = to(std::vector{numbers, numbers, freeze(numbers.columns(1, 1)), Tensor<float>()}, stream.cuda());
+  numbers.mutable_data()[1] = 99;
+  CHECK(moved[0].to_vector() == Floats{1, 2, 3, 4});
+  CHECK(moved[0].columns(1, 1).to_vector() == Floats{2, 4});
+  CHECK(moved[2].to_vector() == Floats{2, 4});
+  CHECK(moved[0].backend().stream() == stream.cuda().stream());
+  CHECK(moved[0].data() == moved[1].data());
+  CHECK((moved[2].is_frozen() && !moved[0].is_frozen()));
+  CHECK(to(moved, stream.cuda())[0].data() == moved[0].data());
+  CHECK(to(moved, Cuda{})[0].data() != moved[0].data());
+  CHECK(to(moved, Cuda{})[0] == moved[0]);
+}
+
+TEST_CASE("copies that outgrow the staging memory arrive whole") {
+  const Stream stream;
+  std::vector<std::int32_t> numbers(5'000'001);
+  std::vector<Tensor<std::int32_t, Cuda>> copies;
+  for (int copy = 0; copy < 8; ++copy) {
+    for (std::size_t i = 0; i < numbers.size(); i += 500'000) numbers[i] = copy + static_cast<int>(i);
+    copies.push_back(to(Tensor<std::int32_t>::borrow(numbers), stream.cuda()));
+  }
+  for (int copy = 0; copy < 8; ++copy) {
+    for (int i = 0; i < 5'000'001; i += 500'000) CHECK(copies[copy].rows(i, 1).item() == copy + i);
+  }
+}
+
+TEST_CASE("tensors of different streams meet in an op, a program and an optimizer") {
+  const Stream first;
+  const Stream second;
+  const FloatsOn<Cuda> sums =
+      FloatsOn<Cuda>(Floats{1, 2}, first.cuda()) + FloatsOn<Cuda>(Floats{10, 20}, second.cuda()) * 2;
+  second.cuda().synchronize();  // It frees the product.
+  CHECK(sums.to_vector() == Floats{21, 42});
+
+  const auto model = ClickLoss<Cuda>::make(first.cuda());
+  const auto reference = ClickLoss<Cpu>::make({});
+  TrainPipeline(model, Optimizer<Cuda>(Sgd{1})).step(to(batch_of(1), second.cuda()));
+  TrainPipeline(reference, Optimizer<>(Sgd{1})).step(batch_of(1));
+  check_same(model, reference, reordering);
+
+  const Program<Cuda> program = compile(trace(model, to(batch_of(0), first.cuda())));
+  Workspace<Cuda> workspace;
+  for (const Stream* const stream : {&first, &second, &first}) {
+    check_same(program.run<FloatsOn<Cuda>>(workspace, to(batch_of(2), stream->cuda())), reference(batch_of(2)),
+               reordering);
+  }
+}
+
+TEST_CASE("threads with a stream each share a program") {
+  const Program<Cuda> program = compile(trace(ClickLoss<Cuda>::make({}), to(batch_of(0), Cuda{})));
+  const std::array<Stream, 3> streams;
+  Floats losses(streams.size());
+  const auto serve = [&](unsigned i) {
+    Workspace<Cuda> workspace;
+    for (int run = 0; run < 5; ++run)
+      losses[i] = program.run<FloatsOn<Cuda>>(workspace, to(batch_of(i), streams[i].cuda())).item();
+  };
+  std::vector<std::thread> threads;
+  for (unsigned i = 0; i < streams.size(); ++i) threads.emplace_back(serve, i);
+  for (std::thread& thread : threads) thread.join();
+  for (unsigned i = 0; i < streams.size(); ++i)
+    CHECK(losses[i] == program.run<FloatsOn<Cuda>>(to(batch_of(i), Cuda{})).item());
+}
+
+TEST_CASE("a program with its backward pass is captured, and replayed on other data") {
+  const Stream stream;
+  const Cuda& cuda = stream.cuda();
+  const auto model = ClickLoss<Cuda>::make({});
+  const Batch<Cuda> inputs = to(batch_of(0), cuda);
+  const Differentiated<Cuda> program = differentiate(trace(model, inputs));
+  Workspace<Cuda> workspace;
+  program.run<FloatsOn<Cuda>>(workspace, to(batch_of(0), cuda));  // The capture lets go of this batch.
+
+  Capture capture(cuda);
+  const auto [loss, gradients] = program.run<FloatsOn<Cuda>>(workspace, inputs);
+  capture.finish();
+  const auto replay_on = [&](const Batch<Cpu>& batch) {
+    const auto from = pytree::flatten(to(batch, cuda)).leaves;
+    const auto into = pytree::flatten(inputs).leaves;
+    for (std::size_t i = 0; i < from.size(); ++i) from[i].copy_to(detail::ref_of(into[i]).address);
+    capture.replay();
+  };
+  replay_on(batch_of(1, 6, /*rows=*/999));
+  CHECK_ERROR("EmbeddingBagCollection: key \"b\", sample 0", cuda.synchronize());
+  for (const unsigned seed : {2, 3}) {
+    replay_on(batch_of(seed));
+    const auto expected = program.run<FloatsOn<Cuda>>(to(batch_of(seed), cuda));
+    CHECK(loss == expected.result);
+    for (const auto& [path, gradient] : gradients) CHECK(gradient.to_dense() == expected.gradients[path].to_dense());
+  }
+}
+
+TEST_CASE("what cannot be captured says so") {
+  const Stream stream;
+  const Batch<Cuda> batch = to(batch_of(0), stream.cuda());
+  const auto recent = trace(TruncateBags<Cuda>{{"a", 1}}, batch.ids);
+  const Program<Cuda> program = compile(recent);
+  Workspace<Cuda> workspace;
+  program.run<IdsOn<Cuda>>(workspace, batch.ids);
+  Capture capture(stream.cuda());
+  CHECK_ERROR("cannot allocate while the stream is being captured", relu(batch.dense));
+  CHECK_ERROR("cannot wait for the device while", program.run<IdsOn<Cuda>>(workspace, batch.ids));
+  CHECK_ERROR("cannot wait for the device while", batch.dense.to_vector());
+  capture.finish();
+}
+
+TEST_CASE("a missing device and a failed allocation are errors, after which the backend works") {
+  CHECK_ERROR("Cuda: expected a device from 0 to", Cuda({.device = 999}));
+  CHECK_ERROR("Cuda: cannot allocate 1125899906842624 bytes", Cuda{}.allocate(Index{1} << 50));
+  CHECK(IdsOn<Cuda>::from_lengths({"a"}, {7, 8}, {0, 2}).offsets().to_vector() == Ints{0, 0, 2});
+}
+
+}  // namespace test::runtime

@@ -1,5 +1,5 @@
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
-load("//tests:defs.bzl", "headers_compile_alone")
+load("//tests:defs.bzl", "check_layers")
 
 exports_files(["README.md"])
 
@@ -80,9 +80,7 @@ cc_library(
     ],
 )
 
-headers_compile_alone(
-    name = "headers_compile_alone",
-    layers = {":" + layer: glob(["include/jagrec/%s/**/*.hpp" % layer]) for layer in LAYERS} | {
-        ":jagrec": glob(["include/jagrec/*.hpp"]),
-    },
+check_layers(
+    name = "layers",
+    layers = {layer: glob(["include/jagrec/%s/**/*.hpp" % layer]) for layer in LAYERS},
 )

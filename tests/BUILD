@@ -1,47 +1,64 @@
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("@rules_cc//cc:cc_test.bzl", "cc_test")
-load(":defs.bzl", "doctest_suite")
+load(":defs.bzl", "doctest_bundle", "doctest_suite")
 
 # Tags: `threads` also runs under TSan, and `unsanitized` does not run under ASan.
+
+config_setting(
+    name = "optimized",
+    values = {"compilation_mode": "opt"},
+)
 
 cc_library(
     name = "support",
     testonly = True,
     srcs = ["support/main.cc"],
     hdrs = glob(["support/*.hpp"]),
+    copts = ["-O0"],
     defines = ["DOCTEST_CONFIG_SUPER_FAST_ASSERTS"],
     linkstatic = True,
+    tags = ["manual"],  # Or //... would compile it a second time, as PIC.
     deps = [
         "//:jagrec",
         "@doctest//doctest",
     ],
 )
 
-[doctest_suite(name = suite) for suite in [
-    "core/tensor_test",
-    "datasets/criteo_test",
-    "pytree/pytree_test",
-    "sparse/types_test",
-    "train/gradients_test",
-]]
+doctest_bundle(
+    name = "serial_suites",
+    suites = {
+        "core/tensor_test": {},
+        "datasets/criteo_test": {},
+        "io/model_file_test": {
+            "data": [":serve_file"],
+            "deps": ["@nlohmann_json//:json"],
+        },
+        "pytree/pytree_test": {},
+        "sparse/properties_test": {"srcs": ["sparse/naive_batch.hpp"]},
+        "sparse/types_test": {},
+        "train/gradients_test": {},
+        "user_cases/reports_test": {"srcs": ["user_cases/second_unit.cc"]},
+    },
+)
 
-[doctest_suite(
-    name = suite,
+doctest_bundle(
+    name = "threaded_suites",
+    suites = {
+        "core/cpu_test": {},
+        "graph/trace_test": {},
+        "nn/sparse_modules_test": {},
+        "nn/tables_test": {},
+        "ops/dense_test": {},
+        "train/training_test": {},
+    },
     tags = ["threads"],
-) for suite in [
-    "core/cpu_test",
-    "cpu/pooling_test",
-    "graph/trace_test",
-    "nn/sparse_modules_test",
-    "nn/tables_test",
-    "ops/dense_test",
-    "train/training_test",
-]]
+)
 
 doctest_suite(
-    name = "sparse/properties_test",
-    srcs = ["sparse/naive_batch.hpp"],
+    name = "cpu/pooling_test",
+    copts = [],  # The kernels are tested at -O2, as users build them.
+    tags = ["threads"],
 )
 
 doctest_suite(
@@ -51,21 +68,11 @@ doctest_suite(
     deps = ["@nlohmann_json//:json"],
 )
 
-doctest_suite(
-    name = "user_cases/reports_test",
-    srcs = ["user_cases/second_unit.cc"],
-)
-
-doctest_suite(
-    name = "io/model_file_test",
-    data = [":serve_file"],
-    deps = ["@nlohmann_json//:json"],
-)
-
 cc_binary(
     name = "serve_file",
     testonly = True,
     srcs = ["io/serve_file.cc"],
+    copts = ["-O0"],
     deps = ["//:jagrec"],
 )
 
@@ -94,6 +101,7 @@ genrule(
     name = "api/" + program,
     size = "small",
     srcs = ["api/%s.cc" % program],
+    copts = ["-O0"],
     tags = ["unsanitized"],
     deps = ["//:jagrec"],
 ) for program in [

@@ -3,23 +3,62 @@
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("@rules_cc//cc:cc_test.bzl", "cc_test")
 
-def doctest_suite(name, srcs = [], deps = [], **kwargs):
-    """The suite in name.cc. It gets no -m flags, like most users' programs, so kernels are chosen at run time."""
-    cc_test(name = name, srcs = [name + ".cc"] + srcs, size = "small", deps = [":support"] + deps, **kwargs)
+# For suites in which optimisation is not what is tested. Builds that are unoptimised stay so.
+_QUICK_TO_COMPILE = select({
+    "//tests:optimized": ["-O1"],
+    "//conditions:default": [],
+})
 
-def headers_compile_alone(name, layers):
-    """Compiles each header by itself, with only its own layer to include from.
+def doctest_suite(name, srcs = [], deps = [], copts = _QUICK_TO_COMPILE, size = "medium", **kwargs):
+    """The suite in name.cc. It gets no -m flags, like most users' programs, so kernels are chosen at run time."""
+    cc_test(name = name, srcs = [name + ".cc"] + srcs, copts = copts, size = size, deps = [":support"] + deps, **kwargs)
+
+def doctest_bundle(name, suites, tags = []):
+    """Suites as one translation unit, so that the library is compiled once for all. Each is also a manual target.
 
     Args:
-      name: of the target that builds them all.
-      layers: from each library to the paths of its headers.
+      name: of the test.
+      suites: from each suite's name to its `srcs`, `deps` and `data`. Their file-local names must differ.
+      tags: of the test.
     """
-    checks = []
-    for library, headers in layers.items():
-        for path in headers:
-            header = path.removeprefix("include/")
-            check = "%s/%s" % (name, header.removesuffix(".hpp"))
-            native.genrule(name = check + "_source", outs = [check + ".cc"], cmd = "echo '#include <%s>' >$@" % header, tags = ["manual"])
-            cc_library(name = check, srcs = [check + ".cc"], linkstatic = True, tags = ["manual"], deps = [library])
-            checks.append(check)
-    native.filegroup(name = name, srcs = checks, tags = ["manual"])
+    for suite, attributes in suites.items():
+        doctest_suite(name = suite, tags = tags + ["manual"], **attributes)
+
+    sources = [suite + ".cc" for suite in suites]
+    _including(name = name, paths = [native.package_name() + "/" + source for source in sources])
+
+    # .ci/run finds by this tag which files to lint together.
+    cc_library(name = name + "_parts", testonly = True, textual_hdrs = sources, tags = ["bundle", "manual"])
+    doctest_suite(
+        name = name,
+        size = "large",
+        srcs = _union(suites, "srcs"),
+        data = _union(suites, "data"),
+        deps = _union(suites, "deps") + [name + "_parts"],
+        tags = tags,
+    )
+
+def check_layers(name, layers):
+    """Preprocesses each layer's headers, with only that layer and its dependencies to include from.
+
+    Args:
+      name: of the target that checks them all.
+      layers: from each layer's library to the paths of its headers.
+    """
+    for layer, headers in layers.items():
+        check = name + "/" + layer
+        _including(name = check, paths = [path.removeprefix("include/") for path in headers])
+        cc_library(name = check, srcs = [check + ".cc"], copts = ["-E"], linkstatic = True, tags = ["manual"], deps = [layer])
+    native.filegroup(name = name, srcs = [name + "/" + layer for layer in layers])
+
+def _including(name, paths):
+    """Generates name.cc, which includes each of the paths."""
+    native.genrule(
+        name = name + "_source",
+        outs = [name + ".cc"],
+        cmd = "printf '#include \"%%s\"\\n' %s >$@" % " ".join(paths),
+        tags = ["manual"],
+    )
+
+def _union(suites, attribute):
+    return depset([item for attributes in suites.values() for item in attributes.get(attribute, [])]).to_list()

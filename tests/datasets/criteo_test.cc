@@ -10,12 +10,12 @@ using namespace test;
 
 namespace {
 
-using Rows = std::vector<Strings>;
+using Sheet = std::vector<Strings>;
 
 /// Made-up rows of a label, 13 counts and 26 categories, with some cells empty.
-Rows sample_rows(unsigned count = 5) {
+Sheet sample_rows(unsigned count = 5) {
   std::mt19937 random(0);
-  Rows rows(count);
+  Sheet rows(count);
   for (Strings& row : rows) {
     row.push_back(std::to_string(random() % 2));
     for (int i = 0; i < 13; ++i)
@@ -26,7 +26,7 @@ Rows sample_rows(unsigned count = 5) {
   return rows;
 }
 
-std::string join(const Rows& rows, const std::string& delimiter = "\t", const std::string& ending = "\n") {
+std::string join(const Sheet& rows, const std::string& delimiter = "\t", const std::string& ending = "\n") {
   std::string file;
   for (const Strings& row : rows) {
     for (const std::string& cell : row) file += (&cell == row.data() ? "" : delimiter) + cell;
@@ -35,32 +35,32 @@ std::string join(const Rows& rows, const std::string& delimiter = "\t", const st
   return file;
 }
 
-Rows with_header(Rows rows, const std::string& label = "Label", const std::string& dense = "I",
-                 const std::string& sparse = "C", int first = 1) {
+Sheet with_header(Sheet rows, const std::string& label = "Label", const std::string& dense = "I",
+                  const std::string& sparse = "C", int first = 1) {
   Strings header{label};
   for (int i = 0; i < 39; ++i) header.push_back(i < 13 ? text(dense, first + i) : text(sparse, first + i - 13));
   rows.insert(rows.begin(), header);
   return rows;
 }
 
-Rows with_ids(Rows rows, const std::string& first_cell) {
+Sheet with_ids(Sheet rows, const std::string& first_cell) {
   for (std::size_t i = 0; i < rows.size(); ++i)
     rows[i].insert(rows[i].begin(), i == 0 ? first_cell : std::to_string(i));
   return rows;
 }
 
-Rows without_labels(Rows rows) {
+Sheet without_labels(Sheet rows) {
   for (Strings& row : rows) row.erase(row.begin());
   return rows;
 }
 
-Rows respelled(Rows rows, std::size_t first, std::size_t end, const std::function<std::string(std::string)>& change) {
+Sheet respelled(Sheet rows, std::size_t first, std::size_t end, const std::function<std::string(std::string)>& change) {
   for (Strings& row : rows) std::transform(&row[first], &row[end - 1] + 1, &row[first], change);
   return rows;
 }
 
-Rows with_cell(std::size_t row, std::size_t column, const std::string& cell) {
-  Rows rows = sample_rows();
+Sheet with_cell(std::size_t row, std::size_t column, const std::string& cell) {
+  Sheet rows = sample_rows();
   rows[row][column] = cell;
   return rows;
 }
@@ -81,7 +81,7 @@ Ints read(const std::string& file, bool labels = true, Index batch_size = 2) {
 }  // namespace
 
 TEST_CASE("rows become batches of raw counts and key-major ids") {
-  Rows rows(3, Strings(40));
+  Sheet rows(3, Strings(40));
   rows[0][0] = rows[2][0] = "1";
   rows[1][0] = "0";
   rows[1][1] = "-2";
@@ -101,16 +101,16 @@ TEST_CASE("rows become batches of raw counts and key-major ids") {
 }
 
 TEST_CASE("every way of keeping a log reads as the clean one does") {
-  const Rows rows = sample_rows();
+  const Sheet rows = sample_rows();
   const Ints clean = read(join(rows));
   REQUIRE(clean.size() == 5 * 40);
   const auto suffixed = [&](const std::string& suffix) {
     return respelled(rows, 0, 14, [&](const auto& c) { return c.empty() ? c : c + suffix; });
   };
-  const Rows quoted = respelled(with_header(rows), 0, 40, [](const auto& cell) { return '"' + cell + '"'; });
-  Rows reversed = with_header(rows);
+  const Sheet quoted = respelled(with_header(rows), 0, 40, [](const auto& cell) { return '"' + cell + '"'; });
+  Sheet reversed = with_header(rows);
   for (Strings& row : reversed) std::ranges::reverse(row);
-  Rows numbered = with_header(rows, "0", "", "", 1);
+  Sheet numbered = with_header(rows, "0", "", "", 1);
   for (int i = 0; i < 40; ++i) numbered[0][i] = std::to_string(i);
   const std::string mark = "\xEF\xBB\xBF";
   const std::map<std::string, std::string> files{
@@ -153,16 +153,16 @@ TEST_CASE("every way of keeping a log reads as the clean one does") {
          return cell;
        }))}};
   for (const auto& file : files) CHECK_MESSAGE(read(file.second) == clean, file.first);
-  const Rows numeric_id = with_cell(0, 14, "241546e0");
+  const Sheet numeric_id = with_cell(0, 14, "241546e0");
   CHECK(read(join(numeric_id, ",", ",\n")) == read(join(numeric_id)));
   CHECK(read(join(with_cell(0, 20, "12345678.0"))) == read(join(with_cell(0, 20, "0x12345678"))));
 }
 
 TEST_CASE("features read alike with or without labels and ids") {
-  const Rows rows = sample_rows();
+  const Sheet rows = sample_rows();
   const Ints clean = read(join(rows), false);
   REQUIRE(clean.size() == 5 * 39);
-  for (const Rows& variant :
+  for (const Sheet& variant :
        {without_labels(rows), without_labels(with_header(rows)), with_ids(without_labels(rows), "0"),
         with_ids(without_labels(with_header(rows)), "Id"), with_ids(without_labels(with_header(rows)), "row_id"),
         with_ids(without_labels(with_header(rows, "", "n", "k")), "row_id"),
@@ -170,11 +170,11 @@ TEST_CASE("features read alike with or without labels and ids") {
     CHECK(read(join(variant), false) == clean);
     CHECK_ERROR("label", read(join(variant)));
   }
-  CHECK(read(join(Rows(3, Strings(39))), false) == Ints(3 * 39, 0));
+  CHECK(read(join(Sheet(3, Strings(39))), false) == Ints(3 * 39, 0));
 }
 
 TEST_CASE("a file longer than the buffer reads whole, wherever its lines are cut") {
-  const Rows rows = sample_rows(4500);
+  const Sheet rows = sample_rows(4500);
   const Ints clean = read(join(rows), true, 1000);
   CHECK(clean.size() == 4500 * 40);
   const std::string crlf = join(rows, "\t", "\r\n");
@@ -204,10 +204,10 @@ TEST_CASE("a malformed row is named by file, line and column") {
   CHECK_ERROR("line 1, column 2: expected 39 features", read("hello\n"));
   CHECK_ERROR("line 1, column 1", read("A title" + std::string(39, '\t') + '\n' + join(sample_rows()), false));
   CHECK_ERROR("a column named \"label\"", read(join(with_header(sample_rows(), "is_mobile"))));
-  Rows incomplete = with_ids(with_header(sample_rows()), "Id");
+  Sheet incomplete = with_ids(with_header(sample_rows()), "Id");
   for (Strings& row : incomplete) row.erase(row.begin() + 29);
   CHECK_ERROR("one column named C15 in the header, got 0", read(join(incomplete)));
-  Rows renamed = with_header(sample_rows());
+  Sheet renamed = with_header(sample_rows());
   renamed[0][5] = "I4";
   CHECK_ERROR("column 6: expected one column named I4 in the header, got 2", read(join(renamed)));
 }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "tests/support/batches.hpp"
+#include "tests/support/probe.hpp"
 #include "tests/support/user_op.hpp"
 
 using namespace jagrec;
@@ -28,12 +29,6 @@ struct Towers {
 Towers<Cpu> towers(bool weighted = false) {
   return {EmbeddingBagCollection<>({{"t", 5, 3, {"a", "b"}}, {"u", 5, 6, {"c"}, Pooling::mean}}, {weighted}),
           {{"left", {"c"}}, {"right", {"b", "a"}}}};
-}
-
-Strings ops_of(const Exported<>& exported) {
-  Strings ops;
-  for (const Node& node : exported.graph().nodes()) ops.push_back(node.op);
-  return ops;
 }
 
 class CountingResource : public std::pmr::memory_resource {

@@ -16,15 +16,15 @@ constexpr std::array all_formats{
     DataType::fp32, DataType::fp16, DataType::bf16, DataType::int8, DataType::int8_fp32_scale, DataType::int4};
 
 template <class B>
-struct Towers {
+struct SharingTowers {
   EmbeddingBagCollection<B> bags;
   std::vector<EmbeddingCollection<B>> sequences;
   FloatsOn<B> dense;
   JAGREC_FIELDS(bags, sequences, dense)
 };
 
-Towers<Cpu> towers_with_a_shared_table() {
-  Towers<Cpu> model{{{"t", 20, 6}, {"small", 3, 2}}, {EmbeddingCollection<>{{"t", 20, 6}}}, {1, 2}};
+SharingTowers<Cpu> towers_with_a_shared_table() {
+  SharingTowers<Cpu> model{{{"t", 20, 6}, {"small", 3, 2}}, {EmbeddingCollection<>{{"t", 20, 6}}}, {1, 2}};
   model.sequences[0].set_weight("t", model.bags.weight("t"));
   return model;
 }
@@ -68,9 +68,9 @@ TEST_CASE("each format keeps a number to within half of its step") {
 }
 
 TEST_CASE("one call quantizes every table of a model, keeps what is shared, and leaves the model as it was") {
-  const Towers<Cpu> model = towers_with_a_shared_table();
-  const Towers<Cpu> before = clone(model);
-  const Towers<Cpu> small = quantize(model, [](const EmbeddingBagConfig& table) {
+  const SharingTowers<Cpu> model = towers_with_a_shared_table();
+  const SharingTowers<Cpu> before = clone(model);
+  const SharingTowers<Cpu> small = quantize(model, [](const EmbeddingBagConfig& table) {
     return table.num_embeddings > 10 ? DataType::int8 : DataType::fp32;
   });
   CHECK(small.bags.embedding_bag_configs()[0].data_type == DataType::int8);

@@ -4,6 +4,24 @@
 
 #include "tests/cuda/comparisons.cuh"
 #include "tests/support/files.hpp"
+#include "tests/support/user_op.hpp"
+
+namespace acme {
+
+static __global__ void square_kernel(const float* x, float factor, float* y) {
+  y[blockIdx.x] = factor * x[blockIdx.x] * x[blockIdx.x];
+}
+
+inline void kernel(const ScaledSquare& op, const jagrec::Cuda& cuda, const jagrec::KernelCall& call) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(call.outputs[0].shape.numel()));
+  config.blockDim = dim3(1);
+  config.stream = cuda.stream();
+  REQUIRE(cudaLaunchKernelEx(&config, &square_kernel, call.operands[0].data<const float>(), op.factor,
+                             call.outputs[0].data<float>()) == cudaSuccess);
+}
+
+}  // namespace acme
 
 namespace test::runtime {
 
@@ -196,6 +214,13 @@ TEST_CASE("what cannot be captured says so") {
   CHECK_ERROR("cannot wait for the device while", program.run<IdsOn<Cuda>>(workspace, batch.ids));
   CHECK_ERROR("cannot wait for the device while", batch.dense.to_vector());
   capture.finish();
+}
+
+TEST_CASE("a user's op has a kernel of its own") {
+  const Stream stream;
+  const auto square = [](const auto& x) { return acme::scaled_square(x, 2); };
+  const Exported<Cuda> model = trace_function(FloatsOn<Cuda>(Floats{1, -3}, stream.cuda()), square);
+  CHECK(compile(model).run<FloatsOn<Cuda>>().to_vector() == Floats{2, 18});
 }
 
 TEST_CASE("a missing device and a failed allocation are errors, after which the backend works") {

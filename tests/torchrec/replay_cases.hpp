@@ -270,7 +270,7 @@ TEST_CASE("position weighting") {
     check_tensor(fresh.position_weight(), recorded["initial"], exactly);
     const auto module = with_state(fresh, recorded["state"]);
     const JaggedTensor<float, Tested> bags = jagged_of(recorded["input"]);
-    CHECK(module(bags) == jagged_of(recorded["output"]));
+    CHECK(jagged_of(recorded["output"]) == module(bags));
     check_tensors(gradients_of(module, weights, recorded["incoming"], bags), recorded_gradients(recorded),
                   arithmetic_tolerance);
   });
@@ -278,7 +278,7 @@ TEST_CASE("position weighting") {
     using Collection = PositionWeightedModuleCollection<Tested>;
     const auto module = with_state(Collection(recorded["lengths"].get<Collection::Lengths>()), recorded["state"]);
     const Batch batch = batch_of(recorded["input"]);
-    CHECK(module(batch) == batch_of(recorded["output"]));
+    CHECK(batch_of(recorded["output"]) == module(batch));
     check_tensors(gradients_of(module, weights, recorded["incoming"], batch), recorded_gradients(recorded),
                   arithmetic_tolerance);
   });

@@ -133,15 +133,14 @@ __device__ inline void check_offset(const Batch& batch, Index i, const FaultRepo
   }
 }
 
-/// Queues a check of all of a batch. Its faults name `operation`.
-inline void check_batch(const Cuda& cuda, std::string_view operation, std::span<const TensorRef> slots, Index key_count,
-                        Needs needs = Needs::nothing) {
+/// Queues a check of all of a batch.
+inline void check_batch(const Cuda& cuda, const FaultReporter& faults, std::span<const TensorRef> slots,
+                        Index key_count, Needs needs = Needs::nothing) {
   const Batch batch = view_of(slots, key_count);
   const bool is_variable = slots[JaggedSlot::strides].present();
   const bool has_inverse = slots[JaggedSlot::inverse].present();
   const Index inverse_count = has_inverse ? key_count * batch.samples : 0;
   const Index even_keys = is_variable && !has_inverse && needs == Needs::bag_for_each_sample ? key_count : 0;
-  const FaultReporter faults = fault_reporter(cuda, operation);
   for_each(cuda, std::max({batch.bag_count + 1, inverse_count, even_keys}), [=] __device__(Index i) {
     if (i == 0 && is_variable) check_strides(batch, faults);
     if (i <= batch.bag_count) check_offset(batch, i, faults);
@@ -158,10 +157,13 @@ inline void check_batch(const Cuda& cuda, std::string_view operation, std::span<
   });
 }
 
-/// The batch in five jagged operands, with its check queued.
+/// The batch in five jagged operands, with its check queued. Faults name `operation`, and set `is_malformed`.
 inline Batch read_batch(const Cuda& cuda, Scratch& scratch, std::string_view operation,
-                        std::span<const TensorRef> slots, Index key_count, Needs needs = Needs::nothing) {
-  check_batch(cuda, operation, slots, key_count, needs);
+                        std::span<const TensorRef> slots, Index key_count, Needs needs = Needs::nothing,
+                        Word* is_malformed = nullptr) {
+  FaultReporter faults = fault_reporter(cuda, operation);
+  faults.found = is_malformed;
+  check_batch(cuda, faults, slots, key_count, needs);
   Batch batch = view_of(slots, key_count);
   if (!slots[JaggedSlot::strides].present()) return batch;
   Index* const first_bags = scratch.take<Index>(key_count + 1, cuda);

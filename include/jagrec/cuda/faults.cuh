@@ -53,11 +53,14 @@ struct FaultReporter {
   FaultRecord* record;
   Word ticket;
   Word site;
+  /// If not null, any report sets it, even one that an earlier fault hides.
+  Word* found = nullptr;
 
   /// Of all that a call reports, the one with the least `order` is kept, whichever thread comes first.
   template <class... Numbers>
   __device__ void report(Index order, Fault kind, Numbers... numbers) const {
     static_assert(sizeof...(numbers) <= FaultRecord::most_numbers);
+    if (found != nullptr) atomicExch(found, Word{1});
     const Word owner = atomicCAS(&record->ticket, Word{0}, ticket);
     const Word priority = ~static_cast<Word>(order);
     if ((owner != 0 && owner != ticket) || atomicMax(&record->priority, priority) >= priority) return;

@@ -12,7 +12,7 @@ namespace jagrec::detail {
 /// Checks the contents of a batch where it enters the library. It does not wait.
 inline void check_jagged(const Cuda& cuda, std::string_view operation, std::span<const TensorRef> slots,
                          Index key_count) {
-  device::check_batch(cuda, operation, slots, key_count);
+  device::check_batch(cuda, device::fault_reporter(cuda, operation), slots, key_count);
 }
 
 inline void kernel(const LengthsToOffsets& op, const Cuda& cuda, const KernelCall& call) {

@@ -10,13 +10,6 @@
 namespace jagrec::detail {
 namespace device {
 
-inline Batch read_lookup_input(const LookupPlan& plan, const Cuda& cuda, const KernelCall& call, Index input) {
-  const LookupInput& own = plan.inputs()[input];
-  return read_batch(cuda, call.scratch, plan.module(), call.operands.subspan(input * JaggedSlot::count),
-                    own.keys.size(),
-                    plan.is_pooled() && own.table_count > 0 ? Needs::bag_for_each_sample : Needs::nothing);
-}
-
 inline Table table_of(const LookupPlan& plan, const KernelCall& call, const LookupFeature& feature) {
   const EmbeddingBagConfig& table = plan.tables()[feature.table];
   return table_of(call.operands[plan.table_operand(feature.table)].address, table.num_embeddings, table.embedding_dim,
@@ -93,10 +86,12 @@ inline void copy_shared_rows(const Cuda& cuda, const PoolLaunch& pooled) {
 inline void look_up(const LookupPlan& plan, const Cuda& cuda, const KernelCall& call, Index input,
                     const FaultReporter& faults) {
   const auto slots = call.operands.subspan(input * JaggedSlot::count);
+  const Index keys = plan.inputs()[input].keys.size();
   // The kernel checks the offsets that it reads, which is all that a fixed batch has to check.
   const Batch batch = plan.is_pooled() && !slots[JaggedSlot::strides].present()
-                          ? view_of(slots, plan.inputs()[input].keys.size())
-                          : read_lookup_input(plan, cuda, call, input);
+                          ? view_of(slots, keys)
+                          : read_batch(cuda, call.scratch, plan.module(), slots, keys,
+                                       plan.is_pooled() ? Needs::bag_for_each_sample : Needs::nothing);
   if (!plan.is_pooled()) allocate_unpooled(plan, cuda, call, input, batch);
 
   std::vector<PoolJob> jobs;

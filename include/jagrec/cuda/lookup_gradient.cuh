@@ -1,7 +1,7 @@
 #pragma once
 
 #include <span>
-#include <vector>
+#include <string_view>
 
 #include "jagrec/cuda/lookup.cuh"
 #include "jagrec/cuda/sort.cuh"
@@ -14,15 +14,20 @@ struct BackwardBatch {
   Batch batch;
   /// If it is deduplicated, the samples of each stored bag, numbered across the keys. Otherwise null.
   Groups samples;
+  /// Set if its check fails. Bags may then overlap, and threads that write for each id would collide.
+  const Word* is_malformed;
 };
 
-inline BackwardBatch group_samples(const Cuda& cuda, Scratch& scratch, const Batch& batch,
-                                   std::span<const TensorRef> slots) {
-  if (!slots[JaggedSlot::inverse].present()) return {batch, {}};
+inline BackwardBatch read_backward_batch(const Cuda& cuda, Scratch& scratch, std::string_view operation,
+                                         std::span<const TensorRef> slots, Index key_count) {
+  Word* const is_malformed = scratch.take<Word>(1, cuda);
+  cuda.fill_zero(is_malformed, sizeof(Word));
+  const Batch batch = read_batch(cuda, scratch, operation, slots, key_count, Needs::nothing, is_malformed);
+  if (!slots[JaggedSlot::inverse].present()) return {batch, {}, is_malformed};
   const Index count = batch.key_count * batch.samples;
   Word* const bags = scratch.take<Word>(count, cuda);
   for_each(cuda, count, [=] __device__(Index i) { bags[i] = batch.bag_of(i / batch.samples, i % batch.samples); });
-  return {batch, group_by_key(cuda, scratch, bags, count, batch.bag_count + 1)};
+  return {batch, group_by_key(cuda, scratch, bags, count, batch.bag_count + 1), is_malformed};
 }
 
 /// One stored id's part in a lookup's gradient.
@@ -49,6 +54,7 @@ struct FeatureGradient {
   template <class Visit>
   __device__ void for_each_use(const BackwardBatch& from, Index bag, Index first, Index step,
                                const FaultReporter& faults, Index stage, const Visit& visit) const {
+    if (*from.is_malformed != 0) return;
     const Batch& batch = from.batch;
     const Range ids = batch.values_of(bag);
     Index output_row = bag - batch.first_bag(key);
@@ -133,8 +139,8 @@ inline void kernel(const LookupWeightGradient& op, const Cuda& cuda, const Kerne
     if (!output.present()) continue;
     cuda.fill_zero(output.address, output.bytes());
     const device::BackwardBatch batch =
-        device::group_samples(cuda, call.scratch, device::read_lookup_input(op, cuda, call, input),
-                              call.operands.subspan(input * JaggedSlot::count));
+        device::read_backward_batch(cuda, call.scratch, op.module(), call.operands.subspan(input * JaggedSlot::count),
+                                    op.inputs()[input].keys.size());
     for (const LookupFeature& feature : op.features()) {
       const TensorRef& incoming = call.operands[op.operand_count() + feature.output];
       if (feature.input != input || !incoming.present()) continue;

@@ -97,9 +97,9 @@ class UseCollector {
     for (Lookup& lookup : lookups_) {
       if (share_batch(*lookup.first_term, term)) return lookup;
     }
-    const Batch batch = read_batch(cuda_, scratch_, operation, term.bags, term.feature.key_count);
+    const Index keys = term.feature.key_count;
     return lookups_.emplace_back(
-        Lookup{&term, group_samples(cuda_, scratch_, batch, term.bags), std::vector<Index>(batch.key_count)});
+        Lookup{&term, read_backward_batch(cuda_, scratch_, operation, term.bags, keys), std::vector<Index>(keys)});
   }
 
   const Cuda& cuda_;

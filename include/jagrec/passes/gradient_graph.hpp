@@ -63,9 +63,8 @@ class BackwardPass {
     }
     GraphData& graph = backend_.recording->graph;
     const pytree::Spec leaf{.type = std::string(leaf_type)};
-    graph.output_spec = {
-        .type = "tuple",
-        .children = {graph.output_spec, {.type = "list", .children = std::vector(extras_.size(), leaf)}}};
+    const pytree::Spec extras{.type = "list", .children = std::vector<pytree::Spec>(extras_.size(), leaf)};
+    graph.output_spec = pytree::Spec{.type = "tuple", .children = {graph.output_spec, extras}};
     canonicalize(graph);
     return {{std::move(*backend_.recording), model_.parameters().values()}, std::move(layouts)};
   }

@@ -28,7 +28,8 @@ inline void check_rule(const UpdateRule& any_rule) {
           expect(rule.weight_decay >= 0, "a weight decay of 0 or more", rule.weight_decay);
         }
         if constexpr (std::same_as<Rule, Adam>) {
-          for (const float beta : {rule.beta1, rule.beta2}) expect(beta >= 0 && beta < 1, "betas in [0, 1)", beta);
+          expect(rule.beta1 >= 0 && rule.beta1 < 1, "betas in [0, 1)", rule.beta1);
+          expect(rule.beta2 >= 0 && rule.beta2 < 1, "betas in [0, 1)", rule.beta2);
         }
       },
       any_rule);

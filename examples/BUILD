@@ -1,5 +1,6 @@
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
+load("//third_party:cuda.bzl", "cuda_binary")
 
 cc_library(
     name = "synthetic_log",
@@ -7,19 +8,43 @@ cc_library(
     visibility = ["//tests:__pkg__"],
 )
 
+cc_library(
+    name = "dlrm_main",
+    srcs = ["dlrm_cli/main.cc"],
+    hdrs = ["dlrm_cli/commands.hpp"],
+    linkstatic = True,
+    deps = ["@cli11"],
+)
+
+DLRM_HEADERS = [
+    "dlrm_cli/backend.hpp",
+    "dlrm_cli/click_model.hpp",
+    "dlrm_cli/progress.hpp",
+]
+
 cc_binary(
     name = "dlrm",
-    srcs = glob(
-        ["dlrm_cli/*"],
-        exclude = ["dlrm_cli/synthetic_log.hpp"],
-    ),
+    srcs = ["dlrm_cli/commands.cc"] + DLRM_HEADERS,
     # The lookup kernels need no flags, but Eigen vectorises only for what the compiler is told of.
     copts = ["-march=native"],
     visibility = ["//tests:__subpackages__"],
     deps = [
+        ":dlrm_main",
         ":synthetic_log",
         "//:jagrec",
-        "@cli11",
+    ],
+)
+
+cuda_binary(
+    name = "dlrm_cuda",
+    src = "dlrm_cli/commands.cc",
+    hdrs = DLRM_HEADERS,
+    copts = ["-DDLRM_ON_CUDA"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":dlrm_main",
+        ":synthetic_log",
+        "//:jagrec_cuda",
     ],
 )
 

@@ -49,7 +49,8 @@ struct ModelOptions {
   std::uint64_t seed = 0;
 };
 
-inline ClickModel<jagrec::Cpu> make_click_model(const ModelOptions& options, const jagrec::Cpu& cpu) {
+template <class B>
+ClickModel<B> make_click_model(const ModelOptions& options, const B& backend) {
   const jagrec::Keys& keys = jagrec::criteo_keys();
   std::vector<jagrec::EmbeddingBagConfig> tables;
   std::vector<jagrec::HashRule> hashes;
@@ -58,13 +59,13 @@ inline ClickModel<jagrec::Cpu> make_click_model(const ModelOptions& options, con
         {.name = "t_" + key, .num_embeddings = options.rows, .embedding_dim = options.width, .feature_names = {key}});
     hashes.push_back({key, options.rows});
   }
-  return {.hash = jagrec::HashIds<>(std::move(hashes)),
-          .dlrm{jagrec::EmbeddingBagCollection<>(std::move(tables), {.seed = options.seed}, cpu),
+  return {.hash = jagrec::HashIds<B>(std::move(hashes)),
+          .dlrm{jagrec::EmbeddingBagCollection<B>(std::move(tables), {.seed = options.seed}, backend),
                 {.dense_in_features = jagrec::criteo_dense_features,
                  .dense_arch_layer_sizes = {64, options.width},
                  .over_arch_layer_sizes = {128, 64, 1},
                  .seed = options.seed},
-                cpu}};
+                backend}};
 }
 
 }  // namespace dlrm

@@ -17,6 +17,7 @@
 #include <system_error>
 #include <vector>
 
+#include "examples/dlrm_cli/backend.hpp"
 #include "examples/dlrm_cli/click_model.hpp"
 #include "examples/dlrm_cli/progress.hpp"
 #include "examples/dlrm_cli/synthetic_log.hpp"
@@ -26,6 +27,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using jagrec::Cpu;
+using Model = jagrec::Exported<Backend>;
 
 std::string name_of(const std::string& data) { return data == "-" ? "standard input" : data; }
 
@@ -65,7 +67,7 @@ void check_before_training(const TrainOptions& options) {
   }
 }
 
-jagrec::Optimizer<> make_optimizer(const TrainOptions& options) {
+jagrec::Optimizer<Backend> make_optimizer(const TrainOptions& options) {
   const float rate = options.learning_rate;
   if (options.optimizer == "sgd") return jagrec::Sgd{rate};
   if (options.optimizer == "adam") return jagrec::Adam{rate};
@@ -74,15 +76,15 @@ jagrec::Optimizer<> make_optimizer(const TrainOptions& options) {
 }
 
 /// Trains a new model, and returns it ready to save.
-jagrec::Exported<> fit(const TrainOptions& options, const Cpu& cpu) {
-  const ClickModel<Cpu> model = make_click_model({options.rows, options.width, options.seed}, cpu);
-  jagrec::TrainPipeline pipeline(ClickLoss<Cpu>{model}, make_optimizer(options));
-  std::optional<jagrec::Exported<>> exported;  // It shares the weights, so follows their training.
+Model fit(const TrainOptions& options, const Cpu& cpu, const Backend& backend) {
+  const ClickModel<Backend> model = make_click_model({options.rows, options.width, options.seed}, backend);
+  jagrec::TrainPipeline pipeline(ClickLoss<Backend>{model}, make_optimizer(options));
+  std::optional<Model> exported;  // It shares the weights, so follows their training.
   for (int epoch = 1; epoch <= options.epochs; ++epoch) {
     jagrec::CriteoReader log = open_log(options.data, {.batch_size = options.batch, .backend = cpu});
     Progress progress(epoch);
     while (const auto batch = log.next()) {
-      if (!exported) exported = jagrec::trace(model, batch->dense, batch->ids);
+      if (!exported) exported = jagrec::trace(model, to(batch->dense, backend), to(batch->ids, backend));
       progress.add(batch->labels.numel(), pipeline.step(*batch).item());
     }
     if (!progress.finish()) break;
@@ -91,13 +93,18 @@ jagrec::Exported<> fit(const TrainOptions& options, const Cpu& cpu) {
   return *exported;
 }
 
+Model load(const std::string& path, const Backend& backend) {
+  return jagrec::load<Backend>(path, {.backend = backend});
+}
+
 /// Calls `use(batch, probabilities)` for each batch of a log.
 template <class Use>
-void score(const jagrec::Exported<>& model, jagrec::CriteoReader log, const Use& use) {
-  const jagrec::Program<> program = jagrec::compile(model);
-  jagrec::Workspace<> workspace;
+void score(const Model& model, jagrec::CriteoReader log, const Backend& backend, const Use& use) {
+  const jagrec::Program<Backend> program = jagrec::compile(model);
+  jagrec::Workspace<Backend> workspace;
   while (const auto batch = log.next()) {
-    const std::vector<float> probabilities = program.run<Floats<Cpu>>(workspace, batch->dense, batch->ids).to_vector();
+    const std::vector<float> probabilities =
+        program.run<Floats<Backend>>(workspace, to(batch->dense, backend), to(batch->ids, backend)).to_vector();
     if (std::ranges::any_of(probabilities, [](float probability) { return std::isnan(probability); })) {
       throw std::runtime_error("the model gives NaN: its training diverged, so train it again with a lower --lr");
     }
@@ -106,10 +113,10 @@ void score(const jagrec::Exported<>& model, jagrec::CriteoReader log, const Use&
 }
 
 /// Prints the metrics of a labelled log, and returns its scores.
-std::vector<float> evaluate(const jagrec::Exported<>& model, const std::string& data, const Cpu& cpu) {
+std::vector<float> evaluate(const Model& model, const std::string& data, const Cpu& cpu, const Backend& backend) {
   std::vector<float> scores;
   std::vector<float> labels;
-  score(model, open_log(data, {.backend = cpu}),
+  score(model, open_log(data, {.backend = cpu}), backend,
         [&](const jagrec::CriteoBatch<>& batch, const std::vector<float>& probabilities) {
           scores.insert(scores.end(), probabilities.begin(), probabilities.end());
           labels.insert(labels.end(), batch.labels.data(), batch.labels.data() + batch.labels.numel());
@@ -145,18 +152,20 @@ class TemporaryFolder {
 }  // namespace
 
 void train(const TrainOptions& options) {
-  check_before_training(options);
   const Cpu cpu({.threads = options.threads});
-  const jagrec::Exported<> model = fit(options, cpu);
+  const Backend backend = make_backend(cpu);
+  check_before_training(options);
+  const Model model = fit(options, cpu, backend);
   jagrec::save(model, options.out);
   std::cerr << "saved " << options.out << '\n';
-  if (!options.test.empty()) evaluate(model, options.test, cpu);
+  if (!options.test.empty()) evaluate(model, options.test, cpu, backend);
 }
 
 void predict(const PredictOptions& options) {
+  const Cpu cpu({.threads = options.threads});
+  const Backend backend = make_backend(cpu);
   bool has_rows = false;
-  score(jagrec::load(options.model),
-        open_log(options.data, {.labels = false, .backend = Cpu({.threads = options.threads})}),
+  score(load(options.model, backend), open_log(options.data, {.labels = false, .backend = cpu}), backend,
         [&](const jagrec::CriteoBatch<>& /*batch*/, const std::vector<float>& probabilities) {
           has_rows = true;
           for (const float probability : probabilities) std::printf("%.9g\n", probability);  // Every digit of a float.
@@ -164,11 +173,12 @@ void predict(const PredictOptions& options) {
   if (!has_rows) std::cerr << name_of(options.data) << ": no rows to score\n";
 }
 
-void print_graph(const std::string& model) { std::cout << jagrec::load(model).graph() << '\n'; }
+void print_graph(const std::string& model) { std::cout << load(model, make_backend({})).graph() << '\n'; }
 
 void run_demo() {
   constexpr int training_rows = 100'000;
   constexpr int test_rows = 10'000;
+  const Backend backend = make_backend({});
   const TemporaryFolder folder;
   const TrainOptions options{
       .data = folder.file("train.tsv"), .test = folder.file("test.tsv"), .out = folder.file("dlrm.safetensors")};
@@ -177,13 +187,13 @@ void run_demo() {
             << std::flush;
   write_synthetic_log(options.data, training_rows, 1);
   write_synthetic_log(options.test, test_rows, 2);
-  const jagrec::Exported<> trained = fit(options, {});
+  const Model trained = fit(options, {}, backend);
 
   std::cout << '\n' << trained.graph() << "\n\nOn " << test_rows << " other synthetic rows:\n";
-  const std::vector<float> scores = evaluate(trained, options.test, {});
+  const std::vector<float> scores = evaluate(trained, options.test, {}, backend);
   jagrec::save(trained, options.out);
   std::cout << "Saved (" << fs::file_size(options.out) / 1'000'000 << " MB) and reloaded:\n";
-  if (evaluate(jagrec::load(options.out), options.test, {}) != scores) {
+  if (evaluate(load(options.out, backend), options.test, {}, backend) != scores) {
     throw std::runtime_error("the reloaded model gives other scores");
   }
   std::cout << "The reloaded model gives the same scores.\n";

@@ -1,4 +1,6 @@
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
+load("//third_party:cuda.bzl", "cuda_binary")
+load("//tools:sass_check.bzl", "sass_check")
 
 cc_binary(
     name = "lookup",
@@ -10,5 +12,29 @@ cc_binary(
     deps = [
         "//:jagrec",
         "@google_benchmark//:benchmark",
+    ],
+)
+
+# It does not link cuBLAS, and so shows that <jagrec/sparse.cuh> does without.
+cuda_binary(
+    name = "cuda",
+    src = "cuda.cu",
+    hdrs = [
+        "cuda_meter.cuh",
+        "workloads.hpp",
+    ],
+    deps = ["//:sparse_cuda"],
+)
+
+sass_check(
+    name = "cuda_sass",
+    compiled = ":cuda_object",
+    # Parts of mangled names.
+    kernels = [
+        "lookup_kernelILb0E",
+        "lookup_kernelILb1E",
+        "sparse_update_kernel",
+        "dense_update_kernel",
+        "columns_kernel",
     ],
 )

@@ -58,14 +58,21 @@ inline std::vector<Workload> lookup_workloads() {
           {"cached", {{1000, 64, 40, 40}}, 2048}};
 }
 
-inline jagrec::EmbeddingBagCollection<> make_tables(const Workload& workload) {
+inline std::vector<jagrec::EmbeddingBagConfig> table_configs(const Workload& workload,
+                                                             jagrec::DataType format = jagrec::DataType::fp32) {
   std::vector<jagrec::EmbeddingBagConfig> tables;
   tables.reserve(workload.features.size());
   for (const Feature& feature : workload.features) {
-    tables.push_back(
-        {.name = std::to_string(tables.size()), .num_embeddings = feature.rows, .embedding_dim = feature.width});
+    tables.push_back({.name = std::to_string(tables.size()),
+                      .num_embeddings = feature.rows,
+                      .embedding_dim = feature.width,
+                      .data_type = format});
   }
-  return jagrec::EmbeddingBagCollection<>(std::move(tables));
+  return tables;
+}
+
+inline jagrec::EmbeddingBagCollection<> make_tables(const Workload& workload) {
+  return jagrec::EmbeddingBagCollection<>(table_configs(workload));
 }
 
 /// Uniform, or Zipf with exponent 1.05 by inverting its continuous form. Popular ids are scattered over the table, as

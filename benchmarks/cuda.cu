@@ -1,4 +1,4 @@
-// Lookups, regrouping and updates on a GPU, beside the bandwidth of a copy. See docs/performance.md.
+// Lookups, regrouping and updates on a GPU, beside the bandwidth of a copy. See docs/cuda.md.
 
 #include <algorithm>
 #include <cstdint>

@@ -10,23 +10,44 @@ config_setting(
     values = {"compilation_mode": "opt"},
 )
 
+exports_files(["torchrec/answers.jsonl"])
+
 cc_library(
-    name = "support",
+    name = "support_headers",
     testonly = True,
-    srcs = ["support/main.cc"],
     hdrs = glob(["support/*.hpp"]),
-    copts = ["-O0"],
     defines = ["DOCTEST_CONFIG_SUPER_FAST_ASSERTS"],
-    linkstatic = True,
-    tags = ["manual"],  # Or //... would compile it a second time, as PIC.
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//:jagrec",
         "@doctest//doctest",
     ],
 )
 
+cc_library(
+    name = "support",
+    testonly = True,
+    srcs = ["support/main.cc"],
+    copts = ["-O0"],
+    linkstatic = True,
+    tags = ["manual"],  # Or //... would compile it a second time, as PIC.
+    deps = [":support_headers"],
+)
+
+cc_library(
+    name = "replay_cases",
+    testonly = True,
+    textual_hdrs = glob(["torchrec/*.hpp"]),
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":support_headers",
+        "@nlohmann_json//:json",
+    ],
+)
+
 doctest_bundle(
     name = "serial_suites",
+    copts = ["-O0"],
     suites = {
         "core/tensor_test": {},
         "datasets/criteo_test": {},
@@ -50,6 +71,10 @@ doctest_bundle(
         "nn/sparse_modules_test": {},
         "nn/tables_test": {},
         "ops/dense_test": {},
+        "torchrec/replay_test": {
+            "data": ["torchrec/answers.jsonl"],
+            "deps": [":replay_cases"],
+        },
         "train/training_test": {},
     },
     tags = ["threads"],
@@ -59,13 +84,6 @@ doctest_suite(
     name = "cpu/pooling_test",
     copts = [],  # The kernels are tested at -O2, as users build them.
     tags = ["threads"],
-)
-
-doctest_suite(
-    name = "torchrec/replay_test",
-    srcs = ["torchrec/answers.hpp"],
-    data = ["torchrec/answers.jsonl"],
-    deps = ["@nlohmann_json//:json"],
 )
 
 cc_binary(
@@ -78,6 +96,7 @@ cc_binary(
 
 doctest_suite(
     name = "examples/dlrm_test",
+    copts = ["-O0"],
     data = ["//examples:dlrm"],
     tags = ["unsanitized"],
     deps = ["//examples:synthetic_log"],
@@ -85,6 +104,7 @@ doctest_suite(
 
 doctest_suite(
     name = "examples/two_tower_test",
+    copts = ["-O0"],
     data = ["//examples:two_tower"],
     tags = ["unsanitized"],
 )

@@ -13,12 +13,13 @@ def doctest_suite(name, srcs = [], deps = [], copts = _QUICK_TO_COMPILE, size = 
     """The suite in name.cc. It gets no -m flags, like most users' programs, so kernels are chosen at run time."""
     cc_test(name = name, srcs = [name + ".cc"] + srcs, copts = copts, size = size, deps = [":support"] + deps, **kwargs)
 
-def doctest_bundle(name, suites, tags = []):
+def doctest_bundle(name, suites, copts = _QUICK_TO_COMPILE, tags = []):
     """Suites as one translation unit, so that the library is compiled once for all. Each is also a manual target.
 
     Args:
       name: of the test.
       suites: from each suite's name to its `srcs`, `deps` and `data`. Their file-local names must differ.
+      copts: of the test.
       tags: of the test.
     """
     for suite, attributes in suites.items():
@@ -32,6 +33,7 @@ def doctest_bundle(name, suites, tags = []):
     doctest_suite(
         name = name,
         size = "large",
+        copts = copts,
         srcs = _union(suites, "srcs"),
         data = _union(suites, "data"),
         deps = _union(suites, "deps") + [name + "_parts"],

@@ -13,7 +13,7 @@ using namespace test;
 
 namespace {
 
-using Batch = IdsOn<Tested>;
+using TestedIds = IdsOn<Tested>;
 
 /// TorchRec's leaves, of which we leave out the lengths: they follow from the offsets.
 template <class Tree>
@@ -32,12 +32,12 @@ void check_flatten_order(const Tree& tree, const Json& slots) {
 }
 
 /// For the operations in which TorchRec drops inverse indices, and we keep them.
-Batch without_inverse(const Batch& batch) {
+TestedIds without_inverse(const TestedIds& batch) {
   auto [leaves, spec] = pytree::flatten(batch);
   if (!batch.inverse_indices()) return batch;
   spec.children[5] = spec.children[2];
   leaves.pop_back();
-  return pytree::unflatten<Batch>(spec, leaves);
+  return pytree::unflatten<TestedIds>(spec, leaves);
 }
 
 std::vector<EmbeddingBagConfig> tables_of(const Json& json) {
@@ -98,7 +98,7 @@ void check_pooled(const KeyedTensor<float, Tested>& actual, const Json& recorded
 }
 
 /// A table named t that the features share.
-EmbeddingBagCollection<Tested> collection_of(const Json& recorded, const Batch& batch,
+EmbeddingBagCollection<Tested> collection_of(const Json& recorded, const TestedIds& batch,
                                              BadIds bad_ids = BadIds::throw_error) {
   const On<float> rows = tensor_of(recorded["rows"]);
   const Pooling pooling = recorded.value("mean", false) ? Pooling::mean : Pooling::sum;
@@ -142,7 +142,7 @@ TEST_CASE("JaggedTensor") {
 
 TEST_CASE("KeyedJaggedTensor") {
   for_each_case("keyed_jagged", 60, [](const Json& recorded) {
-    const Batch batch = batch_of(recorded["input"]);
+    const TestedIds batch = batch_of(recorded["input"]);
     CHECK(batch.stride() == recorded["stride"].get<Index>());
     CHECK(batch.stride_per_key() == recorded["stride_per_key"].get<Ints>());
     CHECK(batch.length_per_key() == recorded["length_per_key"].get<Ints>());
@@ -153,17 +153,17 @@ TEST_CASE("KeyedJaggedTensor") {
       CHECK(batch.to_dict().values().at(key) == jagged_of<Index>(recorded["to_dict"][key]));
     }
 
-    const Batch permuted = batch.permute(recorded["order"]);
+    const TestedIds permuted = batch.permute(recorded["order"]);
     CHECK(without_inverse(permuted) == without_inverse(batch_of(recorded["permuted"])));
     CHECK(allclose(batch, permuted) == recorded["equals_permuted"].get<bool>());
-    const std::vector<Batch> pieces = batch.split(recorded["segments"]);
+    const std::vector<TestedIds> pieces = batch.split(recorded["segments"]);
     REQUIRE(pieces.size() == recorded["split"].size());
     for (std::size_t i = 0; i < pieces.size(); ++i) {
-      const Batch expected = batch_of(recorded["split"][i]);
+      const TestedIds expected = batch_of(recorded["split"][i]);
       CHECK(pieces[i].keys() == expected.keys());
       if (!expected.keys().empty()) CHECK(without_inverse(pieces[i]) == without_inverse(expected));
     }
-    CHECK(Batch::concat({batch, batch_of(recorded["other"])}) == batch_of(recorded["concat"]));
+    CHECK(TestedIds::concat({batch, batch_of(recorded["other"])}) == batch_of(recorded["concat"]));
     check_flatten_order(batch, recorded["slots"]);
   });
   for_each_case("from_jt_dict", 16, [](const Json& recorded) {
@@ -212,7 +212,7 @@ TEST_CASE("regroup") {
 
 TEST_CASE("EmbeddingBagCollection") {
   for_each_case("embedding_bags", 48, [](const Json& recorded) {
-    const Batch batch = batch_of(recorded["input"]);
+    const TestedIds batch = batch_of(recorded["input"]);
     const auto bags = with_state(
         EmbeddingBagCollection<Tested>::deferred(tables_of(recorded["tables"]), {batch.weights_or_none().has_value()}),
         recorded["state"]);
@@ -232,7 +232,7 @@ TEST_CASE("EmbeddingCollection") {
     for (const Json& table : recorded["tables"])
       tables.push_back({table["name"], table["rows"], table["width"], table["features"]});
     const auto module = with_state(EmbeddingCollection<Tested>::deferred(tables), recorded["state"]);
-    const Batch batch = batch_of(recorded["input"]);
+    const TestedIds batch = batch_of(recorded["input"]);
     const Dict<JaggedTensor<float, Tested>> output = module(batch);
     REQUIRE(output.keys() == keys_of(recorded["keys"]));
     for (Index i = 0; i < output.size(); ++i) CHECK(output.values()[i] == jagged_of(recorded["output"][i]));
@@ -252,8 +252,8 @@ TEST_CASE("PooledEmbeddingArch") {
         PooledEmbeddingArch<Tested>::deferred(
             {tables_of(recorded["tables"]), tables_of(recorded["weighted_tables"]), groups_of(recorded["groups"])}),
         recorded["state"]);
-    const Batch ids = batch_of(recorded["input"]);
-    const Batch weighted = batch_of(recorded["weighted_input"]);
+    const TestedIds ids = batch_of(recorded["input"]);
+    const TestedIds weighted = batch_of(recorded["weighted_input"]);
     check_tensors(arch(ids, weighted).values(), recorded["outputs"], arithmetic_tolerance);
     const auto outputs = [](const auto& p, const auto& first, const auto& second) {
       return p.first(first, second.with_weights(p.second)).values();
@@ -277,7 +277,7 @@ TEST_CASE("position weighting") {
   for_each_case("position_collection", 12, [&](const Json& recorded) {
     using Collection = PositionWeightedModuleCollection<Tested>;
     const auto module = with_state(Collection(recorded["lengths"].get<Collection::Lengths>()), recorded["state"]);
-    const Batch batch = batch_of(recorded["input"]);
+    const TestedIds batch = batch_of(recorded["input"]);
     CHECK(batch_of(recorded["output"]) == module(batch));
     check_tensors(gradients_of(module, weights, recorded["incoming"], batch), recorded_gradients(recorded),
                   arithmetic_tolerance);
@@ -296,7 +296,7 @@ TEST_CASE("FeatureProcessedEmbeddingBagCollection") {
         with_state(recorded["is_collection"] ? Module(bags, collection)
                                              : Module(bags, Dict(collection.position_weights().keys(), each)),
                    recorded["state"]);
-    const Batch batch = batch_of(recorded["input"]);
+    const TestedIds batch = batch_of(recorded["input"]);
     check_pooled(module(batch), recorded["output"]);
     const auto outputs = [](const auto& traced, const auto& ids) { return std::vector{traced(ids).values()}; };
     check_tensors(gradients_of(module, outputs, recorded["incoming"], batch), recorded_gradients(recorded),
@@ -308,7 +308,7 @@ TEST_CASE("quantized bytes") {
   for_each_case("table_bytes", 24, [](const Json& recorded) {
     for (const DataType format : narrow_formats) {
       CAPTURE(format);
-      const AnyTensor<Tested> weight = quantize(collection_of(recorded, Batch()), format).weight("t");
+      const AnyTensor<Tested> weight = quantize(collection_of(recorded, TestedIds()), format).weight("t");
       const auto bytes = On<std::uint8_t>::empty({weight.size(0), weight.type().bytes() / weight.size(0)});
       weight.copy_to(bytes.mutable_data());
       CHECK(bytes == tensor_of<std::uint8_t>(recorded[text(format)]));
@@ -318,7 +318,7 @@ TEST_CASE("quantized bytes") {
 
 TEST_CASE("quantized lookups") {
   for_each_case("quantized_lookup", 16, [](const Json& recorded) {
-    const Batch batch = batch_of(recorded["input"]);
+    const TestedIds batch = batch_of(recorded["input"]);
     for (const DataType format : narrow_formats) {
       CAPTURE(format);
       check_tensor(quantize(collection_of(recorded, batch), format)(batch).values(), recorded[text(format)],
@@ -329,7 +329,7 @@ TEST_CASE("quantized lookups") {
 
 TEST_CASE("bad ids read and train row 0 on request") {
   for_each_case("bad_ids", 8, [](const Json& recorded) {
-    const Batch batch = batch_of(recorded["input"]);
+    const TestedIds batch = batch_of(recorded["input"]);
     const auto bags = collection_of(recorded, batch, BadIds::row_zero);
     check_tensor(bags(batch).values(), recorded["output"], arithmetic_tolerance);
     const auto outputs = [](const auto& traced, const auto& ids) { return std::vector{traced(ids).values()}; };

@@ -75,6 +75,13 @@ struct cudaMemLocation {
   int id;
 };
 
+struct cudaDeviceProp {
+  char name[256];
+  int major;
+  int minor;
+  int l2CacheSize;
+};
+
 struct cudaMemPoolProps {
   cudaMemAllocationType allocType;
   cudaMemAllocationHandleType handleTypes;

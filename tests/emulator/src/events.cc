@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 #include <memory>
 #include <set>
 
@@ -54,6 +55,16 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, 0); }
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  const ApiLock lock;
+  if (!events().contains(start) || !events().contains(end)) return failed(cudaErrorInvalidResourceHandle);
+  if (!start->complete() || !end->complete()) return cudaErrorNotReady;
+  *milliseconds = std::numeric_limits<float>::quiet_NaN();
+  return cudaSuccess;
+}
+
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   const ApiLock lock;
   if (events().erase(event) == 0) return failed(cudaErrorInvalidResourceHandle);
@@ -100,5 +111,5 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   if (event->in_capture) return join_capture(*found, *event);
   if (found->capture && event->stream) return found->capture->refuse(cudaErrorStreamCaptureIsolation);
   if (event->complete()) return cudaSuccess;
-  return found->submit([other = event->stream, position = event->position] { other->run_until(position); });
+  return found->submit([other = event->stream, until = event->position] { other->run_until(until); });
 }

@@ -38,6 +38,12 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return cudaSuccess;
 }
 
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  if (device < 0 || device >= device_count) return failed(cudaErrorInvalidDevice);
+  *properties = {"Emulator", 8, 0, 0};
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDevice(int* device) {
   *device = selected_device;
   return cudaSuccess;

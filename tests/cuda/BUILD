@@ -1,0 +1,27 @@
+load("//tests/emulator:defs.bzl", "emulated_test")
+load("//third_party:cuda.bzl", "cuda_test")
+
+CASES = glob(["*.cuh"])
+
+DEPS = [
+    "//tests:replay_cases",
+    "//tests:support_headers",
+]
+
+cuda_test(
+    name = "gpu_test",
+    size = "medium",
+    src = "suite.cu",
+    hdrs = CASES,
+    data = ["//tests:torchrec/answers.jsonl"],
+    deps = DEPS + ["//:jagrec_cuda"],
+)
+
+emulated_test(
+    name = "emulated_test",
+    size = "large",
+    src = "emulated_suite.cu",
+    hdrs = CASES + ["suite.cu"],
+    data = ["//tests:torchrec/answers.jsonl"],
+    deps = DEPS + ["//:cuda_headers"],
+)

@@ -110,6 +110,7 @@ TEST_CASE("lookups have the CPU's gradients") {
 
 TEST_CASE("hundreds of tables, and a batch of 70,000, are looked up") {
   std::vector<EmbeddingBagConfig> tables;
+  tables.reserve(700);
   for (int i = 0; i < 700; ++i) tables.push_back({text('t', i), 5, 4, {i % 2 == 0 ? "a" : "b"}});
   check_agrees(reordering, pool, EmbeddingBagCollection<>(tables), random_batch({"a", "b"}, {}));
   check_agrees(reordering, pool, EmbeddingBagCollection<>{{"a", 1000, 4}, {"b", 1000, 8}},

@@ -168,6 +168,7 @@ TEST_CASE("threads with a stream each share a program") {
       losses[i] = program.run<FloatsOn<Cuda>>(workspace, to(batch_of(i), streams[i].cuda())).item();
   };
   std::vector<std::thread> threads;
+  threads.reserve(streams.size());
   for (unsigned i = 0; i < streams.size(); ++i) threads.emplace_back(serve, i);
   for (std::thread& thread : threads) thread.join();
   for (unsigned i = 0; i < streams.size(); ++i)

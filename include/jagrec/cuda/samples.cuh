@@ -59,6 +59,7 @@ inline void rearrange(const JoinSamples& op, RunWriter& out) {
   const Index inputs = out.input_count();
   const Index keys = op.key_count;
   std::vector<std::vector<Index>> bags;
+  bags.reserve(inputs);
   for (Index source = 0; source < inputs; ++source)
     bags.push_back(first_bags_on_host(out.cuda(), out.read_input(keys)));
   Segments segments;

@@ -24,7 +24,8 @@ struct QuadAccess {
 
   __device__ Quad load(const float* row, Index column) const {
     if constexpr (IsWhole) {
-      const float4 whole = *reinterpret_cast<const float4*>(row + column);
+      // A plain read would be a generic load, since the compiler cannot tell that `row` is in global memory.
+      const float4 whole = __ldca(reinterpret_cast<const float4*>(row + column));
       return {{whole.x, whole.y, whole.z, whole.w}};
     } else {
       return load_each(row, DType::float32, column);

@@ -69,6 +69,11 @@ T __ldg(const T* address) {
 }
 
 template <class T>
+T __ldca(const T* address) {
+  return *emulator::detail::aligned(address);
+}
+
+template <class T>
 void __stwb(T* address, std::type_identity_t<T> value) {
   *emulator::detail::aligned(address) = value;
 }

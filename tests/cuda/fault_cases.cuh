@@ -35,7 +35,7 @@ TEST_CASE("a bad id raises the CPU's error, which names the first of them") {
   check_same_error([&](const auto& on) { to(bags, on)(to(negative, on)); });
 }
 
-TEST_CASE("a bad id is raised at the next wait, on its own backend, and spoils no other batch") {
+TEST_CASE("the first bad id is raised at the next wait, on its own backend, and good batches are still computed") {
   const Stream first;
   const Stream second;
   const auto bags = to(collection_t({"a"}), Cuda{});

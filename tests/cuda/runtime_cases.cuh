@@ -143,6 +143,8 @@ TEST_CASE("tensors of different streams meet in an op, a program and an optimize
       FloatsOn<Cuda>(Floats{1, 2}, first.cuda()) + FloatsOn<Cuda>(Floats{10, 20}, second.cuda()) * 2;
   second.cuda().synchronize();  // It frees the product.
   CHECK(sums.to_vector() == Floats{21, 42});
+  const FloatsOn<Cuda> row = FloatsOn<Cuda>(Floats{3, 4, 5, 6}, second.cuda()).reshape({2, 2});
+  CHECK(concat({sums.reshape({2, 1}), row.columns(0, 1), row.columns(1, 1)}).to_vector() == Floats{21, 3, 4, 42, 5, 6});
 
   const auto model = ClickLoss<Cuda>::make(first.cuda());
   const auto reference = ClickLoss<Cpu>::make({});
@@ -156,6 +158,21 @@ TEST_CASE("tensors of different streams meet in an op, a program and an optimize
     check_same(program.run<FloatsOn<Cuda>>(workspace, to(batch_of(2), stream->cuda())), reference(batch_of(2)),
                reordering);
   }
+}
+
+TEST_CASE("an optimizer may step on one stream and then another, and be destroyed at once") {
+  const std::array<Stream, 2> streams;
+  const auto model = ClickLoss<Cuda>::make({});
+  const auto reference = ClickLoss<Cpu>::make({});
+  const auto train = [](const auto& loss, const auto& first, const auto& second) {
+    TrainPipeline pipeline(loss, Adagrad{0.1F, 0.1F});
+    pipeline.step(to(batch_of(1), first));
+    pipeline.step(to(batch_of(2), second));
+  };
+  train(model, streams[0].cuda(), streams[1].cuda());
+  train(reference, Cpu{}, Cpu{});
+  streams[0].cuda().synchronize();  // It frees whatever the optimizer kept there.
+  check_same(model, reference, reordering);
 }
 
 TEST_CASE("threads with a stream each share a program") {
@@ -203,18 +220,23 @@ TEST_CASE("a program with its backward pass is captured, and replayed on other d
   }
 }
 
-TEST_CASE("what cannot be captured says so") {
+TEST_CASE("what cannot be captured says so, and leaves the capture valid") {
   const Stream stream;
   const Batch<Cuda> batch = to(batch_of(0), stream.cuda());
   const auto recent = trace(TruncateBags<Cuda>{{"a", 1}}, batch.ids);
   const Program<Cuda> program = compile(recent);
   Workspace<Cuda> workspace;
   program.run<IdsOn<Cuda>>(workspace, batch.ids);
+  FloatsOn<Cuda> of_another_stream{1, 2};
   Capture capture(stream.cuda());
   CHECK_ERROR("cannot allocate while the stream is being captured", relu(batch.dense));
   CHECK_ERROR("cannot wait for the device while", program.run<IdsOn<Cuda>>(workspace, batch.ids));
   CHECK_ERROR("cannot wait for the device while", batch.dense.to_vector());
+  of_another_stream = {};
   capture.finish();
+  capture.replay();  // It must hold no copy into the vector that was refused.
+  CHECK_NOTHROW(stream.cuda().synchronize());
+  CHECK_NOTHROW(Cuda{}.synchronize());
 }
 
 TEST_CASE("a user's op has a kernel of its own") {
@@ -226,6 +248,7 @@ TEST_CASE("a user's op has a kernel of its own") {
 
 TEST_CASE("a missing device and a failed allocation are errors, after which the backend works") {
   CHECK_ERROR("Cuda: expected a device from 0 to", Cuda({.device = 999}));
+  CHECK_ERROR("got cudaStreamPerThread", Cuda({.stream = cudaStreamPerThread}));
   CHECK_ERROR("Cuda: cannot allocate 1125899906842624 bytes", Cuda{}.allocate(Index{1} << 50));
   CHECK(IdsOn<Cuda>::from_lengths({"a"}, {7, 8}, {0, 2}).offsets().to_vector() == Ints{0, 0, 2});
 }

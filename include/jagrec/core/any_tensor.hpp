@@ -196,11 +196,15 @@ const Initializer& initializer_of(const AnyTensor<B>& deferred) {
   return *static_cast<const Initializer*>(state_of(deferred).owner.get());
 }
 
-/// As `copy_to`, and the elements are there when it returns.
+/// As `copy_to`, for a tensor that has elements. They are there when it returns.
 template <Backend B>
 void copy_to_host(const AnyTensor<B>& tensor, void* destination) {
-  tensor.copy_to(destination);
-  if constexpr (Queued<B>) tensor.backend().synchronize();
+  if constexpr (Queued<B>) {
+    const AnyTensor<B> packed = tensor.contiguous();
+    tensor.backend().copy_to_host(destination, state_of(packed).address, tensor.type().bytes());
+  } else {
+    tensor.copy_to(destination);
+  }
 }
 
 /// `tensor` on another backend value. It shares the elements if that can use them where they are.

@@ -30,6 +30,8 @@ concept Queued = Eager<B> && std::equality_comparable<B> && requires(const B& ba
   backend.synchronize();
   backend.wait_for(backend);
   backend.copy_from_host(to, from, Index{});
+  backend.copy_to_host(to, from, Index{});
+  device_scope(backend);
 };
 
 }  // namespace detail

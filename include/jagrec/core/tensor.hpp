@@ -85,6 +85,7 @@ class Tensor : public AnyTensor<B> {
   /// The only element. Throws if there are more or none.
   T item() const {
     if (this->numel() != 1) detail::fail("Tensor::item", "expected one element, got ", this->type());
+    this->expect_elements("Tensor::item");
     T element{};
     detail::copy_to_host(*this, &element);
     return element;

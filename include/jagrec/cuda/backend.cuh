@@ -14,7 +14,8 @@ namespace jagrec {
 
 struct CudaOptions {
   int device = 0;
-  /// A stream of that device, which must outlive the backend, its copies and their tensors. Null is the default stream.
+  /// A stream of that device, which must outlive the backend, its copies and their tensors. Null is the legacy default
+  /// stream. The per-thread one will not do, since tensors pass between threads.
   cudaStream_t stream = nullptr;
 };
 
@@ -25,7 +26,7 @@ namespace device {
 struct Queue {
   explicit Queue(const CudaOptions& options)
       : device(options.device),
-        stream(options.stream),
+        stream(options.stream != nullptr ? options.stream : cudaStreamLegacy),
         memory(device, stream),
         staging(stream),
         fault(static_cast<FaultRecord*>(memory.allocate(sizeof(FaultRecord)))) {
@@ -65,9 +66,15 @@ class CudaQueueHandle {
     return *default_queue;
   }
 
+  friend device::DeviceScope device_scope(const CudaQueueHandle& cuda) {
+    return device::DeviceScope(queue_of(cuda)->device);
+  }
+
  protected:
   static std::shared_ptr<device::Queue> make_queue(const CudaOptions& options) {
     device::expect_device(options.device);
+    if (options.stream == cudaStreamPerThread)
+      fail("Cuda", "expected a stream that all threads share, got cudaStreamPerThread");
     const device::DeviceScope scope(options.device);
     return std::make_shared<device::Queue>(options);
   }
@@ -101,12 +108,12 @@ class Cuda : public detail::CudaQueueHandle {
   explicit Cuda(const CudaOptions& options) { queue_ = make_queue(options); }
 
   int device() const { return queue_ ? queue_->device : 0; }
-  cudaStream_t stream() const { return queue_ ? queue_->stream : nullptr; }
+  cudaStream_t stream() const { return queue_ ? queue_->stream : cudaStreamLegacy; }
 
   /// Waits for the work queued so far, and throws the first error that it found. The backend stays usable.
   void synchronize() const {
     detail::device::Queue& queue = *queue_of(*this);
-    const detail::device::DeviceScope scope(device());
+    const auto scope = device_scope(*this);
     detail::device::expect_no_capture(stream(), "wait for the device");
     detail::device::FaultRecord fault{};
     detail::device::check(cudaMemcpyAsync(&fault, queue.fault, sizeof fault, cudaMemcpyDeviceToHost, stream()),
@@ -127,7 +134,7 @@ class Cuda : public detail::CudaQueueHandle {
                    "; move them with to(tree, backend)");
     }
     if (other.stream() == stream()) return;
-    const detail::device::DeviceScope scope(device());
+    const auto scope = device_scope(*this);
     if (detail::device::is_capturing(stream()) || detail::device::is_capturing(other.stream())) return;
     const detail::device::Event event = detail::device::make_event();
     detail::device::check(cudaEventRecord(event.get(), other.stream()), "record an event");
@@ -137,7 +144,7 @@ class Cuda : public detail::CudaQueueHandle {
   /// Uninitialised device memory, aligned to 256 bytes, which is allocated and freed in the stream's order.
   std::shared_ptr<void> allocate(Index bytes) const {
     const std::shared_ptr<detail::device::Queue>& queue = queue_of(*this);
-    const detail::device::DeviceScope scope(device());
+    const auto scope = device_scope(*this);
     return {queue->memory.allocate(bytes), [queue](void* address) { queue->memory.release(address); }};
   }
 
@@ -158,9 +165,17 @@ class Cuda : public detail::CudaQueueHandle {
   /// Queues a copy through pinned memory. `from` may change as soon as this returns.
   void copy_from_host(void* to, const void* from, Index bytes) const {
     detail::device::Queue& queue = *queue_of(*this);
-    const detail::device::DeviceScope scope(device());
+    const auto scope = device_scope(*this);
     detail::device::expect_no_capture(stream(), "copy from the host");
     queue.staging.copy(static_cast<std::byte*>(to), static_cast<const std::byte*>(from), bytes);
+  }
+
+  /// Copies and then synchronises.
+  void copy_to_host(void* to, const void* from, Index bytes) const {
+    const auto scope = device_scope(*this);
+    detail::device::expect_no_capture(stream(), "wait for the device");
+    copy_rows(to, from, 1, bytes, 0);
+    synchronize();
   }
 
   /// Whether one is a copy of the other, or both are `Cuda{}`.

@@ -102,13 +102,8 @@ List<T> upload(const Cuda& cuda, Scratch& scratch, const std::vector<T>& items) 
 /// Waits for `count` items. It throws any fault first, so they come from checked data.
 template <class T>
 std::vector<T> download(const Cuda& cuda, const T* items, Index count) {
-  on_stream(cuda, "wait for the device", [](cudaStream_t stream) {
-    expect_no_capture(stream, "wait for the device");
-    return cudaSuccess;
-  });
   std::vector<T> copy(count);
-  cuda.copy_rows(copy.data(), items, 1, count * sizeof(T), 0);
-  cuda.synchronize();
+  cuda.copy_to_host(copy.data(), items, count * sizeof(T));
   return copy;
 }
 

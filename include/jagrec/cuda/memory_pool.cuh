@@ -50,7 +50,14 @@ class MemoryPool {
       if (address != nullptr) unfreed_.push_back(address);
       const DeviceScope scope(device_);
       if (unfreed_.empty() || is_capturing(stream_)) return;
-      for (void* const block : std::exchange(unfreed_, {})) check(cudaFreeAsync(block, stream_), "free memory");
+      // In any other mode, freeing would spoil a capture of another stream.
+      cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+      check(cudaThreadExchangeStreamCaptureMode(&mode), "relax the capture mode");
+      cudaError_t status = cudaSuccess;
+      for (; !unfreed_.empty() && status == cudaSuccess; unfreed_.pop_back())
+        status = cudaFreeAsync(unfreed_.back(), stream_);
+      check(cudaThreadExchangeStreamCaptureMode(&mode), "restore the capture mode");
+      check(status, "free memory");
     } catch (const Error& error) {
       failure_ = error.what();
     }

@@ -45,7 +45,8 @@ class DeviceScope {
   DeviceScope& operator=(const DeviceScope&) = delete;
 
   ~DeviceScope() {
-    if (previous_ != device_) static_cast<void>(cudaSetDevice(previous_));  // It was valid a moment ago.
+    // It fails if the previous device cannot be used, and then nothing is lost by staying here.
+    if (previous_ != device_ && cudaSetDevice(previous_) != cudaSuccess) static_cast<void>(cudaGetLastError());
   }
 
  private:
@@ -74,7 +75,13 @@ inline Event make_event() {
 
 inline bool is_capturing(cudaStream_t stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(stream, &status), "query the stream");
+  const cudaError_t result = cudaStreamIsCapturing(stream, &status);
+  // The default stream is out of use while a stream that it would block is being captured.
+  if (result == cudaErrorStreamCaptureImplicit) {
+    static_cast<void>(cudaGetLastError());
+    return true;
+  }
+  check(result, "query the stream");
   return status != cudaStreamCaptureStatusNone;
 }
 

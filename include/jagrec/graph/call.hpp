@@ -49,7 +49,7 @@ std::vector<AnyTensor<B>> run_op(const OpInterface<B>& interface, const void* op
            "; materialize the model first");
     }
     if (operand != nullptr && !operand->is_contiguous()) operand = &packed.emplace_back(operand->clone());
-    if (operand != nullptr) order.start_after(*operand);
+    if (operand != nullptr) order.add(*operand);
     refs.push_back(operand != nullptr ? ref_of(*operand) : TensorRef{});
   }
   std::vector<TensorRef> outputs;
@@ -60,8 +60,9 @@ std::vector<AnyTensor<B>> run_op(const OpInterface<B>& interface, const void* op
     return state_of(results[output] = AnyTensor<B>::empty(type, backend)).address;
   };
   Scratch scratch;
+  order.start();
   interface.run(op, backend, {refs, outputs, scratch, allocate});
-  order.finish_before_others();
+  order.finish();
   return results;
 }
 

@@ -48,7 +48,12 @@ struct OpInterface {
       TensorRef& output = call.outputs[i];
       if (output.present() && is_sized(output)) output.address = call.output_memory(i, output);
     }
-    kernel(op, backend, call);
+    if constexpr (Queued<B>) {
+      const auto scope = device_scope(backend);
+      kernel(op, backend, call);
+    } else {
+      kernel(op, backend, call);
+    }
     for (const TensorRef& output : call.outputs) {
       if (output.present() && !is_sized(output)) fail(name, "expected its kernel to allocate the output of ", output);
     }

@@ -41,16 +41,16 @@ class EmbeddingBagCollection : public detail::TableModule<detail::BagCollectionC
   /// Allocates and initialises the tables. Throws if one is empty, or two share a name.
   explicit EmbeddingBagCollection(std::vector<EmbeddingBagConfig> tables, const EmbeddingBagOptions& options = {},
                                   const B& backend = {})
-      : EmbeddingBagCollection(deferred(std::move(tables), options)) {
+      : EmbeddingBagCollection(deferred(std::move(tables), options, backend)) {
     this->allocate_tables(backend);
   }
 
   /// A collection that holds only shapes and a seed. It can be traced, given weights or passed to `materialize`, but
-  /// not run.
+  /// not run. Any counts of bad ids are made on `backend`.
   static EmbeddingBagCollection deferred(std::vector<EmbeddingBagConfig> tables,
-                                         const EmbeddingBagOptions& options = {}) {
+                                         const EmbeddingBagOptions& options = {}, const B& backend = {}) {
     return EmbeddingBagCollection(Config{detail::TableSet(std::move(tables), Config::module), options.is_weighted},
-                                  options.seed);
+                                  options.seed, backend);
   }
 
   /// Pools the bags of each table's features, which are found among the keys by name; other keys are ignored. The

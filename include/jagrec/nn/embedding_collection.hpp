@@ -69,15 +69,15 @@ class EmbeddingCollection : public detail::TableModule<detail::UnpooledCollectio
   /// Allocates and initialises the tables. Throws if one is empty, or two share a name.
   explicit EmbeddingCollection(const std::vector<EmbeddingConfig>& tables, const EmbeddingOptions& options = {},
                                const B& backend = {})
-      : EmbeddingCollection(deferred(tables, options)) {
+      : EmbeddingCollection(deferred(tables, options, backend)) {
     this->allocate_tables(backend);
   }
 
   /// A collection that holds only shapes and a seed. See EmbeddingBagCollection::deferred.
-  static EmbeddingCollection deferred(const std::vector<EmbeddingConfig>& tables,
-                                      const EmbeddingOptions& options = {}) {
+  static EmbeddingCollection deferred(const std::vector<EmbeddingConfig>& tables, const EmbeddingOptions& options = {},
+                                      const B& backend = {}) {
     auto configs = detail::convert_configs<EmbeddingBagConfig>(tables);
-    return EmbeddingCollection(Config{detail::TableSet(std::move(configs), Config::module)}, options.seed);
+    return EmbeddingCollection(Config{detail::TableSet(std::move(configs), Config::module)}, options.seed, backend);
   }
 
   /// For each of `output_keys()`, that feature's bags with each id replaced by its row. Weights are ignored. For a

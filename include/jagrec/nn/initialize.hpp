@@ -17,7 +17,7 @@ inline AnyTensor<Cpu> initialized_tensor(const Cpu& cpu, const TensorType& type,
 
 template <Eager B>
 AnyTensor<B> materialize_tensor(const AnyTensor<B>& tensor, const B& backend) {
-  if (!tensor.is_deferred()) return Queued<B> ? transfer(tensor, backend) : tensor;
+  if (!tensor.is_deferred()) return tensor;
   AnyTensor<B> made = initialized_tensor(backend, tensor.type(), initializer_of(tensor));
   state_of(made).frozen = tensor.is_frozen();
   return made;
@@ -26,7 +26,7 @@ AnyTensor<B> materialize_tensor(const AnyTensor<B>& tensor, const B& backend) {
 }  // namespace detail
 
 /// The model with its deferred weights allocated, at the values that they would have had if they had not been
-/// deferred. Weights that were shared still are. On a GPU, its other tensors go to `backend` too.
+/// deferred. Weights that were shared still are.
 template <class Model, class B = detail::BackendOf<Model>>
 Model materialize(const Model& model, const B& backend = {}) {
   return detail::map_distinct_leaves<B>(

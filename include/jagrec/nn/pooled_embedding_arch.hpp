@@ -41,12 +41,12 @@ class PooledEmbeddingArch : public detail::TableModule<detail::GroupedTablesConf
  public:
   /// Allocates and initialises the tables. Throws if tables or groups share a name, or no table has a group's feature.
   explicit PooledEmbeddingArch(const PooledEmbeddingArchConfig& config, const B& backend = {})
-      : PooledEmbeddingArch(deferred(config)) {
+      : PooledEmbeddingArch(deferred(config, backend)) {
     this->allocate_tables(backend);
   }
 
   /// A module that holds only shapes and a seed. See EmbeddingBagCollection::deferred.
-  static PooledEmbeddingArch deferred(const PooledEmbeddingArchConfig& config) {
+  static PooledEmbeddingArch deferred(const PooledEmbeddingArchConfig& config, const B& backend = {}) {
     std::vector<EmbeddingBagConfig> all = config.tables;
     all.insert(all.end(), config.weighted_tables.begin(), config.weighted_tables.end());
     detail::TableSet tables(std::move(all), Config::module);
@@ -55,7 +55,7 @@ class PooledEmbeddingArch : public detail::TableModule<detail::GroupedTablesConf
     }
     return PooledEmbeddingArch(
         Config{std::move(tables), std::ssize(config.weighted_tables), detail::KeyGroups(config.groups, Config::module)},
-        config.seed);
+        config.seed, backend);
   }
 
   /// A matrix for each group, with a row for each sample. Either batch may be variable, and one that no table looks up

@@ -65,13 +65,14 @@ class TableModule {
   }
 
   /// With deferred tables. A row's initial values follow from the seed, its table's name and its number alone.
-  TableModule(Config config, std::uint64_t seed) : config_(std::move(config)) {
+  TableModule(Config config, std::uint64_t seed, const B& backend) : config_(std::move(config)) {
     for (const EmbeddingBagConfig& table : config_.tables.configs()) {
       const auto [low, high] = initial_range(table);
       tensors_.push_back(deferred_tensor<B>(
           weight_type(table), {RandomStream(seed).fork(table.name), low, high, table.embedding_dim, table.data_type}));
     }
-    while (std::ssize(tensors_) < config_.tables.tensor_count()) tensors_.push_back(Tensor<Index, B>::zeros({}));
+    while (std::ssize(tensors_) < config_.tables.tensor_count())
+      tensors_.push_back(Tensor<Index, B>::zeros({}, backend));
   }
 
   void allocate_tables(const B& backend) {

@@ -116,10 +116,12 @@ class Program {
     // The weights' queue is not held until the end, which would make the streams that share them take turns.
     detail::QueueOrder<B> weights_order(backend);
     detail::QueueOrder<B> inputs_order(backend);
-    for (const AnyTensor<B>& parameter : parameters) weights_order.start_after(parameter);
-    for (const AnyTensor<B>& input : workspace.inputs_) inputs_order.start_after(input);
+    for (const AnyTensor<B>& parameter : parameters) weights_order.add(parameter);
+    for (const AnyTensor<B>& input : workspace.inputs_) inputs_order.add(input);
+    weights_order.start();
+    inputs_order.start();
     for (std::size_t i = 0; i < ops_.size(); ++i) run_node(graph().nodes()[i], ops_[i], backend, workspace);
-    inputs_order.finish_before_others();
+    inputs_order.finish();
 
     workspace.results_.clear();
     for (const ValueId output : graph().outputs()) {

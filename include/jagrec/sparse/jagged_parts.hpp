@@ -73,10 +73,11 @@ struct JaggedParts {
     if constexpr (Eager<B>) {
       QueueOrder<B> order(values.backend());
       for (const AnyTensor<B>* operand : operands) {
-        if (operand != nullptr) order.start_after(*operand);
+        if (operand != nullptr) order.add(*operand);
       }
+      order.start();
       check_jagged(values.backend(), operation, refs, key_count);
-      order.finish_before_others();
+      order.finish();
     }
     return std::move(*this);
   }

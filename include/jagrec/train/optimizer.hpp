@@ -77,8 +77,7 @@ class Optimizer {
     detail::QueueOrder<B> order(backend);
     for (Index i = 0; i < gradients.size(); ++i) {
       const Gradient<B>& gradient = gradients.values()[i];
-      order.start_after(gradient.parameter());
-      detail::ParameterUpdate& update = updates.emplace_back(prepare(gradients.keys()[i], gradient));
+      detail::ParameterUpdate& update = updates.emplace_back(prepare(gradients.keys()[i], gradient, order));
       if (gradient.is_sparse()) {
         update.sparse = sparse_terms.emplace_back(gradient.sparse_refs());
       } else {
@@ -86,9 +85,14 @@ class Optimizer {
             detail::ref_of<B>(gradient.sparse_.empty() ? gradient.dense_ : merged.emplace_back(gradient.to_dense()));
       }
     }
+    if constexpr (detail::Queued<B>) {
+      // Scratch memory is used and freed in one queue's order.
+      if (std::exchange(scratch_backend_, backend) != backend) scratch_ = {};
+    }
     scratch_.reset();
+    order.start();
     apply_updates(backend, updates, scratch_);
-    order.finish_before_others();
+    order.finish();
     ++steps_;
   }
 
@@ -97,8 +101,9 @@ class Optimizer {
 
  private:
   /// All of a parameter's update but its gradient. State is made on first use.
-  detail::ParameterUpdate prepare(const std::string& path, const Gradient<B>& gradient) {
+  detail::ParameterUpdate prepare(const std::string& path, const Gradient<B>& gradient, detail::QueueOrder<B>& order) {
     const AnyTensor<B>& parameter = gradient.parameter();
+    order.add(parameter);
     detail::ParameterUpdate update{.name = path,
                                    .rule = gradient.sparse_.empty() ? dense_rule_ : table_rule_,
                                    .step = steps_ + 1,
@@ -111,6 +116,7 @@ class Optimizer {
         detail::fail("Optimizer", "expected ", path, " to keep its shape, got ", parameter.type(),
                      "; use one optimizer for each model");
       }
+      order.add(state[i]);
       update.state[i] = state[i].mutable_data();
     }
     return update;
@@ -121,6 +127,7 @@ class Optimizer {
   std::map<std::string, std::vector<Tensor<float, B>>> state_;
   Index steps_ = 0;
   Scratch scratch_;
+  B scratch_backend_;
 };
 
 }  // namespace jagrec

@@ -15,7 +15,10 @@ struct Streams : std::vector<std::shared_ptr<Stream>> {
   }
 };
 
+thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
+
 bool forbids_this_thread(const Capture& capture) {
+  if (thread_mode == cudaStreamCaptureModeRelaxed) return false;
   return capture.mode == cudaStreamCaptureModeGlobal ||
          (capture.mode == cudaStreamCaptureModeThreadLocal && capture.thread == std::this_thread::get_id());
 }
@@ -25,7 +28,7 @@ bool forbids_this_thread(const Capture& capture) {
 const std::vector<std::shared_ptr<Stream>>& all_streams() { return immortal<Streams>(); }
 
 Stream* find_stream(cudaStream_t handle) {
-  if (handle == nullptr) return all_streams()[current_device()].get();
+  if (handle == nullptr || handle == cudaStreamLegacy) return all_streams()[current_device()].get();
   const bool exists = std::ranges::any_of(all_streams(), [&](const auto& stream) { return stream.get() == handle; });
   return exists ? handle : nullptr;
 }
@@ -119,5 +122,10 @@ cudaError_t cudaDeviceSynchronize() {
   }
   ++totals.host_waits;
   finish_device(current_device());
+  return cudaSuccess;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, thread_mode);
   return cudaSuccess;
 }

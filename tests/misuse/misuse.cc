@@ -31,3 +31,10 @@ struct Model {
 };
 
 jagrec::Exported<> trace_model() { return jagrec::trace(Model<jagrec::Cpu>{}, jagrec::Tensor<float>()); }
+
+#if RESULT_ON_ANOTHER_BACKEND  // name the backend in the result
+#include <jagrec/cuda/backend.cuh>
+#include <jagrec/passes/compile.hpp>
+
+void serve(const jagrec::Program<jagrec::Cuda>& program) { program.run<jagrec::Tensor<float>>(); }
+#endif

@@ -275,8 +275,8 @@ TEST_CASE("position weighting") {
                   arithmetic_tolerance);
   });
   for_each_case("position_collection", 12, [&](const Json& recorded) {
-    using Collection = PositionWeightedModuleCollection<Tested>;
-    const auto module = with_state(Collection(recorded["lengths"].get<Collection::Lengths>()), recorded["state"]);
+    using Positions = PositionWeightedModuleCollection<Tested>;
+    const auto module = with_state(Positions(recorded["lengths"].get<Positions::Lengths>()), recorded["state"]);
     const TestedIds batch = batch_of(recorded["input"]);
     CHECK(batch_of(recorded["output"]) == module(batch));
     check_tensors(gradients_of(module, weights, recorded["incoming"], batch), recorded_gradients(recorded),

@@ -30,15 +30,6 @@ inline BackwardBatch read_backward_batch(const Cuda& cuda, Scratch& scratch, std
   return {batch, group_by_key(cuda, scratch, bags, count, batch.bag_count + 1), is_malformed};
 }
 
-/// One stored id's part in a lookup's gradient.
-struct IdUse {
-  Index position;  // Among the batch's values.
-  Index row;       // Of the table, once the policy for bad ids has been applied.
-  float scale;     // What pooling multiplied that row by, the id's own weight aside.
-  const float* gradient;
-  Index samples;  // How many rows of the output's gradient `gradient` is the sum of.
-};
-
 /// The gradient of the rows that one feature looked up.
 struct FeatureGradient {
   const float* gradients;

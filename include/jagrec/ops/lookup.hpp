@@ -10,6 +10,15 @@
 
 namespace jagrec::detail {
 
+/// One stored id's part in a lookup's gradient.
+struct IdUse {
+  Index position;  // Among the batch's values.
+  Index row;       // Of the table, once the policy for bad ids has been applied.
+  float scale;     // What pooling multiplied that row by, the id's own weight aside.
+  const float* gradient;
+  Index samples;  // How many rows of the output's gradient `gradient` is the sum of.
+};
+
 /// From a pooled lookup's operands and its outputs' gradients, the gradient of each input's weights, if it has any.
 struct LookupWeightGradient : LookupPlan {
   static constexpr std::string_view name = "lookup_weight_gradient";

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -98,6 +99,10 @@ class Program {
   /// As above, in the workspace's memory. The result is valid until the workspace's next run.
   template <class Result, class... Arguments>
   Result run(Workspace<B>& workspace, const Arguments&... arguments) const {
+    using Interface = std::tuple<Result, Arguments...>;
+    static_assert(std::same_as<detail::Rebound<Interface, B>, Interface>,
+                  "a program's arguments and result are on its own backend: move the arguments with to(tree, backend), "
+                  "and name the backend in the result, as in Tensor<float, Cuda>");
     workspace.inputs_.clear();
     detail::FlattenLike<B>{{"run"}, workspace.inputs_}.walk(graph().input_spec(), std::tie(arguments...),
                                                             {.root = detail::input_root});

@@ -72,8 +72,9 @@ Options parse(const std::vector<std::string_view>& words) {
     } else if (*word == "--shapes") {
       options.prints_shapes = true;
     } else if (*word == "--batch") {
+      const std::string digits(++word == words.end() ? "" : *word);
       char* end = nullptr;
-      const Index size = ++word == words.end() ? 0 : std::strtoll(word->data(), &end, 10);
+      const Index size = std::strtoll(digits.c_str(), &end, 10);
       if (size < 1 || *end != '\0') throw std::runtime_error("expected a number above 0 after --batch");
       options.batch_sizes.push_back(size);
     } else if (*word == "lookup" || *word == "regroup" || *word == "update") {

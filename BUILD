@@ -20,6 +20,11 @@ LAYERS = {
         ":cpu",
         "@nlohmann_json//:json",
     ],
+    "interop": [
+        ":io",
+        ":nn",
+        "@dlpack",
+    ],
     "train": [
         ":cpu",
         ":passes",

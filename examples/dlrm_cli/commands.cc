@@ -173,7 +173,10 @@ void predict(const PredictOptions& options) {
   if (!has_rows) std::cerr << name_of(options.data) << ": no rows to score\n";
 }
 
-void print_graph(const std::string& model) { std::cout << load(model, make_backend({})).graph() << '\n'; }
+void print_graph(const GraphOptions& options) {
+  const jagrec::Graph graph = load(options.model, make_backend({})).graph();
+  options.dot ? std::cout << jagrec::to_dot(graph) : std::cout << graph << '\n';
+}
 
 void run_demo() {
   constexpr int training_rows = 100'000;

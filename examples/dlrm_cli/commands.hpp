@@ -26,10 +26,15 @@ struct PredictOptions {
   int threads = 1;
 };
 
+struct GraphOptions {
+  std::string model{};
+  bool dot = false;
+};
+
 /// Each throws an exception whose message is meant for the user.
 void train(const TrainOptions& options);
 void predict(const PredictOptions& options);
-void print_graph(const std::string& model);
+void print_graph(const GraphOptions& options);
 void run_demo();
 
 }  // namespace dlrm

@@ -51,10 +51,11 @@ void add_predict(CLI::App& app, dlrm::PredictOptions& options) {
   command.callback([&] { dlrm::predict(options); });
 }
 
-void add_graph(CLI::App& app, std::string& model) {
+void add_graph(CLI::App& app, dlrm::GraphOptions& options) {
   CLI::App& command = *app.add_subcommand("graph", "Print a model's graph");
-  command.add_option("--model", model, "Model file")->required()->type_name("MODEL");
-  command.callback([&] { dlrm::print_graph(model); });
+  command.add_option("--model", options.model, "Model file")->required()->type_name("MODEL");
+  command.add_flag("--dot", options.dot, "Print it for Graphviz, and not as a table");
+  command.callback([&] { dlrm::print_graph(options); });
 }
 
 int run(int argc, char** argv) {
@@ -66,10 +67,10 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   dlrm::TrainOptions train;
   dlrm::PredictOptions predict;
-  std::string graph_model;
+  dlrm::GraphOptions graph;
   add_train(app, train);
   add_predict(app, predict);
-  add_graph(app, graph_model);
+  add_graph(app, graph);
   CLI11_PARSE(app, argc, argv);
   if (app.get_subcommands().empty()) dlrm::run_demo();
 

@@ -18,3 +18,4 @@
 #include "jagrec/sparse/jagged_tensor.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
 #include "jagrec/sparse/keyed_tensor.hpp"
+#include "jagrec/sparse/mark_batch.hpp"

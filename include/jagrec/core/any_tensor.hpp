@@ -37,6 +37,8 @@ class Tensor;
 
 namespace detail {
 
+struct TensorHints;  // graph/size_hint.hpp
+
 /// The part of a tensor that is the same on every backend.
 struct TensorState {
   TensorType type{};
@@ -47,6 +49,7 @@ struct TensorState {
   std::int8_t batch_axis = 0;     // The axis that tracing makes dynamic.
   bool frozen = false;
   bool read_only = false;
+  std::shared_ptr<const TensorHints> hints{};
 
   bool deferred() const { return address == nullptr && type.bytes() > 0; }
 };
@@ -137,6 +140,7 @@ class AnyTensor {
     AnyTensor copy = empty(type(), backend_);
     copy_to(copy.state_.address);
     copy.state_.batch_axis = state_.batch_axis;
+    copy.state_.hints = state_.hints;
     copy.state_.frozen = state_.frozen;
     return copy;
   }
@@ -185,6 +189,9 @@ struct Initializer {
   DataType format = DataType::fp32;
 };
 
+/// For a tensor of any type whose bytes will all be zero. It is known by its width of 0.
+inline Initializer zero_initializer() { return {RandomStream(0), 0, 0, 0}; }
+
 /// A tensor with a type but no elements. It owns its initializer, whose address tells it from others of that type.
 template <Backend B>
 AnyTensor<B> deferred_tensor(const TensorType& type, const Initializer& initializer, bool frozen = false) {
@@ -220,6 +227,7 @@ AnyTensor<To> transfer(const AnyTensor<From>& tensor, const To& backend) {
     if (state.address == nullptr) return {state, backend};
     AnyTensor<To> moved = AnyTensor<To>::empty(tensor.type(), backend);
     state_of(moved).batch_axis = state.batch_axis;
+    state_of(moved).hints = state.hints;
     state_of(moved).frozen = tensor.is_frozen();
     if constexpr (Queued<From>) {
       copy_to_host(tensor, state_of(moved).address);

@@ -100,6 +100,7 @@ class Tensor : public AnyTensor<B> {
       Tensor view = contiguous();
       detail::state_of(view).type.shape = detail::resolve_reshape(this->shape(), shape);
       detail::state_of(view).batch_axis = 0;
+      detail::state_of(view).hints.reset();
       return view;
     } else {
       return Tensor(record_reshape(detail::RecordedView{}, *this, shape));  // ops/reshape.hpp
@@ -147,6 +148,7 @@ class Tensor : public AnyTensor<B> {
     }
     Tensor view = *this;
     detail::state_of(view).type.shape = this->shape().with_size(axis, count);
+    detail::state_of(view).hints.reset();
     return view;
   }
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <numeric>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -7,43 +9,104 @@
 
 namespace jagrec::detail {
 
+/// Copies a graph's nodes depth first from its outputs. A leaf's nodes move as one, and keep all of its operands alive,
+/// since a module that takes its place may read those that it ignores.
+class Canonicalizer {
+ public:
+  explicit Canonicalizer(GraphData& graph)
+      : graph_(graph),
+        nodes_(std::exchange(graph.nodes, {})),
+        leaves_(std::exchange(graph.leaves, {})),
+        types_(std::exchange(graph.types, {})),
+        renumbered_(types_.size(), no_value),
+        producer_(types_.size(), no_step) {
+    auto leaf = leaves_.begin();
+    for (Index node = 0; node < std::ssize(nodes_); node += std::ssize(steps_.back().nodes)) {
+      LeafCall* const starts_here = leaf != leaves_.end() && leaf->first_node == node ? &*leaf++ : nullptr;
+      add_step(std::span(nodes_).subspan(node, starts_here != nullptr ? starts_here->node_count : 1), starts_here);
+    }
+  }
+
+  void run(std::span<const ValueId> sources) {
+    for (const ValueId source : sources) keep(source);
+    for (const ValueId output : graph_.outputs) {
+      for (visit(output); !stack_.empty();) {
+        Step& step = steps_[stack_.back()];
+        if (step.visited < std::ssize(step.needs)) {
+          visit(step.needs[step.visited++]);
+        } else {
+          emit(step);
+          stack_.pop_back();
+        }
+      }
+    }
+    renumber(graph_.outputs);
+  }
+
+ private:
+  struct Step {
+    std::span<Node> nodes;
+    LeafCall* leaf;
+    std::vector<ValueId> needs{};
+    Index visited = 0;
+  };
+
+  static constexpr Index no_step = -1;
+
+  void add_step(std::span<Node> nodes, LeafCall* leaf) {
+    const Index number = std::ssize(steps_);
+    Step& step = steps_.emplace_back(Step{nodes, leaf});
+    for (const Node& node : nodes) {
+      for (const ValueId operand : node.operands) {
+        if (operand != no_value && producer_[operand] != number) step.needs.push_back(operand);
+      }
+      for (const ValueId output : node.outputs) producer_[output] = number;
+    }
+    if (leaf != nullptr) step.needs.insert(step.needs.end(), leaf->operands.begin(), leaf->operands.end());
+  }
+
+  void visit(ValueId value) {
+    if (value != no_value && renumbered_[value] == no_value) stack_.push_back(producer_[value]);
+  }
+
+  void emit(const Step& step) {
+    const Index first_node = std::ssize(graph_.nodes);
+    for (Node& node : step.nodes) {
+      renumber(node.operands);
+      for (ValueId& output : node.outputs) output = keep(output);
+      graph_.nodes.push_back(std::move(node));
+    }
+    if (step.leaf == nullptr) return;
+    renumber(step.leaf->operands);
+    renumber(step.leaf->outputs);
+    graph_.leaves.emplace_back(std::move(*step.leaf)).first_node = first_node;
+  }
+
+  ValueId keep(ValueId value) {
+    graph_.types.push_back(types_[value]);
+    return renumbered_[value] = std::ssize(graph_.types) - 1;
+  }
+
+  void renumber(std::vector<ValueId>& values) const {
+    for (ValueId& value : values) value = value == no_value ? no_value : renumbered_[value];
+  }
+
+  GraphData& graph_;
+  std::vector<Node> nodes_;
+  std::vector<LeafCall> leaves_;
+  std::vector<TensorType> types_;
+  std::vector<ValueId> renumbered_;
+  std::vector<Index> producer_;
+  std::vector<Step> steps_;
+  std::vector<Index> stack_;  // Explicit, since a long chain of ops would overflow the call stack.
+};
+
 /// Orders the nodes depth first from the outputs, renumbers their values, and drops those that no output needs.
 /// Compilers evaluate a call's arguments in different orders, and would otherwise trace one model to different graphs.
 inline void canonicalize(GraphData& graph) {
-  std::vector<Node> recorded = std::exchange(graph.nodes, {});
-  const std::vector<TensorType> recorded_types = std::exchange(graph.types, {});
-  std::vector<ValueId> renumbered(recorded_types.size(), no_value);
-  const auto keep = [&](ValueId value) {
-    graph.types.push_back(recorded_types[value]);
-    return renumbered[value] = std::ssize(graph.types) - 1;
-  };
-  const Index sources = std::ssize(graph.parameter_paths) + graph.input_spec.leaf_count();
-  for (ValueId source = 0; source < sources; ++source) keep(source);
-
-  std::vector<Index> producer(recorded_types.size());
-  for (Index node = 0; node < std::ssize(recorded); ++node) {
-    for (const ValueId output : recorded[node].outputs) producer[output] = node;
-  }
-  // An explicit stack, since a long chain of ops would overflow the call stack.
-  std::vector<Index> stack;
-  std::vector<Index> operands_visited(recorded.size());
-  const auto visit = [&](ValueId value) {
-    if (value != no_value && renumbered[value] == no_value) stack.push_back(producer[value]);
-  };
-  for (ValueId& output : graph.outputs) {
-    for (visit(output); !stack.empty();) {
-      Node& node = recorded[stack.back()];
-      if (Index& visited = operands_visited[stack.back()]; visited < std::ssize(node.operands)) {
-        visit(node.operands[visited++]);
-        continue;
-      }
-      for (ValueId& operand : node.operands) operand = operand == no_value ? no_value : renumbered[operand];
-      for (ValueId& value : node.outputs) value = keep(value);
-      graph.nodes.push_back(std::move(node));
-      stack.pop_back();
-    }
-    output = renumbered[output];
-  }
+  std::vector<ValueId> sources(graph.parameter_paths.size() + graph.input_spec.leaf_count());
+  std::iota(sources.begin(), sources.end(), ValueId{0});
+  Canonicalizer(graph).run(sources);
 }
 
 }  // namespace jagrec::detail

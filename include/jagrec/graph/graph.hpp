@@ -1,11 +1,11 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "jagrec/core/any_tensor.hpp"
+#include "jagrec/graph/size_hint.hpp"
 #include "jagrec/pytree/attribute.hpp"
 #include "jagrec/pytree/fields.hpp"
 #include "jagrec/pytree/spec.hpp"
@@ -24,6 +24,31 @@ struct Node {
   bool operator==(const Node&) const = default;
 };
 
+/// One call of a leaf module: a run of nodes, and for the library's modules just one, that a tracer may take as a
+/// single opaque op. Its operands and outputs are those of the LeafOp that its metadata and input spec make.
+struct LeafCall {
+  /// Where the module sits in the model. A module that is called twice has two calls with one path.
+  std::string path{};
+  /// All that it takes to rebuild the module, but its weights. `serialize(leaf)` gives it as JSON.
+  Attribute metadata{};
+  /// The structure of the arguments, as a tuple, and of the result.
+  pytree::Spec input_spec{};
+  pytree::Spec output_spec{};
+  /// The paths of the module's tensors within it.
+  Keys parameter_names{};
+  /// Each slot of the arguments, with `no_value` for an empty one, and then the module's tensors.
+  std::vector<ValueId> operands{};
+  /// The leaves of the result. One that the module passes on unchanged is also an operand.
+  std::vector<ValueId> outputs{};
+  Index first_node = 0;
+  Index node_count = 0;
+
+  /// The stable name of the module's type.
+  const std::string& name() const { return metadata["typename"].string(); }
+
+  bool operator==(const LeafCall&) const = default;
+};
+
 namespace detail {
 
 /// Values are numbered in the order they are made: parameters, then inputs, then each node's outputs.
@@ -34,13 +59,13 @@ struct GraphData {
   std::vector<Node> nodes{};
   pytree::Spec output_spec{};
   std::vector<ValueId> outputs{};
+  std::vector<LeafCall> leaves{};  // In the order of their nodes.
+  std::vector<SizeHint> hints{};
 
   bool operator==(const GraphData&) const = default;
 };
 
-/// What the paths of a graph's inputs and outputs begin with.
-inline constexpr std::string_view input_root = "args";
-inline constexpr std::string_view output_root = "result";
+struct GraphAccess;
 
 }  // namespace detail
 
@@ -54,6 +79,13 @@ class Graph {
   /// The ops, each after those it depends on. Parameters and inputs are not nodes.
   const std::vector<Node>& nodes() const& { return data_.nodes; }
   std::vector<Node> nodes() const&& { return data_.nodes; }
+
+  /// The calls of leaf modules, in the order of their nodes. A compiled graph has none, since it fuses across them.
+  const std::vector<LeafCall>& leaves() const& { return data_.leaves; }
+  std::vector<LeafCall> leaves() const&& { return data_.leaves; }
+
+  /// What the example's tensors were marked with.
+  const std::vector<SizeHint>& hints() const { return data_.hints; }
 
   /// The type of each value.
   const std::vector<TensorType>& types() const { return data_.types; }
@@ -71,7 +103,18 @@ class Graph {
   bool operator==(const Graph&) const = default;
 
  private:
+  friend detail::GraphAccess;
+
   detail::GraphData data_;
 };
 
+namespace detail {
+
+struct GraphAccess {
+  static const GraphData& data(const Graph& graph) { return graph.data_; }
+};
+
+inline const GraphData& data_of(const Graph& graph) { return GraphAccess::data(graph); }
+
+}  // namespace detail
 }  // namespace jagrec

@@ -1,16 +1,57 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <initializer_list>
 #include <ostream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "jagrec/graph/graph.hpp"
 
 namespace jagrec {
 namespace detail {
+
+/// A user's name on one line: control characters become `\x0a` and the like.
+inline std::string printable(std::string_view name) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string shown;
+  for (const char letter : name) {
+    const auto code = static_cast<unsigned char>(letter);
+    shown += code < 0x20 || code == 0x7f ? std::string{'\\', 'x', digits[code / 16], digits[code % 16]}
+                                         : std::string{letter};
+  }
+  return shown;
+}
+
+/// The type of each value. An input's sizes show the names that its hints give them: `float32[batch, 13]`.
+inline std::vector<std::string> describe_types(const Graph& graph) {
+  std::vector<std::array<std::string, Shape::max_rank>> names(graph.types().size());
+  for (const SizeHint& hint : graph.hints()) {
+    if (hint.size.name.empty()) continue;
+    names[graph.parameter_paths().size() + hint.input][hint.axis] = text(
+        hint.scale > 1 ? text(hint.scale, '*') : "", hint.size.name, hint.offset > 0 ? text('+', hint.offset) : "");
+  }
+  std::vector<std::string> types;
+  for (const auto& [dtype, shape] : graph.types()) {
+    std::string sizes;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      const std::string& name = names[types.size()][axis];
+      sizes += text(axis > 0 ? ", " : "", !name.empty() ? name : shape[axis] == dynamic ? "?" : text(shape[axis]));
+    }
+    types.push_back(text(dtype, '[', sizes, ']'));
+  }
+  return types;
+}
+
+/// Null for a node that is of no leaf.
+inline std::vector<const LeafCall*> leaf_of_each_node(const Graph& graph) {
+  std::vector<const LeafCall*> leaves(graph.nodes().size());
+  for (const LeafCall& leaf : graph.leaves()) std::fill_n(leaves.begin() + leaf.first_node, leaf.node_count, &leaf);
+  return leaves;
+}
 
 /// `%3, -, %7..%9`: a dash for an absent operand, and runs of three or more folded.
 inline std::string describe_values(const std::vector<ValueId>& values) {
@@ -37,7 +78,7 @@ inline std::string describe_arguments(const Node& node) {
 
 }  // namespace detail
 
-/// Prints a table with a row for each value. The last row has no line break.
+/// Prints a table with a row for each value. A leaf's nodes end with its path. The last row has no line break.
 ///
 ///     value  op         type            from
 ///     %0     parameter  float32[1, 16]  weight
@@ -47,25 +88,31 @@ inline std::string describe_arguments(const Node& node) {
 inline std::ostream& operator<<(std::ostream& out, const Graph& graph) {
   using detail::text;
   std::vector<std::string> cells;
-  const auto add_row = [&](std::initializer_list<std::string> row) { cells.insert(cells.end(), row); };
+  const auto add_row = [&](std::initializer_list<std::string> row) {
+    for (const std::string& cell : row) cells.push_back(detail::printable(cell));
+  };
   add_row({"value", "op", "type", "from"});
   const std::size_t columns = cells.size();
+  const std::vector<std::string> types = detail::describe_types(graph);
   ValueId value = 0;
   const auto add_value = [&](const std::string& op, const std::string& from) {
-    if (graph.types()[value].present()) add_row({text('%', value), op, text(graph.types()[value]), from});
+    if (graph.types()[value].present()) add_row({text('%', value), op, types[value], from});
     ++value;
   };
   for (const std::string& path : graph.parameter_paths()) add_value("parameter", path);
   for (const std::string& path : graph.input_spec().leaf_paths(detail::input_root)) add_value("input", path);
-  for (const Node& node : graph.nodes()) {
+  const std::vector<const LeafCall*> leaves = detail::leaf_of_each_node(graph);
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    const Node& node = graph.nodes()[i];
+    const std::string place = leaves[i] != nullptr && !leaves[i]->path.empty() ? " at " + leaves[i]->path : "";
     for (const ValueId output : node.outputs) {
-      output == node.outputs.front() ? add_value(node.op, detail::describe_arguments(node)) : add_value("", "");
+      output == node.outputs.front() ? add_value(node.op, detail::describe_arguments(node) + place) : add_value("", "");
     }
   }
   const std::vector<std::string> output_paths = graph.output_spec().leaf_paths(detail::output_root);
   for (std::size_t i = 0; i < output_paths.size(); ++i) {
     const ValueId output = graph.outputs()[i];
-    add_row({"", "output", text(graph.types()[output]), text('%', output, " as ", output_paths[i])});
+    add_row({"", "output", types[output], text('%', output, " as ", output_paths[i])});
   }
 
   std::vector<Index> widths(columns);

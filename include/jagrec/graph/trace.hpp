@@ -7,6 +7,7 @@
 
 #include "jagrec/graph/canonicalize.hpp"
 #include "jagrec/graph/exported.hpp"
+#include "jagrec/graph/leaf.hpp"
 #include "jagrec/graph/traced.hpp"
 #include "jagrec/pytree/flatten.hpp"
 #include "jagrec/pytree/map.hpp"
@@ -14,10 +15,17 @@
 namespace jagrec {
 namespace detail {
 
-/// An input's type in the graph: batch sizes and id counts are free, while widths are as in the example.
-inline TensorType generalize(const TensorState& example) {
-  const TensorType& type = example.type;
-  return type.shape.rank() == 0 ? type : TensorType{type.dtype, type.shape.with_size(example.batch_axis, dynamic)};
+/// An input's type in the graph. Unless its hints say otherwise, batch sizes and id counts are free, while widths are
+/// as in the example. The hints are added to `hints`.
+inline TensorType generalize(const TensorState& example, Index input, std::vector<SizeHint>& hints) {
+  TensorType type = example.type;
+  if (type.shape.rank() > 0) type.shape = type.shape.with_size(example.batch_axis, dynamic);
+  if (!example.hints) return type;
+  for (const SizeHint& hint : example.hints->hints) {
+    type.shape = type.shape.with_size(hint.axis, hint.kind == SizeKind::static_size ? hint.size.min : dynamic);
+    hints.emplace_back(hint).input = input;
+  }
+  return type;
 }
 
 }  // namespace detail
@@ -26,7 +34,8 @@ inline TensorType generalize(const TensorState& example) {
 /// they are copied onto `Traced<B>`, so no element is read, nothing is changed, and a deferred model will do.
 ///
 /// The graph serves any arguments with the same structure and element types, at any batch size and in any key order.
-/// A plain tensor's batch axis is its first. Whatever in the arguments is not a tensor is fixed at its value here.
+/// A plain tensor's batch axis is its first; `mark_dynamic` and its kin say otherwise. Whatever in the arguments is not
+/// a tensor is fixed at its value here.
 template <class Model, class... Arguments>
 auto trace(const Model& model, const Arguments&... arguments) {
   using B = detail::BackendOf<std::tuple<Model, Arguments...>>;
@@ -47,13 +56,17 @@ auto trace(const Model& model, const Arguments&... arguments) {
         parameters.push_back(parameter);
         return add_source(path, parameter.type());
       });
+  detail::announce_leaves(backend, traced_model, {});
 
   const std::tuple<Arguments...> examples(arguments...);
   graph.input_spec = pytree::spec(examples);
+  std::vector<TensorRef> example_types;
   const auto add_input = [&](const detail::Path& path, const AnyTensor<B>& example) {
-    return add_source(path, detail::generalize(detail::state_of(example)));
+    example_types.push_back({example.type()});
+    return add_source(path, detail::generalize(detail::state_of(example), std::ssize(example_types) - 1, graph.hints));
   };
   const auto inputs = detail::map_leaves<Traced<B>>(examples, add_input, {.root = detail::input_root});
+  detail::HintChecker("trace", graph.input_spec, example_types).check(graph.hints);
 
   std::vector<AnyTensor<Traced<B>>> outputs;
   const auto result = std::apply(traced_model, inputs);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -12,11 +13,29 @@
 namespace jagrec {
 namespace detail {
 
+/// A pytree whose leaves are values of a graph.
+struct TracedTree {
+  pytree::Spec spec{};
+  std::vector<ValueId> values{};
+
+  bool operator==(const TracedTree& other) const { return values == other.values && spec == other.spec; }
+};
+
+/// A leaf module of the model that is being traced. Its address only tells it from others that are the same in all
+/// else.
+struct KnownModule {
+  std::string path;
+  std::string_view name;
+  const void* address;
+  TracedTree tree;
+};
+
 /// A graph under construction, and the ops that it has used.
 template <Eager B>
 struct Recording {
   GraphData graph{};
   OpTable<B> ops{};
+  std::vector<KnownModule> modules{};
 
   ValueId add_value(const TensorType& type) {
     graph.types.push_back(type);

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "jagrec/nn/table_metadata.hpp"
 #include "jagrec/nn/table_module.hpp"
 #include "jagrec/sparse/keyed_tensor.hpp"
 
@@ -28,6 +33,42 @@ struct BagCollectionConfig {
   JAGREC_FIELDS(tables, is_weighted)
 };
 
+/// TorchRec's schema. It has no place for the policies for bad ids, so lenient ones go in a field that it ignores.
+inline Attribute to_torchrec(const BagCollectionConfig& config, const std::string& device) {
+  std::vector<TorchRecTable> tables;
+  std::vector<BadIds> policies;
+  for (const EmbeddingBagConfig& table : config.tables.configs()) {
+    tables.push_back(to_torchrec(table));
+    policies.push_back(table.bad_ids);
+  }
+  const Attribute fields = make_record({"tables", "is_weighted", "device"},
+                                       {to_attribute(tables), Attribute(config.is_weighted), Attribute(device)});
+  const bool is_strict = std::ranges::count(policies, BadIds::throw_error) == std::ssize(policies);
+  return is_strict ? fields : with_field(fields, "bad_ids", to_attribute(policies));
+}
+
+inline BagCollectionConfig bag_collection_from_torchrec(const Attribute& fields) {
+  std::vector<EmbeddingBagConfig> tables;
+  for (const Attribute& table : fields["tables"].list()) {
+    tables.push_back(from_torchrec(from_attribute<TorchRecTable>(table)));
+  }
+  if (fields.record().contains("bad_ids")) {
+    const auto policies = from_attribute<std::vector<BadIds>>(fields["bad_ids"]);
+    if (policies.size() != tables.size())
+      fail("bad_ids", "expected ", tables.size(), " policies, got ", policies.size());
+    for (std::size_t i = 0; i < tables.size(); ++i) tables[i].bad_ids = policies[i];
+  }
+  return {TableSet(std::move(tables), BagCollectionConfig::module), fields["is_weighted"].boolean()};
+}
+
+/// What torch calls the place of these weights. It says "meta" of tensors without elements.
+template <Backend B>
+std::string torch_device(const std::vector<AnyTensor<B>>& weights) {
+  if (!Eager<B> || (!weights.empty() && weights.front().is_deferred())) return "meta";
+  if constexpr (Queued<B>) return text("cuda:", weights.empty() ? 0 : weights.front().backend().device());
+  return "cpu";
+}
+
 }  // namespace detail
 
 /// Embedding tables, and the lookup that pools each bag of ids into one row. It is one node in a graph, however many
@@ -35,6 +76,10 @@ struct BagCollectionConfig {
 template <Backend B = Cpu>
 class EmbeddingBagCollection : public detail::TableModule<detail::BagCollectionConfig, B> {
  public:
+  static constexpr std::string_view leaf_name = "torchrec.modules.embedding_modules.EmbeddingBagCollection";
+  template <IdType Id>
+  using LeafArguments = std::tuple<KeyedJaggedTensor<Id, B>>;
+
   EmbeddingBagCollection(std::initializer_list<EmbeddingBagConfig> tables)
       : EmbeddingBagCollection(std::vector<EmbeddingBagConfig>(tables)) {}
 
@@ -60,9 +105,11 @@ class EmbeddingBagCollection : public detail::TableModule<detail::BagCollectionC
     const detail::TableSet& tables = this->config().tables;
     const auto op = plan_.get([&](const detail::LookupPlan& plan) { return plan.inputs()[0].keys == ids.keys(); },
                               [&] { return detail::EmbeddingBagLookup({tables, {{ids.keys(), tables.size()}}}); });
-    return pytree::traits<KeyedTensor<float, B>>::assemble(
-        tables.output_layout(),
-        detail::call_float(*op, detail::lookup_operands(ids, is_weighted(), Config::module), this->tensors()));
+    return as_leaf(*this, std::tie(ids), [&] {
+      return pytree::traits<KeyedTensor<float, B>>::assemble(
+          tables.output_layout(),
+          detail::call_float(*op, detail::lookup_operands(ids, is_weighted(), Config::module), this->tensors()));
+    });
   }
 
   /// The tables, with their feature names filled in.
@@ -81,5 +128,19 @@ class EmbeddingBagCollection : public detail::TableModule<detail::BagCollectionC
 
 template <Backend B>
 struct pytree::traits<EmbeddingBagCollection<B>> : detail::TableModuleTraits<EmbeddingBagCollection<B>> {};
+
+template <Backend B>
+struct detail::LeafTraits<EmbeddingBagCollection<B>> {
+  using Module = EmbeddingBagCollection<B>;
+  using Tree = TableModuleTraits<Module>;
+
+  static Attribute describe(const Module& module) {
+    return make_metadata(Module::leaf_name, to_torchrec(Tree::context(module), torch_device(Tree::children(module))));
+  }
+
+  static Module rebuild(const Attribute& metadata, const B& backend) {
+    return Tree::deferred(bag_collection_from_torchrec(metadata_fields(Module::leaf_name, metadata)), backend);
+  }
+};
 
 }  // namespace jagrec

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -63,6 +64,10 @@ std::vector<To> convert_configs(const std::vector<From>& tables) {
 template <Backend B = Cpu>
 class EmbeddingCollection : public detail::TableModule<detail::UnpooledCollectionConfig, B> {
  public:
+  static constexpr std::string_view leaf_name = "jagrec.EmbeddingCollection";
+  template <IdType Id>
+  using LeafArguments = std::tuple<KeyedJaggedTensor<Id, B>>;
+
   EmbeddingCollection(std::initializer_list<EmbeddingConfig> tables)
       : EmbeddingCollection(std::vector<EmbeddingConfig>(tables)) {}
 
@@ -84,17 +89,7 @@ class EmbeddingCollection : public detail::TableModule<detail::UnpooledCollectio
   /// variable batch they are the stored bags: look up `ids.expand()` to get one for each sample.
   template <IdType Id>
   Dict<JaggedTensor<float, B>> operator()(const KeyedJaggedTensor<Id, B>& ids) const {
-    const detail::TableSet& tables = this->config().tables;
-    const auto op = plan_.get([&](const detail::LookupPlan& plan) { return plan.inputs()[0].keys == ids.keys(); },
-                              [&] { return detail::UnpooledLookup({tables, {{ids.keys(), tables.size()}}}); });
-    const auto outputs =
-        call(*op, detail::lookup_operands(ids, /*is_weighted=*/false, Config::module), this->tensors());
-    std::vector<JaggedTensor<float, B>> features;
-    for (Index i = 0, count = output_keys().size(); i < count; ++i) {
-      features.push_back(detail::JaggedAccess::make<JaggedTensor<float, B>>(detail::JaggedParts<float, B>{
-          .values = outputs[i].template as<float>(), .offsets = outputs[count + i].template as<Index>()}));
-    }
-    return {output_keys(), std::move(features)};
+    return as_leaf(*this, std::tie(ids), [&] { return look_up(ids); });
   }
 
   /// The tables, with their feature names filled in.
@@ -109,10 +104,28 @@ class EmbeddingCollection : public detail::TableModule<detail::UnpooledCollectio
   using Config = detail::UnpooledCollectionConfig;
   using detail::TableModule<Config, B>::TableModule;
 
+  template <IdType Id>
+  Dict<JaggedTensor<float, B>> look_up(const KeyedJaggedTensor<Id, B>& ids) const {
+    const detail::TableSet& tables = this->config().tables;
+    const auto op = plan_.get([&](const detail::LookupPlan& plan) { return plan.inputs()[0].keys == ids.keys(); },
+                              [&] { return detail::UnpooledLookup({tables, {{ids.keys(), tables.size()}}}); });
+    const auto outputs =
+        call(*op, detail::lookup_operands(ids, /*is_weighted=*/false, Config::module), this->tensors());
+    std::vector<JaggedTensor<float, B>> features;
+    for (Index i = 0, count = output_keys().size(); i < count; ++i) {
+      features.push_back(detail::JaggedAccess::make<JaggedTensor<float, B>>(detail::JaggedParts<float, B>{
+          .values = outputs[i].template as<float>(), .offsets = outputs[count + i].template as<Index>()}));
+    }
+    return {output_keys(), std::move(features)};
+  }
+
   detail::PlanCache<detail::UnpooledLookup> plan_;
 };
 
 template <Backend B>
 struct pytree::traits<EmbeddingCollection<B>> : detail::TableModuleTraits<EmbeddingCollection<B>> {};
+
+template <Backend B>
+struct detail::LeafTraits<EmbeddingCollection<B>> : TableLeafTraits<EmbeddingCollection<B>> {};
 
 }  // namespace jagrec

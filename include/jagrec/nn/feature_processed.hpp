@@ -18,6 +18,11 @@ namespace jagrec {
 template <Backend B = Cpu>
 class FeatureProcessedEmbeddingBagCollection {
  public:
+  static constexpr std::string_view leaf_name =
+      "torchrec.modules.fp_embedding_modules.FeatureProcessedEmbeddingBagCollection";
+  template <IdType Id>
+  using LeafArguments = std::tuple<KeyedJaggedTensor<Id, B>>;
+
   /// Features that `processors` does not list get the weight 1. Throws unless `bags` is weighted.
   FeatureProcessedEmbeddingBagCollection(EmbeddingBagCollection<B> bags, PositionWeightedModuleCollection<B> processors)
       : FeatureProcessedEmbeddingBagCollection(std::move(bags), std::move(processors), std::nullopt) {}
@@ -36,9 +41,11 @@ class FeatureProcessedEmbeddingBagCollection {
         [&] {
           return detail::PositionWeightedLookup({{tables, {{ids.keys(), tables.size()}}}, position_weights_.keys()});
         });
-    return pytree::traits<KeyedTensor<float, B>>::assemble(
-        tables.output_layout(), detail::call_float(*op, detail::lookup_operands(ids, /*is_weighted=*/false, name),
-                                                   Bags::children(bags_), position_weights_.values()));
+    return as_leaf(*this, std::tie(ids), [&] {
+      return pytree::traits<KeyedTensor<float, B>>::assemble(
+          tables.output_layout(), detail::call_float(*op, detail::lookup_operands(ids, /*is_weighted=*/false, name),
+                                                     Bags::children(bags_), position_weights_.values()));
+    });
   }
 
   const EmbeddingBagCollection<B>& embedding_bag_collection() const { return bags_; }
@@ -102,6 +109,48 @@ struct pytree::traits<FeatureProcessedEmbeddingBagCollection<B>> {
   static Module assemble(std::monostate /*context*/, EmbeddingBagCollection<B> bags,
                          typename Module::Collection collection, typename Module::Modules modules) {
     return {std::move(bags), std::move(collection), std::move(modules)};
+  }
+};
+
+/// TorchRec keeps the children's metadata with the children. Here it is also in a field that TorchRec ignores, by path,
+/// so that the module can be rebuilt from this alone.
+template <Backend B>
+struct detail::LeafTraits<FeatureProcessedEmbeddingBagCollection<B>> {
+  using Module = FeatureProcessedEmbeddingBagCollection<B>;
+  using Bags = LeafTraits<EmbeddingBagCollection<B>>;
+  using Collection = LeafTraits<PositionWeightedModuleCollection<B>>;
+  using Processor = LeafTraits<PositionWeightedModule<B>>;
+  static constexpr std::string_view bags_path = "_embedding_bag_collection";
+  static constexpr std::string_view processors_path = "_feature_processors";
+
+  static Attribute describe(const Module& module) {
+    const auto& [bags, collection, modules] = pytree::traits<Module>::children(module);
+    const Keys features = modules ? modules->keys() : Keys();
+    Attribute children = make_record({bags_path}, {Bags::describe(bags)});
+    if (collection) children = with_field(children, std::string(processors_path), Collection::describe(*collection));
+    for (const std::string& feature : features) {
+      children = with_field(children, join_path(processors_path, feature), Processor::describe((*modules)[feature]));
+    }
+    const Attribute fields =
+        make_record({"is_fp_collection", "features"}, {Attribute(collection.has_value()), Attribute(features)});
+    return with_field(make_metadata(Module::leaf_name, fields), "children", children);
+  }
+
+  static Module rebuild(const Attribute& metadata, const B& backend) {
+    const Attribute& fields = metadata_fields(Module::leaf_name, metadata);
+    if (!metadata.record().contains("children")) {
+      fail("metadata", "expected \"children\", with the metadata of ", bags_path, " and of the processors by path");
+    }
+    const Attribute& children = metadata["children"];
+    EmbeddingBagCollection<B> bags = Bags::rebuild(children[bags_path], backend);
+    if (fields["is_fp_collection"].boolean()) {
+      return {std::move(bags), Collection::rebuild(children[processors_path], backend)};
+    }
+    std::vector<PositionWeightedModule<B>> processors;
+    for (const std::string& feature : fields["features"].keys()) {
+      processors.push_back(Processor::rebuild(children[join_path(processors_path, feature)], backend));
+    }
+    return {std::move(bags), Dict<PositionWeightedModule<B>>(fields["features"].keys(), std::move(processors))};
   }
 };
 

@@ -18,7 +18,11 @@ inline AnyTensor<Cpu> initialized_tensor(const Cpu& cpu, const TensorType& type,
 template <Eager B>
 AnyTensor<B> materialize_tensor(const AnyTensor<B>& tensor, const B& backend) {
   if (!tensor.is_deferred()) return tensor;
-  AnyTensor<B> made = initialized_tensor(backend, tensor.type(), initializer_of(tensor));
+  const Initializer& initializer = initializer_of(tensor);
+  const bool is_zero = initializer.width == 0;
+  AnyTensor<B> made =
+      is_zero ? AnyTensor<B>::empty(tensor.type(), backend) : initialized_tensor(backend, tensor.type(), initializer);
+  if (is_zero) backend.fill_zero(state_of(made).address, tensor.type().bytes());
   state_of(made).frozen = tensor.is_frozen();
   return made;
 }

@@ -8,6 +8,7 @@
 
 #include "jagrec/core/plan_cache.hpp"
 #include "jagrec/cpu/input_rules.hpp"
+#include "jagrec/graph/leaf.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
 
 // Modules that turn one keyed batch into another. Each has no parameters and is one node in a graph, so a saved model
@@ -15,12 +16,14 @@
 namespace jagrec {
 namespace detail {
 
-/// The base of these modules.
-template <class RuleOp, Backend B>
+/// The base of each such `Module`.
+template <class Module, class RuleOp, Backend B>
 class InputModule {
  public:
   using Rule = typename RuleOp::Rule;
   static constexpr std::string_view name = RuleOp::module;
+  template <IdType Id>
+  using LeafArguments = std::tuple<KeyedJaggedTensor<Id, B>>;
 
   InputModule(std::initializer_list<Rule> rules) : InputModule(std::vector<Rule>(rules)) {}
 
@@ -32,7 +35,9 @@ class InputModule {
   KeyedJaggedTensor<T, B> operator()(const KeyedJaggedTensor<T, B>& batch) const {
     const auto op = plan_.get([&](const RuleOp& plan) { return plan.keys() == batch.keys(); },
                               [&] { return RuleOp({batch.keys(), rules_}); });
-    return JaggedAccess::make<KeyedJaggedTensor<T, B>>(op->output_keys(), JaggedAccess::parts(batch).apply(*op));
+    return as_leaf(static_cast<const Module&>(*this), std::tie(batch), [&] {
+      return JaggedAccess::make<KeyedJaggedTensor<T, B>>(op->output_keys(), JaggedAccess::parts(batch).apply(*op));
+    });
   }
 
   const std::vector<Rule>& rules() const { return rules_; }
@@ -56,33 +61,38 @@ struct InputModuleTraits {
 
 /// Brings raw ids into a table's range: `HashIds<> hash{{"user", 1000}, {"item", 500}}`. Other keys pass unchanged.
 template <Backend B = Cpu>
-struct HashIds : detail::InputModule<detail::HashIdsOp, B> {
-  using detail::InputModule<detail::HashIdsOp, B>::InputModule;
+struct HashIds : detail::InputModule<HashIds<B>, detail::HashIdsOp, B> {
+  static constexpr std::string_view leaf_name = "jagrec.HashIds";
+  using detail::InputModule<HashIds, detail::HashIdsOp, B>::InputModule;
 };
 
 /// Shortens long bags: `TruncateBags<> recent{{"history", 50, Keep::last}}`. Other keys pass unchanged.
 template <Backend B = Cpu>
-struct TruncateBags : detail::InputModule<detail::TruncateBagsOp, B> {
-  using detail::InputModule<detail::TruncateBagsOp, B>::InputModule;
+struct TruncateBags : detail::InputModule<TruncateBags<B>, detail::TruncateBagsOp, B> {
+  static constexpr std::string_view leaf_name = "jagrec.TruncateBags";
+  using detail::InputModule<TruncateBags, detail::TruncateBagsOp, B>::InputModule;
 };
 
 /// Drops ids from their bags: `FilterIds<> known{{.key = "item", .min = 0, .max = 999}}`. Other keys pass unchanged.
 template <Backend B = Cpu>
-struct FilterIds : detail::InputModule<detail::FilterIdsOp, B> {
-  using detail::InputModule<detail::FilterIdsOp, B>::InputModule;
+struct FilterIds : detail::InputModule<FilterIds<B>, detail::FilterIdsOp, B> {
+  static constexpr std::string_view leaf_name = "jagrec.FilterIds";
+  using detail::InputModule<FilterIds, detail::FilterIdsOp, B>::InputModule;
 };
 
 /// Keeps, orders and renames keys: `SelectKeys<> select{"item", renamed("uid", "user")}`. A key may be kept twice.
 template <Backend B = Cpu>
-struct SelectKeys : detail::InputModule<detail::SelectKeysOp, B> {
-  using detail::InputModule<detail::SelectKeysOp, B>::InputModule;
+struct SelectKeys : detail::InputModule<SelectKeys<B>, detail::SelectKeysOp, B> {
+  static constexpr std::string_view leaf_name = "jagrec.SelectKeys";
+  using detail::InputModule<SelectKeys, detail::SelectKeysOp, B>::InputModule;
 };
 
 /// Appends keys that hash the pairs of two others: `CrossFeatures<> cross{{"city_genre", "city", "genres", 1000}}`. A
 /// pair's weight is the product of its two.
 template <Backend B = Cpu>
-struct CrossFeatures : detail::InputModule<detail::CrossFeaturesOp, B> {
-  using detail::InputModule<detail::CrossFeaturesOp, B>::InputModule;
+struct CrossFeatures : detail::InputModule<CrossFeatures<B>, detail::CrossFeaturesOp, B> {
+  static constexpr std::string_view leaf_name = "jagrec.CrossFeatures";
+  using detail::InputModule<CrossFeatures, detail::CrossFeaturesOp, B>::InputModule;
 };
 
 template <Backend B>

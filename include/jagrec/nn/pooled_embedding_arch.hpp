@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -39,6 +40,10 @@ struct GroupedTablesConfig {
 template <Backend B = Cpu>
 class PooledEmbeddingArch : public detail::TableModule<detail::GroupedTablesConfig, B> {
  public:
+  static constexpr std::string_view leaf_name = "jagrec.PooledEmbeddingArch";
+  template <IdType Id>
+  using LeafArguments = std::tuple<KeyedJaggedTensor<Id, B>, KeyedJaggedTensor<Id, B>>;
+
   /// Allocates and initialises the tables. Throws if tables or groups share a name, or no table has a group's feature.
   explicit PooledEmbeddingArch(const PooledEmbeddingArchConfig& config, const B& backend = {})
       : PooledEmbeddingArch(deferred(config, backend)) {
@@ -74,9 +79,11 @@ class PooledEmbeddingArch : public detail::TableModule<detail::GroupedTablesConf
                                          {weighted_ids.keys(), config.weighted_count}},
                                         groups()});
         });
-    return config.groups.template name<float>(
-        call(*op, detail::lookup_operands(ids, /*is_weighted=*/false, Config::module),
-             detail::lookup_operands(weighted_ids, config.weighted_count > 0, Config::module), this->tensors()));
+    return as_leaf(*this, std::tie(ids, weighted_ids), [&] {
+      return config.groups.template name<float>(
+          call(*op, detail::lookup_operands(ids, /*is_weighted=*/false, Config::module),
+               detail::lookup_operands(weighted_ids, config.weighted_count > 0, Config::module), this->tensors()));
+    });
   }
 
   /// For a module whose tables are all unweighted, or all weighted.
@@ -101,5 +108,8 @@ class PooledEmbeddingArch : public detail::TableModule<detail::GroupedTablesConf
 
 template <Backend B>
 struct pytree::traits<PooledEmbeddingArch<B>> : detail::TableModuleTraits<PooledEmbeddingArch<B>> {};
+
+template <Backend B>
+struct detail::LeafTraits<PooledEmbeddingArch<B>> : TableLeafTraits<PooledEmbeddingArch<B>> {};
 
 }  // namespace jagrec

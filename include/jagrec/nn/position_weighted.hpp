@@ -9,21 +9,33 @@
 #include <vector>
 
 #include "jagrec/cpu/position_weights.hpp"
+#include "jagrec/graph/leaf.hpp"
 #include "jagrec/nn/initialize.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
 
 namespace jagrec {
+namespace detail {
+
+template <Backend B>
+Tensor<float, B> deferred_position_weight(Index length) {
+  if (length < 1) fail("PositionWeightedModule", "expected a length of at least 1, got ", length);
+  const Initializer ones{RandomStream(0), /*low=*/1, /*high=*/1, /*width=*/1};
+  return Tensor<float, B>(deferred_tensor<B>({DType::float32, {length}}, ones));
+}
+
+}  // namespace detail
 
 /// Gives the value at position p of each bag the learned weight w[p], in place of any that it had. Weights start at 1.
 /// It is one node in a graph.
 template <Backend B = Cpu>
 class PositionWeightedModule {
  public:
-  explicit PositionWeightedModule(Index max_feature_length, const B& backend = {}) {
-    if (max_feature_length < 1) detail::fail(name, "expected a length of at least 1, got ", max_feature_length);
-    position_weight_ = Tensor<float, B>(
-        initialized_tensor(backend, {DType::float32, {max_feature_length}},
-                           detail::Initializer{detail::RandomStream(0), /*low=*/1, /*high=*/1, /*width=*/1}));
+  static constexpr std::string_view leaf_name = "torchrec.modules.feature_processor_.PositionWeightedModule";
+  template <IdType Id>
+  using LeafArguments = std::tuple<JaggedTensor<Id, B>>;
+
+  explicit PositionWeightedModule(Index max_feature_length, const B& backend = {})
+      : position_weight_(detail::materialize_tensor(detail::deferred_position_weight<B>(max_feature_length), backend)) {
   }
 
   /// With these weights, which it shares.
@@ -35,9 +47,11 @@ class PositionWeightedModule {
   template <Element T>
   JaggedTensor<T, B> operator()(const JaggedTensor<T, B>& bags) const {
     static const detail::PositionWeights op{{.keys = {""}, .features = {""}}};
-    detail::JaggedParts<T, B> parts = detail::JaggedAccess::parts(bags);
-    parts.weights = detail::call_float(op, parts.without_weights().slots(), position_weight_);
-    return detail::JaggedAccess::make<JaggedTensor<T, B>>(std::move(parts));
+    return as_leaf(*this, std::tie(bags), [&] {
+      detail::JaggedParts<T, B> parts = detail::JaggedAccess::parts(bags);
+      parts.weights = detail::call_float(op, parts.without_weights().slots(), position_weight_);
+      return detail::JaggedAccess::make<JaggedTensor<T, B>>(std::move(parts));
+    });
   }
 
   const Tensor<float, B>& position_weight() const { return position_weight_; }
@@ -55,6 +69,10 @@ class PositionWeightedModule {
 template <Backend B = Cpu>
 class PositionWeightedModuleCollection {
  public:
+  static constexpr std::string_view leaf_name = "torchrec.modules.feature_processor_.PositionWeightedModuleCollection";
+  template <IdType Id>
+  using LeafArguments = std::tuple<KeyedJaggedTensor<Id, B>>;
+
   using Lengths = std::vector<std::pair<std::string, Index>>;
 
   PositionWeightedModuleCollection(std::initializer_list<std::pair<std::string, Index>> max_feature_lengths)
@@ -79,10 +97,12 @@ class PositionWeightedModuleCollection {
   /// The batch with new weights; a variable one stays as it is in all else. Throws if a bag is longer than its weights.
   template <Element T>
   KeyedJaggedTensor<T, B> operator()(const KeyedJaggedTensor<T, B>& batch) const {
-    detail::JaggedParts<T, B> parts = detail::JaggedAccess::parts(batch);
-    parts.weights = detail::call_float(detail::PositionWeights{{batch.keys(), position_weights_.keys()}},
-                                       parts.without_weights().slots(), position_weights_.values());
-    return detail::JaggedAccess::make<KeyedJaggedTensor<T, B>>(batch.keys(), std::move(parts));
+    return as_leaf(*this, std::tie(batch), [&] {
+      detail::JaggedParts<T, B> parts = detail::JaggedAccess::parts(batch);
+      parts.weights = detail::call_float(detail::PositionWeights{{batch.keys(), position_weights_.keys()}},
+                                         parts.without_weights().slots(), position_weights_.values());
+      return detail::JaggedAccess::make<KeyedJaggedTensor<T, B>>(batch.keys(), std::move(parts));
+    });
   }
 
   const Dict<Tensor<float, B>>& position_weights() const { return position_weights_; }
@@ -112,6 +132,46 @@ struct pytree::traits<PositionWeightedModuleCollection<B>> {
   static auto children(const Module& module) { return std::tie(module.position_weights()); }
   static Module assemble(std::monostate /*context*/, Dict<Tensor<float, B>> weights) {
     return Module(std::move(weights));
+  }
+};
+
+template <Backend B>
+struct detail::LeafTraits<PositionWeightedModule<B>> {
+  using Module = PositionWeightedModule<B>;
+
+  static Attribute describe(const Module& module) {
+    const Attribute length(module.position_weight().type().shape[0]);
+    return make_metadata(Module::leaf_name, make_record({"max_feature_length"}, {length}));
+  }
+
+  static Module rebuild(const Attribute& metadata, const B& /*backend*/) {
+    return Module(
+        deferred_position_weight<B>(metadata_fields(Module::leaf_name, metadata)["max_feature_length"].integer()));
+  }
+};
+
+template <Backend B>
+struct detail::LeafTraits<PositionWeightedModuleCollection<B>> {
+  using Module = PositionWeightedModuleCollection<B>;
+
+  static Attribute describe(const Module& module) {
+    Attribute::List lengths;
+    for (const auto& [feature, weights] : module.position_weights()) {
+      lengths.emplace_back(Attribute::List{Attribute(feature), Attribute(weights.type().shape.numel())});
+    }
+    return make_metadata(Module::leaf_name, make_record({"max_feature_lengths"}, {Attribute(std::move(lengths))}));
+  }
+
+  static Module rebuild(const Attribute& metadata, const B& /*backend*/) {
+    std::vector<std::string> features;
+    std::vector<Tensor<float, B>> vectors;
+    for (const Attribute& entry : metadata_fields(Module::leaf_name, metadata)["max_feature_lengths"].list()) {
+      const Attribute::List pair = entry.list();
+      if (pair.size() != 2) fail("max_feature_lengths", "expected a feature and its length, got ", entry);
+      features.push_back(pair[0].string());
+      vectors.push_back(deferred_position_weight<B>(pair[1].integer()));
+    }
+    return Module(Dict<Tensor<float, B>>(std::move(features), std::move(vectors)));
   }
 };
 

@@ -8,6 +8,7 @@
 
 #include "jagrec/core/plan_cache.hpp"
 #include "jagrec/cpu/lookup.hpp"
+#include "jagrec/graph/leaf.hpp"
 #include "jagrec/nn/initialize.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
 
@@ -103,6 +104,8 @@ struct TableModuleTraits {
   static const Tensors& children(const Module& module) { return module.tensors_; }
   static Module assemble(const Config& config, Tensors tensors) { return Module(config, std::move(tensors)); }
 
+  static Module deferred(const Config& config, const auto& backend) { return Module(config, /*seed=*/0, backend); }
+
   static Keys child_names(const Config& config) {
     std::vector<std::string> names;
     for (const std::string& table : config.tables.names()) names.push_back(text(Config::prefix, table, ".weight"));
@@ -110,6 +113,21 @@ struct TableModuleTraits {
       if (table.bad_ids != BadIds::throw_error) names.push_back(text(Config::prefix, table.name, counter_suffix));
     }
     return {std::move(names)};
+  }
+};
+
+/// The leaf traits of such a class, if TorchRec has no schema for it: the metadata is its `Config`.
+template <class Module>
+struct TableLeafTraits {
+  using Tree = TableModuleTraits<Module>;
+
+  static Attribute describe(const Module& module) {
+    return make_metadata(Module::leaf_name, to_attribute(Tree::context(module)));
+  }
+
+  template <Eager B>
+  static Module rebuild(const Attribute& metadata, const B& backend) {
+    return Tree::deferred(from_attribute<typename Tree::Config>(metadata_fields(Module::leaf_name, metadata)), backend);
   }
 };
 

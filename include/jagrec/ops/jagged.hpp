@@ -16,6 +16,20 @@ struct JaggedSlot {
   static constexpr Index count = 5;
 };
 
+/// What a pytree calls the two jagged types, and their slots, which are TorchRec's.
+inline constexpr std::string_view jagged_type = "JaggedTensor";
+inline constexpr std::string_view keyed_jagged_type = "KeyedJaggedTensor";
+
+inline const Keys& jagged_slot_names() {
+  static const Keys slots{"values", "weights", "lengths", "offsets"};
+  return slots;
+}
+
+inline const Keys& keyed_jagged_slot_names() {
+  static const Keys slots{"values", "weights", "lengths", "offsets", "stride_per_key_per_rank", "inverse_indices"};
+  return slots;
+}
+
 /// The sizes of a jagged batch that follow from its shapes. Under a trace they may be dynamic.
 struct JaggedSizes {
   Index values = 0;

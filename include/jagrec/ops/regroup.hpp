@@ -36,6 +36,7 @@ class KeyGroups {
   }
 
   const std::vector<KeyGroup>& attributes() const { return groups_; }
+  const Keys& names() const { return names_; }
 
   /// An op's outputs, one for each group, under the groups' names.
   template <Element T, Backend B>

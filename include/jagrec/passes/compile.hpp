@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -11,10 +12,24 @@
 
 #include "jagrec/graph/exported.hpp"
 #include "jagrec/graph/queue_order.hpp"
+#include "jagrec/passes/fuse.hpp"
 #include "jagrec/passes/memory_plan.hpp"
 #include "jagrec/pytree/flatten.hpp"
 
 namespace jagrec {
+
+namespace detail {
+
+[[noreturn]] inline void reject_input(const std::string& path, const TensorType& traced, const TensorType& given,
+                                      bool is_deferred) {
+  std::string dimension;
+  for (int axis = 0; traced.shape.rank() == given.shape.rank() && axis < given.shape.rank(); ++axis) {
+    if (dimension.empty() && !may_equal(traced.shape[axis], given.shape[axis])) dimension = text(", dimension ", axis);
+  }
+  fail("run", "at ", path, dimension, ", expected ", traced, is_deferred ? ", got a deferred " : ", got ", given);
+}
+
+}  // namespace detail
 
 template <Eager B>
 class Program;
@@ -75,7 +90,7 @@ class Workspace {
 template <Eager B = Cpu>
 class Program {
  public:
-  /// Throws if a weight is deferred.
+  /// Runs the graph as it stands; `compile` improves it first. Throws if a weight is deferred.
   explicit Program(Exported<B> exported) : exported_(std::move(exported)), memory_(detail::plan_memory(graph())) {
     for (const std::string& path : graph().parameter_paths()) {
       if (exported_.parameters()[path].is_deferred()) {
@@ -153,12 +168,14 @@ class Program {
       AnyTensor<B>& input = workspace.inputs_[i];
       const TensorType& traced = graph().types()[value];
       if (input.dtype() != traced.dtype || !detail::may_equal(input.shape(), traced.shape) || input.is_deferred()) {
-        detail::fail("run", "at ", graph().input_spec().leaf_paths(detail::input_root)[i], ", expected ", traced,
-                     input.is_deferred() ? ", got a deferred " : ", got ", input.type());
+        detail::reject_input(graph().input_spec().leaf_paths(detail::input_root)[i], traced, input.type(),
+                             input.is_deferred());
       }
       if (!input.is_contiguous()) input = input.clone();
       workspace.values_[value] = detail::ref_of(input);
     }
+    const auto inputs = std::span(workspace.values_).subspan(exported_.parameters().size());
+    detail::HintChecker("run", graph().input_spec(), inputs).check(graph().hints());
   }
 
   void run_node(const Node& node, const detail::AnyOp<B>& op, const B& backend, Workspace<B>& workspace) const {
@@ -185,10 +202,18 @@ class Program {
   std::vector<detail::AnyOp<B>> ops_;
 };
 
-/// Prepares a traced or loaded model to run: resolves its ops and plans its memory.
+struct CompileOptions {
+  /// Whether lookups pool straight into the groups of a regroup that alone reads them. Results are the same either way.
+  bool fuse = true;
+};
+
+/// Prepares a traced or loaded model to run: drops what no output needs, fuses, and plans its memory.
 template <Eager B>
-Program<B> compile(Exported<B> exported) {
-  return Program<B>(std::move(exported));
+Program<B> compile(const Exported<B>& model, const CompileOptions& options = {}) {
+  detail::Rewrite<B> rewrite(model);
+  rewrite.graph().leaves.clear();
+  const Exported<B> plain = std::move(rewrite).finish();
+  return Program<B>(options.fuse ? detail::fuse_lookups(plain) : plain);
 }
 
 }  // namespace jagrec

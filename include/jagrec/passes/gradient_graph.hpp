@@ -39,10 +39,8 @@ class BackwardPass {
  public:
   BackwardPass(const Exported<B>& model, const GradientRules<B>& rules)
       : model_(model), rules_(rules), forward_(model.graph()), terms_(forward_.types().size()) {
-    backend_.recording = std::make_shared<Recording<B>>(
-        Recording<B>{{forward_.parameter_paths(), forward_.input_spec(), forward_.types(), forward_.nodes(),
-                      forward_.output_spec(), forward_.outputs()},
-                     model.ops()});
+    backend_.recording = std::make_shared<Recording<B>>(Recording<B>{data_of(forward_), model.ops()});
+    backend_.recording->graph.leaves.clear();
   }
 
   GradientGraph<B> run() && {

@@ -17,6 +17,10 @@ inline constexpr std::string_view leaf_type = "tensor";
 inline constexpr std::string_view none_type = "none";
 inline constexpr std::string_view constant_type = "constant";
 
+inline std::string join_path(std::string_view prefix, const Printable& name) {
+  return text(prefix, prefix.empty() ? "" : ".", name);
+}
+
 /// A place in a tree: a chain of stack frames, spelt out only when someone asks.
 struct Path {
   const Path* parent = nullptr;
@@ -28,9 +32,7 @@ struct Path {
 
   std::string str() const {
     if (parent == nullptr) return std::string(root);
-    const std::string prefix = parent->str();
-    const char* const dot = prefix.empty() ? "" : ".";
-    return position < names->size() ? text(prefix, dot, (*names)[position]) : text(prefix, dot, position);
+    return position < names->size() ? join_path(parent->str(), (*names)[position]) : join_path(parent->str(), position);
   }
 };
 
@@ -94,6 +96,29 @@ struct Spec {
 };
 
 }  // namespace pytree
+
+namespace detail {
+
+/// Calls `visit(path, slot, parent)` for each slot, in order. A slot is a leaf, or an empty optional, which torch also
+/// counts as a leaf.
+template <class Visit>
+void for_each_slot(const pytree::Spec& spec, const Path& path, const Visit& visit, const pytree::Spec& parent = {}) {
+  if (spec.type == leaf_type || spec.type == none_type) visit(path, spec, parent);
+  for (Index i = 0; i < std::ssize(spec.children); ++i) {
+    for_each_slot(spec.children[i], path.child(spec.names, i), visit, spec);
+  }
+}
+
+/// Whether each slot holds a tensor.
+inline std::vector<bool> slots_of(const pytree::Spec& spec) {
+  std::vector<bool> slots;
+  for_each_slot(spec, {}, [&](const Path&, const pytree::Spec& slot, const pytree::Spec&) {
+    slots.push_back(slot.type == leaf_type);
+  });
+  return slots;
+}
+
+}  // namespace detail
 }  // namespace jagrec
 
 template <>

@@ -169,13 +169,9 @@ struct pytree::traits<JaggedTensor<T, B>> {
   using Jagged = JaggedTensor<T, B>;
   using Sizes = std::optional<Tensor<Index, B>>;
 
-  static constexpr std::string_view name = "JaggedTensor";
+  static constexpr std::string_view name = detail::jagged_type;
   static std::monostate context(const Jagged& /*jagged*/) { return {}; }
-
-  static const Keys& child_names(std::monostate /*context*/) {
-    static const Keys slots{"values", "weights", "lengths", "offsets"};
-    return slots;
-  }
+  static const Keys& child_names(std::monostate /*context*/) { return detail::jagged_slot_names(); }
 
   static auto children(const Jagged& jagged) {
     return std::tuple(jagged.values(), jagged.weights_or_none(), Sizes(), Sizes(jagged.offsets()));

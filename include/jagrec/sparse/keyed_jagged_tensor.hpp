@@ -347,13 +347,9 @@ struct pytree::traits<KeyedJaggedTensor<T, B>> {
   using Batch = KeyedJaggedTensor<T, B>;
   using Sizes = std::optional<Tensor<Index, B>>;
 
-  static constexpr std::string_view name = "KeyedJaggedTensor";
+  static constexpr std::string_view name = detail::keyed_jagged_type;
   static const Keys& context(const Batch& batch) { return batch.keys(); }
-
-  static const Keys& child_names(const Keys& /*keys*/) {
-    static const Keys slots{"values", "weights", "lengths", "offsets", "stride_per_key_per_rank", "inverse_indices"};
-    return slots;
-  }
+  static const Keys& child_names(const Keys& /*keys*/) { return detail::keyed_jagged_slot_names(); }
 
   static auto children(const Batch& batch) {
     return std::tuple(batch.values(), batch.weights_or_none(), Sizes(), Sizes(batch.offsets()),

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "jagrec/ops/embedding_config.hpp"
+#include "jagrec/pytree/attribute_codec.hpp"
+
+// Tables as TorchRec's JsonSerializer writes them.
+namespace jagrec::detail {
+
+struct TorchRecTable {
+  Index num_embeddings = 0;
+  Index embedding_dim = 0;
+  std::string name{};
+  std::string data_type{};
+  std::vector<std::string> feature_names{};
+  std::optional<double> weight_init_max{};
+  std::optional<double> weight_init_min{};
+  bool need_pos = false;  // Only TorchRec's sharding reads it.
+  std::string pooling{};
+  JAGREC_FIELDS(num_embeddings, embedding_dim, name, data_type, feature_names, weight_init_max, weight_init_min,
+                need_pos, pooling)
+};
+
+/// For each DataType. TorchRec has none for int8_fp32_scale, and so refuses this one.
+inline Keys torchrec_data_types() { return {"FP32", "FP16", "BF16", "INT8", "INT8_FP32_SCALE", "INT4"}; }
+inline Keys torchrec_poolings() { return {"SUM", "MEAN"}; }
+
+/// The double that prints as the float does: 0.1 for 0.1F, and not 0.10000000149.
+inline std::optional<double> with_same_digits(std::optional<float> number) {
+  if (!number) return std::nullopt;
+  std::array<char, 32> digits{};
+  double wide = 0;
+  std::from_chars(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), *number).ptr, wide);
+  return wide;
+}
+
+inline TorchRecTable to_torchrec(const EmbeddingBagConfig& table) {
+  return {.num_embeddings = table.num_embeddings,
+          .embedding_dim = table.embedding_dim,
+          .name = table.name,
+          .data_type = torchrec_data_types()[static_cast<Index>(table.data_type)],
+          .feature_names = table.feature_names,
+          .weight_init_max = with_same_digits(table.weight_init_max),
+          .weight_init_min = with_same_digits(table.weight_init_min),
+          .pooling = torchrec_poolings()[static_cast<Index>(table.pooling)]};
+}
+
+inline EmbeddingBagConfig from_torchrec(const TorchRecTable& table) {
+  const std::string place = text("table \"", table.name, '"');
+  return {.name = table.name,
+          .num_embeddings = table.num_embeddings,
+          .embedding_dim = table.embedding_dim,
+          .feature_names = table.feature_names,
+          .pooling = static_cast<Pooling>(torchrec_poolings().index_of(table.pooling, place + ": pooling")),
+          .data_type = static_cast<DataType>(torchrec_data_types().index_of(table.data_type, place + ": data_type")),
+          .weight_init_min = from_attribute<std::optional<float>>(to_attribute(table.weight_init_min)),
+          .weight_init_max = from_attribute<std::optional<float>>(to_attribute(table.weight_init_max))};
+}
+
+}  // namespace jagrec::detail

@@ -58,3 +58,14 @@ cc_binary(
         "@cli11",
     ],
 )
+
+# For the shared libraries in the folders below.
+cc_library(
+    name = "leaves",
+    srcs = ["leaves.cc"],
+    hdrs = ["leaves.hpp"],
+    linkstatic = True,
+    tags = ["manual"],  # Or //... would compile it a second time, without PIC.
+    visibility = ["//examples:__subpackages__"],
+    deps = ["//:jagrec"],
+)

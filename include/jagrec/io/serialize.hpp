@@ -25,13 +25,18 @@ inline std::string serialize(const pytree::Spec& spec) { return detail::write_js
 
 /// The module that `serialize`, or TorchRec, described. Its weights are deferred: give it its own, or `materialize` it.
 /// Any device in the metadata is ignored. Throws if the metadata is damaged, or another module's.
-template <LeafModule Module, Eager B = detail::BackendOf<Module>>
-Module deserialize(std::string_view json, const B& backend = {}) {
+template <LeafModule Module, Eager B>
+Module deserialize(std::string_view json, const B& backend) {
   try {
     return detail::LeafTraits<Module>::rebuild(detail::parse_json(json), backend);
   } catch (const Error& error) {
     detail::fail("deserialize", error.what());
   }
+}
+
+template <LeafModule Module>
+Module deserialize(std::string_view json) {
+  return deserialize<Module>(json, detail::BackendOf<Module>{});
 }
 
 /// `deserialize<pytree::Spec>(json)`. Throws if it is damaged, or has a type of torch's that jagrec does not.

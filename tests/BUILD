@@ -51,10 +51,16 @@ doctest_bundle(
     suites = {
         "core/tensor_test": {},
         "datasets/criteo_test": {},
+        "graph/hints_test": {},
+        "graph/tracer_test": {},
+        "interop/dlpack_test": {},
+        "interop/leaf_op_test": {},
         "io/model_file_test": {
             "data": [":serve_file"],
             "deps": ["@nlohmann_json//:json"],
         },
+        "passes/fuse_test": {},
+        "passes/replace_leaf_test": {},
         "pytree/pytree_test": {},
         "sparse/properties_test": {"srcs": ["sparse/naive_batch.hpp"]},
         "sparse/types_test": {},

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <jagrec/interop/dlpack.hpp>
 #include <thread>
 
 #include "tests/cuda/comparisons.cuh"
 #include "tests/support/files.hpp"
+#include "tests/support/ranker.hpp"
 #include "tests/support/user_op.hpp"
 
 namespace acme {
@@ -105,6 +107,35 @@ TEST_CASE("a model runs, trains, saves and serves with Cuda for Cpu") {
   const Batch<Cuda> reordered{batch.dense, batch.ids.permute({1, 0}), batch.labels};
   CHECK(served.run<FloatsOn<Cuda>>(reordered) == model(batch));
   CHECK_ERROR("unknown op \"linear\"", load<Cuda>(path, {.ops = sparse_ops<Cuda>()}));
+}
+
+TEST_CASE("a regroup that was exported from the CPU before any batch runs on a GPU, fused or not") {
+  const Stream stream;
+  const RankerBatch batch({.samples = 5, .deduplicated = true});
+  const Ranker<Cpu> model = ranker({{"x", {"w", "b", "p"}}, {"y", {"d", "a", "b"}}});
+  const auto path = fresh_folder() / "ranker.safetensors";
+  save(batch.trace(model), path);
+  const Exported<Cuda> loaded = load<Cuda>(path, {.backend = stream.cuda()});
+  for (int fuse = 0; fuse < 2; ++fuse) {
+    const auto groups = compile(loaded, {fuse == 1})
+                            .run<Dict<FloatsOn<Cuda>>>(to(batch.ids, stream.cuda()), to(batch.scored, stream.cuda()),
+                                                       to(batch.dense, stream.cuda()));
+    check_same(groups, batch.through(model), reordering);
+  }
+}
+
+TEST_CASE("a leaf runs on a host's device memory, which crosses through DLPack") {
+  const Stream stream;
+  const Cuda& cuda = stream.cuda();
+  const std::vector<TensorType> types{{DType::int64, {2}}, {}, {}, {DType::int32, {2}}, {}, {}};
+  const pytree::Spec spec = pytree::spec(std::tuple(Ids::from_lengths({"a"}, {}, {})));
+  const LeafOp<Cuda> op =
+      LeafTable<Cuda>().add<EmbeddingBagCollection<Cuda>>().make_op(serialize(collection_t({"a"})), spec, types, cuda);
+  const auto crossed = [&](const AnyTensor<>& tensor) { return from_dlpack(to_dlpack(to(tensor, cuda)), cuda); };
+  const auto pooled =
+      op.run({crossed(Tensor<Index>{0, 1}), {}, {}, crossed(Tensor<std::int32_t>{0, 2}), {}, {}, crossed(table_t())});
+  CHECK(pooled.front().as<float>().to_vector() == Floats{3, 30});
+  CHECK_ERROR("got device 0 of type 2", from_dlpack(to_dlpack(pooled.front())));
 }
 
 TEST_CASE("to() copies a tree at once, and keeps what it shares and freezes") {

@@ -55,8 +55,8 @@ TEST_CASE("a graph prints as a table") {
         "%1     parameter                 float32[5, 6]   bags.embedding_bags.u.weight\n"
         "%2     input                     int64[?]        args.0.values\n"
         "%3     input                     int64[?]        args.0.offsets\n"
-        "%4     embedding_bag_collection  float32[?, 12]  %2, -, %3, -, -, %0, %1\n"
-        "%5     regroup                   float32[?, 6]   %4\n"
+        "%4     embedding_bag_collection  float32[?, 12]  %2, -, %3, -, -, %0, %1 at bags\n"
+        "%5     regroup                   float32[?, 6]   %4 at groups\n"
         "%6                               float32[?, 6]\n"
         "%7     dot                       float32[?]      %5, %6\n"
         "       output                    float32[?]      %7 as result");
@@ -107,7 +107,8 @@ TEST_CASE("a call that differs from the traced one is refused with the place whe
   const Program<> scaled = compile(trace([](const auto& x, int factor) { return x * factor; }, matrix(1, {1, 2}), 3));
   CHECK(scaled.run<Result>(matrix(2, {1, 2, 3, 4, 5, 6}).columns(1, 2), 3).to_vector() == Floats{6, 9, 15, 18});
   CHECK_ERROR("at args.1, expected 3, got 4", scaled.run<Result>(matrix(1, {1, 2}), 4));
-  CHECK_ERROR("at args.0, expected float32[?, 2], got float32[1, 1]", scaled.run<Result>(matrix(1, {1}), 3));
+  CHECK_ERROR("at args.0, dimension 1, expected float32[?, 2], got float32[1, 1]",
+              scaled.run<Result>(matrix(1, {1}), 3));
 }
 
 TEST_CASE("a keyed tensor is matched to the traced one by name") {

@@ -139,8 +139,10 @@ struct SavedFile {
   json graph;
 };
 
-void change_each_field(const Exported<>& model, detail::FunctionRef<void(const Program<>&)> run) {
-  const SavedFile file(model);
+/// Leaves make a large graph several times slower to read, and so are kept only if asked for.
+void change_each_field(const Exported<>& model, bool with_leaves, detail::FunctionRef<void(const Exported<>&)> run) {
+  SavedFile file(model);
+  if (!with_leaves) file.graph["leaves"] = json::array();
   const std::vector<json> values{
       -1, 0, 1, 2, 13, 14, 15, 16, Index{1} << 56, std::numeric_limits<Index>::max(), nullptr, "none"};
   const json fields = file.graph.flatten();
@@ -149,7 +151,7 @@ void change_each_field(const Exported<>& model, detail::FunctionRef<void(const P
   int ran = 0;
   for (const auto& field : fields.items()) {
     try {
-      run(compile(file.load_with_graph(field.key(), values[random() % values.size()])));
+      run(file.load_with_graph(field.key(), values[random() % values.size()]));
       ++ran;
     } catch (const Error&) {
       ++refused;
@@ -295,9 +297,13 @@ TEST_CASE("a damaged file is refused, with its name and the cause") {
   CHECK_ERROR("table \"t\": expected a weight of float32[5, 2], got float32[2, 5]",
               file.load_with(table + "/shape", {2, 5}));
   CHECK_ERROR("earlier values, got %3", file.load_with_graph("/nodes/0/operands/0", 3));
-  const json& slots = file.graph["input_spec"]["children"][0]["children"];
+  const json& slots = file.graph["input_spec"]["treespec"][1]["children_spec"][0]["children_spec"];
   CHECK_ERROR("no children under a none",
-              file.load_with_graph("/input_spec/children/0/children/1/children/0", slots[0]));
+              file.load_with_graph("/input_spec/treespec/1/children_spec/0/children_spec/1/children_spec/0", slots[0]));
+  CHECK_ERROR("expected nodes of its own, got 2 from node 0", file.load_with_graph("/leaves/0/node_count", 2));
+  CHECK_ERROR("expected a parameter as operand 6, got %1", file.load_with_graph("/leaves/0/operands/6", 1));
+  CHECK_ERROR("expected its own values, got %1", file.load_with_graph("/leaves/0/operands/0", 2));
+  CHECK_ERROR("not inside a leaf, got %3", file.load_with_graph("/leaves/0/outputs/0", 1));
   CHECK_ERROR("got %9", file.load_with_graph("/outputs/0", 9));
   CHECK_ERROR("bad attributes", file.load_with_graph("/nodes/0/attributes/keys", 1));
 }
@@ -305,7 +311,19 @@ TEST_CASE("a damaged file is refused, with its name and the cause") {
 TEST_CASE("whatever one field of a graph is changed to, it is refused or runs safely") {
   const Tensor<float> dense = random_tensor({3, 2}, 0);
   const Ids ids = raw_ids(3);
-  change_each_field(traced_everything(), [&](const Program<>& program) { program.run<Outputs>(dense, ids); });
-  change_each_field(trace(sparse_everything(), ids),
-                    [&](const Program<>& program) { program.run<SparseOutputs>(ids); });
+  change_each_field(traced_everything(), false,
+                    [&](const Exported<>& model) { compile(model).run<Outputs>(dense, ids); });
+  change_each_field(trace(sparse_everything(), ids), false,
+                    [&](const Exported<>& model) { compile(model).run<SparseOutputs>(ids); });
+}
+
+TEST_CASE("whatever one field of a leaf or a hint is changed to, it is refused or prints, swaps and fuses safely") {
+  const Ids ids = mark_dynamic(random_batch({"a", "b"}, {}), {.samples{"batch"}});
+  const auto parts = std::pair(collection_t({"a", "b"}), KTRegroupAsDict<>{{"x", {"b"}}});
+  const auto chained = [](const auto& model, const auto& batch) { return model.second(model.first(batch)); };
+  change_each_field(trace_function(parts, chained, ids), true, [&](const Exported<>& model) {
+    CHECK(text(model.graph()) != to_dot(model.graph()));
+    const auto bags = rebuild_leaf<EmbeddingBagCollection<>>(model, "parameters.0");
+    compile(replace_leaf(model, "parameters.0", bags)).run<Dict<Tensor<float>>>(ids);
+  });
 }

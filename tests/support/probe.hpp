@@ -20,7 +20,8 @@ auto trace_function(const Parameters& parameters, const Function& function, cons
   return jagrec::trace(Probe<Parameters, Function>{parameters, function}, arguments...);
 }
 
-inline std::vector<std::string> ops_of(const jagrec::Exported<>& model) {
+/// Of a traced model or a program.
+std::vector<std::string> ops_of(const auto& model) {
   std::vector<std::string> ops;
   for (const jagrec::Node& node : model.graph().nodes()) ops.push_back(node.op);
   return ops;

@@ -3,6 +3,7 @@ workspace(name = "jagrec")
 
 load("//third_party:cuda_toolkit.bzl", "cuda_toolkit")
 load("//third_party:native_rules.bzl", "native_rules")
+load("//third_party:onnx.bzl", "onnx")
 load("//third_party:repositories.bzl", "installed_libraries")
 
 native_rules()
@@ -10,3 +11,5 @@ native_rules()
 installed_libraries()
 
 cuda_toolkit()
+
+onnx(name = "onnx")

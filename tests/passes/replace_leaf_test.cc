@@ -158,7 +158,7 @@ TEST_CASE("a leaf can be swapped for a module that is made of leaves") {
 }
 
 TEST_CASE("a new module may read weights that the old one ignored") {
-  const Ids ids = random_batch({"a"}, {});
+  const Ids ids = random_batch({"a"}, {.weighted = true});
   const auto parts =
       std::pair(PositionWeightedModuleCollection<>(Dict<Tensor<float>>{{"a", {4, 3, 2, 1}}}), collection_t({"a"}));
   const auto chained = [](const auto& model, const auto& batch) { return model.second(model.first(batch)).values(); };

@@ -64,6 +64,10 @@ doctest_bundle(
         "pytree/pytree_test": {},
         "sparse/properties_test": {"srcs": ["sparse/naive_batch.hpp"]},
         "sparse/types_test": {},
+        "torchrec/formats_test": {
+            "data": ["torchrec/formats.jsonl"],
+            "deps": ["@nlohmann_json//:json"],
+        },
         "train/gradients_test": {},
         "user_cases/reports_test": {"srcs": ["user_cases/second_unit.cc"]},
     },

@@ -1,0 +1,17 @@
+load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
+
+cc_binary(
+    name = "libjagrec_c.so",
+    srcs = [
+        "c_api.cc",
+        "c_api.h",
+    ],
+    copts = ["-O1"],  # The kernels are in //examples:leaves.
+    linkopts = ["-Wl,--no-undefined"],
+    linkshared = True,
+    deps = [
+        "//:jagrec",
+        "//examples:leaves",
+        "@dlpack",
+    ],
+)

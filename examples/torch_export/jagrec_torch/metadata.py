@@ -1,0 +1,122 @@
+"""TorchRec's modules to and from the metadata that jagrec reads and writes.
+
+The schema is that of TorchRec's JsonSerializer, which no published wheel contains, with two additions of jagrec's: an
+EmbeddingCollection, and a feature-processed collection's "children".
+"""
+
+# mypy: disable-error-code="import-not-found"
+
+from typing import Any
+
+import torch
+from torch import nn
+from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, EmbeddingCollection, EmbeddingConfig
+from torchrec.modules.embedding_configs import PoolingType
+from torchrec.modules.feature_processor_ import PositionWeightedModule, PositionWeightedModuleCollection
+from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
+from torchrec.modules.regroup import KTRegroupAsDict
+
+Json = dict[str, Any]
+
+# Each module's typename.
+SPARSE_MODULES = {
+    EmbeddingBagCollection: "torchrec.modules.embedding_modules.EmbeddingBagCollection",
+    EmbeddingCollection: "jagrec.EmbeddingCollection",
+    PositionWeightedModule: "torchrec.modules.feature_processor_.PositionWeightedModule",
+    PositionWeightedModuleCollection: "torchrec.modules.feature_processor_.PositionWeightedModuleCollection",
+    FeatureProcessedEmbeddingBagCollection: (
+        "torchrec.modules.fp_embedding_modules.FeatureProcessedEmbeddingBagCollection"
+    ),
+    KTRegroupAsDict: "torchrec.modules.regroup.KTRegroupAsDict",
+}
+
+# What both kinds of table store as it is.
+_TABLE_FIELDS = ("name", "num_embeddings", "embedding_dim", "feature_names", "weight_init_min", "weight_init_max")
+_BAGS, _PROCESSORS = "_embedding_bag_collection", "_feature_processors"
+
+
+def describe(module: nn.Module, *, as_stored: bool = False) -> Json:
+    """All that it takes to rebuild a module, but its weights. Raises ValueError for one that jagrec does not have.
+
+    TorchRec stores every table that is not FP32 as FP16. `as_stored` says so, in place of the type that was asked for.
+    """
+    if type(module) not in SPARSE_MODULES:
+        raise ValueError(f"describe: jagrec has no {type(module).__qualname__}")
+    metadata: Json = {"typename": SPARSE_MODULES[type(module)], "metadata_dict": _fields_of(module, as_stored)}
+    if isinstance(module, FeatureProcessedEmbeddingBagCollection):
+        processors = [f"{_PROCESSORS}.{feature}" for feature in metadata["metadata_dict"]["features"]]
+        paths = [_BAGS, *(processors or [_PROCESSORS])]
+        metadata["children"] = {path: describe(module.get_submodule(path), as_stored=as_stored) for path in paths}
+    return metadata
+
+
+def _fields_of(module: nn.Module, as_stored: bool) -> Json:
+    match module:
+        case EmbeddingBagCollection():
+            tables = [
+                _table_fields(table)
+                | {
+                    "data_type": _data_type(table, as_stored),
+                    "need_pos": table.need_pos,
+                    "pooling": table.pooling.value,
+                }
+                for table in module.embedding_bag_configs()
+            ]
+            return {"tables": tables, "is_weighted": module.is_weighted(), "device": str(module.device)}
+        case EmbeddingCollection():
+            if module.need_indices():
+                raise ValueError("describe: jagrec's EmbeddingCollection has no need_indices")
+            tables = [
+                _table_fields(table)
+                | {"data_type": _data_type(table, as_stored).lower(), "pooling": "sum", "bad_ids": "throw_error"}
+                for table in module.embedding_configs()
+            ]
+            return {"tables": tables}
+        case PositionWeightedModule():
+            return {"max_feature_length": len(module.position_weight)}
+        case PositionWeightedModuleCollection():
+            return {"max_feature_lengths": [list(pair) for pair in module.max_feature_lengths.items()]}
+        case FeatureProcessedEmbeddingBagCollection():
+            processors = module.get_submodule(_PROCESSORS)
+            is_dict = isinstance(processors, nn.ModuleDict)
+            return {"is_fp_collection": not is_dict, "features": list(processors) if is_dict else []}
+        case _:  # KTRegroupAsDict
+            emb_dtype = module._emb_dtype and module._emb_dtype.value
+            return {"groups": module._groups, "keys": module._keys, "emb_dtype": emb_dtype}
+
+
+def _table_fields(table: Any) -> Json:
+    return {field: getattr(table, field) for field in _TABLE_FIELDS}
+
+
+def _data_type(table: Any, as_stored: bool) -> str:
+    return "FP16" if as_stored and table.data_type != DataType.FP32 else str(table.data_type.value)
+
+
+def rebuild(metadata: Json, device: str = "cpu") -> nn.Module:
+    """The TorchRec module that `metadata` describes, newly initialised on `device`."""
+    kinds = {typename: kind for kind, typename in SPARSE_MODULES.items()}
+    if metadata["typename"] not in kinds:
+        raise ValueError(f"rebuild: TorchRec has no {metadata['typename']}")
+    kind, fields, place = kinds[metadata["typename"]], metadata["metadata_dict"], torch.device(device)
+    if kind is EmbeddingBagCollection:
+        tables = [
+            EmbeddingBagConfig(**_config(table), need_pos=table["need_pos"], pooling=PoolingType(table["pooling"]))
+            for table in fields["tables"]
+        ]
+        return kind(tables, fields["is_weighted"], place)
+    if kind is EmbeddingCollection:
+        return kind([EmbeddingConfig(**_config(table)) for table in fields["tables"]], place)
+    if kind is PositionWeightedModule:
+        return kind(fields["max_feature_length"], place)
+    if kind is PositionWeightedModuleCollection:
+        return kind(dict(fields["max_feature_lengths"]), place)
+    if kind is FeatureProcessedEmbeddingBagCollection:
+        children = {path: rebuild(child, device) for path, child in metadata["children"].items()}
+        by_feature = {feature: children[f"{_PROCESSORS}.{feature}"] for feature in fields["features"]}
+        return kind(children[_BAGS], children[_PROCESSORS] if fields["is_fp_collection"] else by_feature)
+    return kind(fields["groups"], fields["keys"], fields["emb_dtype"] and DataType(fields["emb_dtype"]))
+
+
+def _config(table: Json) -> Json:
+    return {field: table[field] for field in _TABLE_FIELDS} | {"data_type": DataType(table["data_type"].upper())}

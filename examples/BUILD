@@ -12,7 +12,9 @@ cc_library(
     name = "dlrm_main",
     srcs = ["dlrm_cli/main.cc"],
     hdrs = ["dlrm_cli/commands.hpp"],
+    copts = ["-O0"],  # It only reads the command line.
     linkstatic = True,
+    tags = ["manual"],  # Or //... would compile it a second time, as PIC.
     deps = ["@cli11"],
 )
 

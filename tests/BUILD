@@ -16,7 +16,11 @@ cc_library(
     name = "support_headers",
     testonly = True,
     hdrs = glob(["support/*.hpp"]),
-    defines = ["DOCTEST_CONFIG_SUPER_FAST_ASSERTS"],
+    defines = [
+        "DOCTEST_CONFIG_SUPER_FAST_ASSERTS",
+        # Under clang, doctest would name cases by their lines, which repeat in a bundle.
+        "DOCTEST_COUNTER=__COUNTER__",
+    ],
     visibility = ["//tests:__subpackages__"],
     deps = [
         "//:jagrec",

@@ -3,13 +3,12 @@ load(":defs.bzl", "emulated_test")
 
 package(default_visibility = ["//:__subpackages__"])
 
-# The builds of .bazelrc and .ci/run, known by their --platform_suffix.
+# The builds of .bazelrc, known by their --platform_suffix.
 [config_setting(
     name = build,
     values = {"platform_suffix": build},
 ) for build in [
     "asan",
-    "clang",
     "tsan",
 ]]
 
@@ -26,11 +25,11 @@ cc_library(
     includes = ["include"],
     linkopts = ["-pthread"],
     linkstatic = True,
+    tags = ["manual"],  # Or //... would compile it a second time, as PIC.
     target_compatible_with = [
         "@platforms//cpu:x86_64",
         "@platforms//os:linux",
     ] + select({
-        ":clang": ["@platforms//:incompatible"],
         ":tsan": ["@platforms//:incompatible"],
         "//conditions:default": [],
     }),
@@ -45,8 +44,10 @@ cc_library(
         "child_process.hpp",
         "fixtures.cuh",
     ],
+    copts = ["-O0"],
     defines = ["DOCTEST_CONFIG_SUPER_FAST_ASSERTS"],
     linkstatic = True,
+    tags = ["manual"],
     visibility = ["//visibility:private"],
     deps = ["@doctest//doctest"],
 )

@@ -88,7 +88,8 @@ std::vector<jagrec::TensorType> from_c(const JagrecType* first, std::size_t coun
 }
 
 JagrecType to_c(const jagrec::TensorType& type) {
-  JagrecType result{dtype_names.at(static_cast<std::size_t>(type.dtype)).data(), type.shape.rank(), {}};
+  static const std::vector<std::string> terminated_names(dtype_names.begin(), dtype_names.end());
+  JagrecType result{terminated_names.at(static_cast<std::size_t>(type.dtype)).c_str(), type.shape.rank(), {}};
   std::ranges::copy(type.shape, result.sizes);
   return result;
 }

@@ -144,6 +144,10 @@ class RankerExport(Seeded):
             self.exported(dense, KeyedJaggedTensor(KEYS, ids.values(), lengths=ids.lengths() + 1))
         assert_same(self.exported(dense, ids), self.model(dense, ids))
 
+    def test_a_backward_pass_is_refused(self) -> None:
+        pooled = with_leaves(self.model.bags)(random_batch(3)[1])
+        self.assertRaisesRegex(RuntimeError, "no autograd formula", pooled.values().sum().backward)
+
     def test_threads_share_a_program(self) -> None:
         batches = [random_batch(samples) for samples in range(40)]
         with ThreadPoolExecutor(4) as pool:
@@ -249,7 +253,7 @@ class OtherModels(Seeded):
     def test_the_op_keeps_pytorchs_rules_for_custom_ops(self) -> None:
         module = PositionWeightedModuleCollection({"history": LONGEST_BAG})
         slots, input_spec = specs.flatten((random_batch(3)[1],))
-        arguments = (json.dumps(describe(module)), input_spec, [*slots, torch.rand(LONGEST_BAG)])
+        arguments = (json.dumps(describe(module)), input_spec, slots, [torch.rand(LONGEST_BAG)])
         torch.library.opcheck(torch.ops.jagrec.leaf, arguments, test_utils=("test_schema", "test_faketensor"))
         self.assertNotEqual(torch.ops.jagrec.leaf(*arguments)[0].data_ptr(), slots[0].data_ptr())
 

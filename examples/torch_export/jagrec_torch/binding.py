@@ -85,10 +85,10 @@ _rename = ctypes.PYFUNCTYPE(c_int, py_object, c_char_p)(("PyCapsule_SetName", ct
 def _take_over(tensors: Sequence[Producer | None]) -> "ctypes.Array[c_void_p]":
     """Pointers that the caller owns. No capsule is renamed until every tensor has given a good one."""
     capsules = [None if tensor is None else tensor.__dlpack__(max_version=(1, 0)) for tensor in tensors]
-    pointers = (c_void_p * len(capsules))(*(capsule and _pointer_in(capsule, _UNUSED) for capsule in capsules))
+    pointers = [None if capsule is None else _pointer_in(capsule, _UNUSED) for capsule in capsules]
     for capsule in filter(None, capsules):
         _rename(capsule, _USED)
-    return pointers
+    return (c_void_p * len(pointers))(*pointers)
 
 
 def _hand_over(pointers: Sequence[int], from_capsule: Callable[[object], Tensor]) -> list[Tensor]:
@@ -109,7 +109,7 @@ class Op:
     def __init__(self, metadata: str, input_spec: str, inputs: Sequence[TensorType | None]) -> None:
         self._op, info = c_void_p(), _OpInfo()
         _check(library().jagrec_op_create(metadata.encode(), input_spec.encode(), _to_c(inputs), len(inputs), self._op))
-        weakref.finalize(self, library().jagrec_op_destroy, self._op).atexit = False  # A daemon thread may be in it.
+        weakref.finalize(self, library().jagrec_op_destroy, self._op)
         _check(library().jagrec_op_info(self._op, info))
         self.metadata: str = info.metadata.decode()
         self.input_spec: str = info.input_spec.decode()

@@ -32,7 +32,7 @@ class Leaf(nn.Module):
         slots, input_spec = specs.flatten((*arguments, *named.values()))
         op = custom_op.op_for(self.metadata, input_spec, slots)
         parameters = [self.get_parameter(name) for name in op.parameter_names]
-        return specs.unflatten(custom_op.leaf(self.metadata, input_spec, slots + parameters), op.output_spec)
+        return specs.unflatten(custom_op.leaf(self.metadata, input_spec, slots, parameters), op.output_spec)
 
 
 def with_leaves(model: nn.Module) -> nn.Module:

@@ -69,12 +69,12 @@ inline void add_leaf_call(GraphData& graph, LeafCall call, const KnownModule& mo
 
 /// `as_leaf` under a trace.
 template <class Module, class Arguments, class Body>
-auto record_leaf(const Module& module, Attribute metadata, const Arguments& arguments, const Body& body) {
+auto record_leaf(const Module& module, const Attribute& metadata, const Arguments& arguments, const Body& body) {
   constexpr std::string_view name = Module::leaf_name;
   const auto tensors = pytree::flatten(arguments).leaves;
   if (tensors.empty() || !tensors.front().backend().recording) return body();
   const auto& backend = tensors.front().backend();
-  LeafCall call{.metadata = std::move(metadata), .first_node = std::ssize(backend.recording->graph.nodes)};
+  LeafCall call{.metadata = metadata, .first_node = std::ssize(backend.recording->graph.nodes)};
   auto result = body();
   const KnownModule called{"", name, &module, traced_tree(name, backend, module)};
   if (const KnownModule* known = find_module(backend.recording->modules, called)) {

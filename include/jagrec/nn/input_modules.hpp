@@ -25,10 +25,12 @@ class InputModule {
   template <IdType Id>
   using LeafArguments = std::tuple<KeyedJaggedTensor<Id, B>>;
 
+  // NOLINTBEGIN(bugprone-crtp-constructor-accessibility): each module inherits these, with their access.
   InputModule(std::initializer_list<Rule> rules) : InputModule(std::vector<Rule>(rules)) {}
 
   /// Throws if a rule is bad, or two write the same key.
   explicit InputModule(std::vector<Rule> rules) : rules_(std::move(rules)) { checked_keys(name, rules_); }
+  // NOLINTEND(bugprone-crtp-constructor-accessibility)
 
   /// Keys are found by name. Throws if one that a rule reads is missing.
   template <Element T>

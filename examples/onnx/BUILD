@@ -38,6 +38,7 @@ cc_binary(
         "custom_ops.cc",
         "leaf_kernel.hpp",
     ],
+    copts = ["-O1"],  # The kernels are in //examples:leaves.
     linkopts = ["-Wl,--no-undefined"],
     linkshared = True,
     tags = ["manual"],

@@ -1,6 +1,7 @@
 // The library that teaches ONNX Runtime the leaf nodes that to_onnx writes. docs/onnx.md describes it.
 
 #include <cstddef>
+#include <mutex>
 
 #include "examples/onnx/leaf_kernel.hpp"
 
@@ -47,6 +48,7 @@ extern "C" OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApi
   if (api == nullptr) {
     return runtime->GetApi(1)->CreateStatus(ORT_FAIL, "jagrec's custom ops were built for a newer ONNX Runtime");
   }
-  [[maybe_unused]] static const bool is_initialized = (Ort::InitApi(api), true);
+  static std::once_flag once;  // Another session's kernels may be reading what this sets.
+  std::call_once(once, [api] { Ort::InitApi(api); });
   return examples::status_of([&] { Ort::ThrowOnError(api->AddCustomOpDomain(options, leaf_domain())); });
 }

@@ -75,7 +75,11 @@ inline void save(onnx::ModelProto model, const Weights& weights, const std::file
     tensor.set_name(name);
     tensor.set_data_type(element.onnx);
     for (const jagrec::Index size : weight.shape()) tensor.add_dims(size);
-    data && !bytes.empty() ? data->add(tensor, bytes) : tensor.set_raw_data(std::string(bytes));
+    if (data && !bytes.empty()) {
+      data->add(tensor, bytes);
+    } else {
+      tensor.set_raw_data(std::string(bytes));
+    }
   }
 
   std::string message;

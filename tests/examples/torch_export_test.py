@@ -144,6 +144,17 @@ class RankerExport(Seeded):
             self.exported(dense, KeyedJaggedTensor(KEYS, ids.values(), lengths=ids.lengths() + 1))
         assert_same(self.exported(dense, ids), self.model(dense, ids))
 
+    def test_a_slot_that_the_example_left_empty_is_refused_unless_it_holds_offsets(self) -> None:
+        dense, ids = random_batch(3)
+        with self.assertRaisesRegex(AssertionError, "ids._weights is None"):
+            self.exported(dense, KeyedJaggedTensor(KEYS, ids.values(), ids.values().float(), ids.lengths()))
+        variable = variable_batch(3, [3, 3, 3, 3])
+        variable._weights = None
+        with self.assertRaisesRegex(AssertionError, "ids._stride_per_key_per_rank is None"):
+            self.exported(dense, variable)
+        ids.offsets()
+        assert_same(self.exported(dense, ids), self.model(dense, ids))
+
     def test_a_backward_pass_is_refused(self) -> None:
         pooled = with_leaves(self.model.bags)(random_batch(3)[1])
         self.assertRaisesRegex(RuntimeError, "no autograd formula", pooled.values().sum().backward)
@@ -156,9 +167,13 @@ class RankerExport(Seeded):
 
     def test_a_saved_program_runs_in_a_fresh_process(self) -> None:
         serve = """
-import torch, jagrec_torch
+import os, unittest, torch, jagrec_torch
 batch = torch.load("batch.pt", weights_only=False)
-torch.save(torch.export.load("ranker.pt2").module()(*batch), "scores.pt")
+os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
+exported = torch.export.load("ranker.pt2").module()
+torch.save(exported(*batch), "scores.pt")
+batch[1]._weights = batch[1].values().float()
+unittest.TestCase().assertRaisesRegex(AssertionError, "_weights is None", exported, *batch)
 """
         batch = random_batch(9)
         with tempfile.TemporaryDirectory() as folder:
@@ -249,6 +264,26 @@ class OtherModels(Seeded):
     def test_a_module_that_jagrec_cannot_match_is_refused(self) -> None:
         with self.assertRaisesRegex(ValueError, "need_indices"):
             with_leaves(EmbeddingCollection([EmbeddingConfig(ROWS, 3, "t")], need_indices=True))
+        bags = EmbeddingBagCollection([table("user")])
+        with bags.register_forward_hook(print), self.assertRaisesRegex(ValueError, "has a forward hook"):
+            with_leaves(bags)
+        bags.embedding_bags["user"].max_norm = 1
+        self.assertRaisesRegex(ValueError, "embedding_bags.user has a max_norm", with_leaves, bags)
+
+    def test_inverse_indices_in_another_order_than_the_keys_are_refused(self) -> None:
+        bags, ids = EmbeddingBagCollection([table("user")]), variable_batch(5, [3, 3, 3, 3])
+        ids._inverse_indices = (KEYS[::-1], ids.inverse_indices()[1])
+        self.assertRaisesRegex(ValueError, "inverse indices", with_leaves(bags), ids)
+        self.assertRaisesRegex(ValueError, "inverse indices", export, bags, ids)
+
+    def test_a_batch_that_would_take_another_branch_is_refused(self) -> None:
+        class Branching(Ranker):
+            def forward(self, dense: torch.Tensor, ids: KeyedJaggedTensor) -> torch.Tensor:
+                return super().forward(dense, ids) + (1 if dense.shape[0] % 2 == 0 else 0)
+
+        exported = export(Branching(), *random_batch(4)).module()
+        exported(*random_batch(6))
+        self.assertRaisesRegex(AssertionError, "% 2", exported, *random_batch(5))
 
     def test_the_op_keeps_pytorchs_rules_for_custom_ops(self) -> None:
         module = PositionWeightedModuleCollection({"history": LONGEST_BAG})

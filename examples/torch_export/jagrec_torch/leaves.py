@@ -12,11 +12,22 @@ from . import custom_op, specs
 from .metadata import SPARSE_MODULES, describe
 
 
+def _check_unchanged(module: nn.Module) -> None:
+    """Raises ValueError for what changes a module's result and is not in its metadata."""
+    for path, part in module.named_modules(prefix=type(module).__name__):
+        if part._forward_hooks or part._forward_pre_hooks:
+            raise ValueError(f"with_leaves: {path} has a forward hook, which a leaf would not run")
+        for option in ("max_norm", "padding_idx"):
+            if getattr(part, option, None) is not None:
+                raise ValueError(f"with_leaves: {path} has a {option}, which jagrec's tables lack")
+
+
 class Leaf(nn.Module):
     """Does what a TorchRec module does, as one node. It shares that module's parameters, under the same paths."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
+        _check_unchanged(module)
         self.metadata = json.dumps(describe(module, as_stored=True))
         for path, parameter in module.named_parameters(remove_duplicate=False):
             *parents, name = path.split(".")

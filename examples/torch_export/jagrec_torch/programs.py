@@ -6,19 +6,37 @@ import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx.experimental import _config as tracing_config
 from torch.utils import _pytree as pytree
-from torchrec import KeyedJaggedTensor
+from torchrec import JaggedTensor, KeyedJaggedTensor
 
+from . import specs
 from .leaves import with_leaves
+
+# A program checks its guards only if it has its example, which a saved one must therefore be able to load.
+torch.serialization.add_safe_globals([JaggedTensor, KeyedJaggedTensor])
 
 
 def export(model: torch.nn.Module, *arguments: object) -> ExportedProgram:
-    """torch.export of `with_leaves(model)`, for any number of samples, bags and ids."""
+    """torch.export of `with_leaves(model)`, for any number of samples, bags and ids.
+
+    The program's `module()` raises AssertionError for a call that fills a slot which `arguments` leave empty.
+    """
+    specs.check_inverse_keys(arguments)
     # Otherwise PyTorch takes a free size to be at least 2, and asserts that of the leaves' outputs.
     with tracing_config.patch(backed_size_oblivious=True):
         program = torch.export.export(with_leaves(model), arguments, dynamic_shapes=_free_sizes(arguments))
-    # Saving would pickle them, and a KeyedJaggedTensor loads only by unrestricted unpickling.
-    program.example_inputs = None
+    # PyTorch has no public way to add a guard. These are saved with the program, as its own are.
+    program._guards_code += _empty_slot_guards(arguments)
     return program
+
+
+def _empty_slot_guards(arguments: object) -> list[str]:
+    """PyTorch would ignore what a later call put there. Lengths and offsets say the same, so one may be added."""
+    slots, _spec = pytree.tree_flatten_with_path(arguments)
+    return [
+        f"L['flat_args'][{number}] is None"
+        for number, (path, slot) in enumerate(slots)
+        if slot is None and path[-1] not in (pytree.GetAttrKey("_lengths"), pytree.GetAttrKey("_offsets"))
+    ]
 
 
 def _free_sizes(arguments: object) -> ShapesCollection:

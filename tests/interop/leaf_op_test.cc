@@ -127,6 +127,8 @@ TEST_CASE("damaged metadata and specs are refused") {
     return deserialize<pytree::Spec>(text(R"({"treespec": )", treespec, R"(, "present": )", present, '}'));
   };
   CHECK(read("[1, " + slot + "]", "[true]").leaf_count() == 1);
+  const std::string dict = R"([1, {"type": "builtins.dict", "context": "[\"a\", \"b\"]", "children_spec": [)";
+  CHECK_ERROR("expected a dict with the children [a, b], got 1", read(dict + slot + "]}]", "[true]"));
   CHECK_ERROR("expected [1, node]", read("[2, " + slot + "]", "[true]"));
   CHECK_ERROR("to list its 1 slots, got 0", read("[1, " + slot + "]", "[]"));
   CHECK_ERROR("\"collections.deque\" not found",

@@ -173,6 +173,8 @@ TEST_CASE("a new module may read weights that the old one ignored") {
 
 TEST_CASE("a module that does not fit is refused, with the place") {
   const Exported<> traced = traced_cascade();
+  CHECK_ERROR("have [stages.0.bags, stages.0.regroup, stages.1.bags, stages.1.regroup]",
+              replace_leaf(traced, "bags", collection_t({"a"})));
   CHECK_ERROR("replace_leaf: at result, KeyedTensor: key \"b\" not found",
               replace_leaf(traced, "stages.0.bags", collection_t({"a"})));
   CHECK_ERROR("expected a width of 2 for \"a\", got 3",

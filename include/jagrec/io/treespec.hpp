@@ -106,7 +106,14 @@ class TorchSpecReader {
     while (spec.type == keyed_jagged_type && std::ssize(spec.children) < spec.names.size()) {
       spec.children.push_back({.type = std::string(none_type)});
     }
+    if (has_named_children(spec) && std::ssize(spec.children) != spec.names.size()) {
+      fail("treespec", "expected a ", spec.type, " with the children ", spec.names, ", got ", spec.children.size());
+    }
     return spec;
+  }
+
+  static bool has_named_children(const pytree::Spec& spec) {
+    return torch_types().contains(spec.type) && spec.type != "tuple" && spec.type != "list";
   }
 
   pytree::Spec read_slot() {

@@ -19,9 +19,12 @@ namespace detail {
 /// Throws, on behalf of `operation`, if there are none.
 inline std::vector<LeafCall> calls_of(std::string_view operation, const Graph& graph, std::string_view path) {
   std::vector<LeafCall> calls;
-  std::vector<std::string> others;
-  for (const LeafCall& leaf : graph.leaves()) leaf.path == path ? calls.push_back(leaf) : others.push_back(leaf.path);
-  if (calls.empty()) fail(operation, "no leaf at \"", path, "\"; have ", Keys(std::move(others)));
+  std::vector<std::string> paths;
+  for (const LeafCall& leaf : graph.leaves()) {
+    if (leaf.path == path) calls.push_back(leaf);
+    if (std::ranges::find(paths, leaf.path) == paths.end()) paths.push_back(leaf.path);
+  }
+  if (calls.empty()) fail(operation, "no leaf at \"", path, "\"; have ", Keys(std::move(paths)));
   return calls;
 }
 

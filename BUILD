@@ -25,10 +25,12 @@ LAYERS = {
         ":nn",
         "@dlpack",
     ],
-    "train": [
-        ":cpu",
+    "dist": [
+        ":io",
+        ":nn",
         ":passes",
     ],
+    "train": [":dist"],
     "models": [":nn"],
     "datasets": [":sparse"],
 }

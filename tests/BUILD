@@ -49,6 +49,17 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "sharding_cases",
+    testonly = True,
+    textual_hdrs = [
+        "dist/sharding_cases.hpp",
+        "dist/zoo.hpp",
+    ],
+    visibility = ["//tests:__subpackages__"],
+    deps = [":support_headers"],
+)
+
 doctest_bundle(
     name = "serial_suites",
     copts = ["-O0"],
@@ -81,6 +92,8 @@ doctest_bundle(
     name = "threaded_suites",
     suites = {
         "core/cpu_test": {},
+        "dist/planner_test": {},
+        "dist/sharding_test": {"deps": [":sharding_cases"]},
         "graph/trace_test": {},
         "nn/sparse_modules_test": {},
         "nn/tables_test": {},
@@ -89,6 +102,7 @@ doctest_bundle(
             "data": ["torchrec/answers.jsonl"],
             "deps": [":replay_cases"],
         },
+        "train/pipelines_test": {"deps": [":sharding_cases"]},
         "train/training_test": {},
     },
     tags = ["threads"],

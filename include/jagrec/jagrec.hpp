@@ -3,6 +3,7 @@
 // The library on the CPU. It needs Eigen and nlohmann/json. Readers of data sets are in <jagrec/datasets/>.
 
 #include "jagrec/cpu/kernels.hpp"
+#include "jagrec/dist/save.hpp"
 #include "jagrec/graph/dot.hpp"
 #include "jagrec/graph/replay.hpp"
 #include "jagrec/graph/trace.hpp"
@@ -16,7 +17,9 @@
 #include "jagrec/passes/compile.hpp"
 #include "jagrec/passes/replace_leaf.hpp"
 #include "jagrec/sparse.hpp"
+#include "jagrec/train/compiled_pipeline.hpp"
 #include "jagrec/train/gradients.hpp"
 #include "jagrec/train/metrics.hpp"
 #include "jagrec/train/optimizer.hpp"
 #include "jagrec/train/pipeline.hpp"
+#include "jagrec/train/sparse_dist_pipeline.hpp"

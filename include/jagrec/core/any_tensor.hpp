@@ -187,6 +187,19 @@ struct Initializer {
   float high;
   Index width;  // Numbers in a row, which a quantized tensor's shape does not tell.
   DataType format = DataType::fp32;
+  Index first = 0;    // In a block of a table, the place in the stream of its first number,
+  Index skipped = 0;  // and how many numbers lie between its rows.
+
+  constexpr float number(Index row, Index column) const {
+    return stream.uniform(first + row * (width + skipped) + column, low, high);
+  }
+
+  /// That of some of the columns of a whole table, from some row on.
+  Initializer block(Index first_row, Index first_column, Index columns) const {
+    return width == 0
+               ? *this
+               : Initializer{stream, low, high, columns, format, first_row * width + first_column, width - columns};
+  }
 };
 
 /// For a tensor of any type whose bytes will all be zero. It is known by its width of 0.
@@ -237,6 +250,12 @@ AnyTensor<To> transfer(const AnyTensor<From>& tensor, const To& backend) {
     }
     return moved;
   }
+}
+
+/// Updates are computed in float, and would cost a double its precision.
+template <Backend B>
+bool is_trainable(const AnyTensor<B>& parameter) {
+  return is_floating(parameter.dtype()) && parameter.dtype() != DType::float64 && !parameter.is_frozen();
 }
 
 /// The kernel's view of a contiguous tensor.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <string_view>
+#include <utility>
 
 #include "jagrec/core/backend.hpp"
 #include "jagrec/cuda/faults.cuh"
@@ -43,6 +44,7 @@ struct Queue {
 
   void clear_fault() const { check(cudaMemsetAsync(fault, 0, sizeof(FaultRecord), stream), "clear memory"); }
 
+  Owned<cudaStream_t, cudaStreamDestroy> own_stream;  // If `stream` is the library's. First, so that it goes last.
   const int device;
   cudaStream_t stream;
   MemoryPool memory;
@@ -176,6 +178,17 @@ class Cuda : public detail::CudaQueueHandle {
     detail::device::expect_no_capture(stream(), "wait for the device");
     copy_rows(to, from, 1, bytes, 0);
     synchronize();
+  }
+
+  /// A backend on a new stream of the same device, for a stage of a pipeline.
+  friend Cuda with_own_stream(const Cuda& cuda) {
+    const auto scope = device_scope(cuda);
+    cudaStream_t created = nullptr;
+    detail::device::check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "create a stream");
+    detail::device::Owned<cudaStream_t, cudaStreamDestroy> owned(created);
+    Cuda other({cuda.device(), created});
+    other.queue_->own_stream = std::move(owned);
+    return other;
   }
 
   /// Whether one is a copy of the other, or both are `Cuda{}`.

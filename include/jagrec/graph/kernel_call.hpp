@@ -59,6 +59,8 @@ class Scratch {
   Blocks device_;
 };
 
+class Communicator;  // dist/communicator.hpp
+
 /// What a kernel is given. Operands have passed the op's shape rule and are only read. Outputs have the types that the
 /// rule gave, and uninitialised elements.
 struct KernelCall {
@@ -66,6 +68,8 @@ struct KernelCall {
   std::span<TensorRef> outputs;
   Scratch& scratch;
   detail::FunctionRef<void*(Index output, const TensorType&)> output_memory;
+  /// The workspace's, for an op that involves other ranks. Null if it has none.
+  const Communicator* communicator = nullptr;
 
   /// Gives a kernel-sized output its shape and its memory. Does nothing if that output is absent.
   [[gnu::noinline]] const TensorRef& allocate(Index output, const Shape& shape) const {

@@ -7,6 +7,7 @@
 #include <ostream>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "jagrec/graph/graph.hpp"
@@ -24,6 +25,21 @@ inline std::string printable(std::string_view name) {
                                          : std::string{letter};
   }
   return shown;
+}
+
+/// Prints `cells`, row by row, in aligned columns. The last row has no line break.
+inline void print_table(std::ostream& out, std::vector<std::string> cells, std::size_t columns) {
+  for (std::string& cell : cells) cell = printable(cell);
+  std::vector<Index> widths(columns);
+  for (std::size_t i = 0; i < cells.size(); ++i)
+    widths[i % columns] = std::max(widths[i % columns], std::ssize(cells[i]));
+  for (std::size_t row = 0; row < cells.size(); row += columns) {
+    std::string line = row > 0 ? "\n" : "";
+    for (std::size_t column = 0; column < columns; ++column) {
+      line.append(cells[row + column]).append(widths[column] + 2 - cells[row + column].size(), ' ');
+    }
+    out << line.substr(0, line.find_last_not_of(' ') + 1);
+  }
 }
 
 /// The type of each value. An input's sizes show the names that its hints give them: `float32[batch, 13]`.
@@ -88,9 +104,7 @@ inline std::string describe_arguments(const Node& node) {
 inline std::ostream& operator<<(std::ostream& out, const Graph& graph) {
   using detail::text;
   std::vector<std::string> cells;
-  const auto add_row = [&](std::initializer_list<std::string> row) {
-    for (const std::string& cell : row) cells.push_back(detail::printable(cell));
-  };
+  const auto add_row = [&](std::initializer_list<std::string> row) { cells.insert(cells.end(), row); };
   add_row({"value", "op", "type", "from"});
   const std::size_t columns = cells.size();
   const std::vector<std::string> types = detail::describe_types(graph);
@@ -115,16 +129,7 @@ inline std::ostream& operator<<(std::ostream& out, const Graph& graph) {
     add_row({"", "output", types[output], text('%', output, " as ", output_paths[i])});
   }
 
-  std::vector<Index> widths(columns);
-  for (std::size_t i = 0; i < cells.size(); ++i)
-    widths[i % columns] = std::max(widths[i % columns], std::ssize(cells[i]));
-  for (std::size_t row = 0; row < cells.size(); row += columns) {
-    std::string line = row > 0 ? "\n" : "";
-    for (std::size_t column = 0; column < columns; ++column) {
-      line.append(cells[row + column]).append(widths[column] + 2 - cells[row + column].size(), ' ');
-    }
-    out << line.substr(0, line.find_last_not_of(' ') + 1);
-  }
+  detail::print_table(out, std::move(cells), columns);
   return out;
 }
 

@@ -36,6 +36,7 @@ struct Recording {
   GraphData graph{};
   OpTable<B> ops{};
   std::vector<KnownModule> modules{};
+  std::vector<ValueId> kept{};  // See `keep`.
 
   ValueId add_value(const TensorType& type) {
     graph.types.push_back(type);
@@ -85,6 +86,13 @@ ValueId traced_value(std::string_view operation, const Traced<B>& backend, const
     fail(operation, "expected a tensor of this trace, got a ", tensor.type(), " from elsewhere");
   }
   return state_of(tensor).value;
+}
+
+/// For a gradient rule that involves other ranks: the node that made `tensor` runs even if this rank has no use for it,
+/// and in the order of these calls.
+template <Eager B>
+void keep(const AnyTensor<Traced<B>>& tensor) {
+  tensor.backend().recording->kept.push_back(state_of(tensor).value);
 }
 
 }  // namespace detail

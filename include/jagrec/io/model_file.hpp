@@ -41,22 +41,28 @@ inline StoredGraph read_stored_graph(const Dict<std::string>& metadata) {
   return from_attribute<StoredGraph>(parse_json(metadata[graph_entry]));
 }
 
+/// `write_parameter` is as for `write_safetensors`.
+template <Eager B>
+void write_model(const Exported<B>& model, const std::filesystem::path& path,
+                 FunctionRef<void(Index, WriteBytes)> write_parameter) {
+  try {
+    const Dict<std::string> metadata({std::string(version_entry), std::string(graph_entry)},
+                                     {std::string(format_version), write_json(to_attribute(store_graph(model)))});
+    write_safetensors(types_of(model.parameters()), metadata, path, write_parameter);
+  } catch (const Error& error) {
+    fail("save", path.string(), ": ", error.what());
+  }
+}
+
 }  // namespace detail
 
 /// Writes a model as one safetensors file, with its graph in the metadata. The file appears whole or not at all, and
 /// if saving fails, one that was there is unchanged.
 template <Eager B>
 void save(const Exported<B>& model, const std::filesystem::path& path) {
-  try {
-    const detail::StoredGraph stored = detail::store_graph(model);
-    Dict<std::string> metadata({std::string(detail::version_entry), std::string(detail::graph_entry)},
-                               {std::string(detail::format_version), detail::write_json(detail::to_attribute(stored))});
-    std::vector<AnyTensor<Cpu>> weights;
-    for (const AnyTensor<B>& weight : model.parameters().values()) weights.push_back(detail::transfer(weight, Cpu{}));
-    detail::write_safetensors({{model.parameters().keys(), std::move(weights)}, std::move(metadata)}, path);
-  } catch (const Error& error) {
-    detail::fail("save", path.string(), ": ", error.what());
-  }
+  detail::write_model(model, path, [&](Index i, detail::WriteBytes write) {
+    detail::write_elements(model.parameters().keys()[i], model.parameters().values()[i], write);
+  });
 }
 
 /// Reads what `save` wrote; the model's source is not needed. The weights are mapped copy-on-write, so the file may be

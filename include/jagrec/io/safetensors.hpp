@@ -14,6 +14,7 @@
 
 #include "jagrec/core/any_tensor.hpp"
 #include "jagrec/core/dict.hpp"
+#include "jagrec/core/function_ref.hpp"
 #include "jagrec/io/file.hpp"
 #include "jagrec/io/json.hpp"
 #include "jagrec/pytree/attribute_codec.hpp"
@@ -45,13 +46,24 @@ struct SafetensorsEntry {
   JAGREC_FIELDS(dtype, shape, data_offsets)
 };
 
-/// Every tensor starts on a cache line. The format allows no gaps, so padding tensors fill them.
-inline void write_safetensors(const Safetensors& contents, const std::filesystem::path& path) {
+using WriteBytes = FunctionRef<void(const void* data, Index bytes)>;
+
+template <Eager B>
+void write_elements(const std::string& name, const AnyTensor<B>& tensor, WriteBytes write) {
+  if (tensor.is_deferred()) fail(name, "expected elements, got a deferred tensor; materialize it first");
+  const AnyTensor<Cpu> packed = transfer(tensor, Cpu{}).contiguous();
+  write(state_of(packed).address, tensor.type().bytes());
+}
+
+/// `write_tensor(i, write)` gives the bytes of each tensor in turn, in as many pieces as it likes. Every tensor starts
+/// on a cache line. The format allows no gaps, so padding tensors fill them.
+inline void write_safetensors(const Dict<TensorType>& types, const Dict<std::string>& fields,
+                              const std::filesystem::path& path, FunctionRef<void(Index, WriteBytes)> write_tensor) {
   const auto padding_after = [](Index size) { return -size & static_cast<Index>(cache_line_bytes - 1); };
   Attribute::List metadata;
-  for (const std::string& value : contents.metadata.values()) metadata.emplace_back(value);
+  for (const std::string& value : fields.values()) metadata.emplace_back(value);
   std::vector<std::string> names{std::string(metadata_entry)};
-  Attribute::List entries{Attribute(Attribute::Record(contents.metadata.keys(), std::move(metadata)))};
+  Attribute::List entries{Attribute(Attribute::Record(fields.keys(), std::move(metadata)))};
   Index end = 0;
   const auto add_entry = [&](std::string name, const TensorType& type) {
     const Index begin = std::exchange(end, end + type.bytes());
@@ -59,12 +71,10 @@ inline void write_safetensors(const Safetensors& contents, const std::filesystem
     entries.push_back(
         to_attribute(SafetensorsEntry{safetensors_dtypes()[static_cast<Index>(type.dtype)], type.shape, {begin, end}}));
   };
-  for (const std::string& name : contents.tensors.keys()) {
+  for (const auto& [name, type] : types) {
     if (name == metadata_entry || name.starts_with(padding_prefix))
       fail("safetensors", "the name ", name, " is reserved");
-    if (contents.tensors[name].is_deferred())
-      fail(name, "expected elements, got a deferred tensor; materialize it first");
-    add_entry(name, contents.tensors[name].type());
+    add_entry(name, type);
     if (const Index size = padding_after(end); size > 0) add_entry(text(padding_prefix, end), {DType::uint8, {size}});
   }
   std::string header = write_json(Attribute(Attribute::Record(std::move(names), std::move(entries))));
@@ -77,12 +87,24 @@ inline void write_safetensors(const Safetensors& contents, const std::filesystem
   file.write(&header_size, 8);
   file.write(header.data(), header_size);
   constexpr std::array<std::byte, cache_line_bytes> zeros{};
-  for (const AnyTensor<Cpu>& tensor : contents.tensors.values()) {
-    const AnyTensor<Cpu> packed = tensor.contiguous();
-    file.write(state_of(packed).address, tensor.type().bytes());
-    file.write(zeros.data(), padding_after(tensor.type().bytes()));
+  for (Index i = 0; i < types.size(); ++i) {
+    write_tensor(i, [&](const void* data, Index bytes) { file.write(data, bytes); });
+    file.write(zeros.data(), padding_after(types.values()[i].bytes()));
   }
   file.commit();
+}
+
+template <Eager B>
+Dict<TensorType> types_of(const Dict<AnyTensor<B>>& tensors) {
+  std::vector<TensorType> types;
+  for (const AnyTensor<B>& tensor : tensors.values()) types.push_back(tensor.type());
+  return {tensors.keys(), std::move(types)};
+}
+
+inline void write_safetensors(const Safetensors& contents, const std::filesystem::path& path) {
+  write_safetensors(types_of(contents.tensors), contents.metadata, path, [&](Index i, WriteBytes write) {
+    write_elements(contents.tensors.keys()[i], contents.tensors.values()[i], write);
+  });
 }
 
 /// A view of an entry's bytes among `data`, or a copy if another writer left them unaligned.

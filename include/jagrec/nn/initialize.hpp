@@ -10,8 +10,8 @@ namespace detail {
 
 inline AnyTensor<Cpu> initialized_tensor(const Cpu& cpu, const TensorType& type, const Initializer& initializer) {
   return make_rows(cpu, type, initializer.format, initializer.width, [&](Index row, float* numbers) {
-    const auto [stream, low, high, width, format] = initializer;
-    for (Index i = 0; i < width; ++i) numbers[i] = stream.uniform(row * width + i, low, high);
+    const Initializer own = initializer;  // A copy, which the writes below cannot alias.
+    for (Index i = 0; i < own.width; ++i) numbers[i] = own.number(row, i);
   });
 }
 

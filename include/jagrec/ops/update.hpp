@@ -7,6 +7,7 @@
 #include <span>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "jagrec/core/any_tensor.hpp"
 #include "jagrec/graph/backward.hpp"
@@ -99,6 +100,18 @@ inline void check_gradient_bound(std::string_view parameter, double bound) {
 
 /// What RowWiseAdagrad counts as rows: a scalar is one, and each element of a vector is one.
 inline Index row_count(const Shape& shape) { return shape.rank() == 0 ? 1 : shape[0]; }
+
+/// The shapes of the state that a rule keeps for a parameter.
+inline std::vector<Shape> state_shapes(const UpdateRule& rule, const Shape& parameter) {
+  if (std::holds_alternative<Adagrad>(rule)) return {parameter};
+  if (std::holds_alternative<RowWiseAdagrad>(rule)) return {Shape{row_count(parameter)}};
+  if (std::holds_alternative<Adam>(rule)) return {parameter, parameter};
+  return {};
+}
+
+inline std::string_view name_of(const UpdateRule& rule) {
+  return std::to_array<std::string_view>({"Sgd", "Adagrad", "RowWiseAdagrad", "Adam"})[rule.index()];
+}
 
 }  // namespace detail
 }  // namespace jagrec

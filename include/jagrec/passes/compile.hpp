@@ -37,6 +37,13 @@ class Program;
 /// The memory that a program's runs reuse. One thread uses it at a time.
 template <Eager B = Cpu>
 class Workspace {
+ public:
+  Workspace() = default;
+
+  /// For a program that `Sharding::apply` made. Runs that overlap in time need duplicates of the communicator.
+  template <std::same_as<Communicator> Ranks>
+  explicit Workspace(const Ranks& communicator) : communicator_(std::make_shared<const Ranks>(communicator)) {}
+
  private:
   friend Program<B>;
 
@@ -75,6 +82,7 @@ class Workspace {
     }
   }
 
+  std::shared_ptr<const Communicator> communicator_;
   B backend_;
   std::vector<Slot> slots_;
   std::vector<AnyTensor<B>> inputs_;
@@ -193,7 +201,7 @@ class Program {
       return workspace.reserve(memory_.slot_of[node.outputs[output]], type.bytes(), backend);
     };
     workspace.scratch_.reset();
-    op.run(backend, {operands, outputs, workspace.scratch_, reserve});
+    op.run(backend, {operands, outputs, workspace.scratch_, reserve, workspace.communicator_.get()});
     for (std::size_t i = 0; i < outputs.size(); ++i) workspace.values_[node.outputs[i]] = outputs[i];
   }
 

@@ -9,30 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/ops/position_weights.hpp"
 #include "jagrec/ops/regroup.hpp"
-#include "jagrec/passes/rewrite.hpp"
+#include "jagrec/passes/lookup_node.hpp"
 
 namespace jagrec::detail {
-
-/// A pooled lookup as a pass sees it.
-struct LookupNode {
-  EmbeddingBagLookup plan;
-  /// The lookup's own, and then any position weights.
-  std::vector<ValueId> operands;
-  /// The features that those are for.
-  std::optional<Keys> weighted_features;
-};
-
-/// Nothing for a node of any other op.
-inline std::optional<LookupNode> as_lookup(const Node& node) {
-  if (node.op == EmbeddingBagLookup::name) {
-    return LookupNode{from_attribute<EmbeddingBagLookup>(node.attributes), node.operands, std::nullopt};
-  }
-  if (node.op != PositionWeightedLookup::name) return std::nullopt;
-  const auto attributes = from_attribute<PositionWeightedLookup::Attributes>(node.attributes);
-  return LookupNode{EmbeddingBagLookup(attributes.lookup), node.operands, attributes.features};
-}
 
 /// For each output of a lookup, its features, as places in `tables().output_layout()`.
 inline std::vector<std::vector<Index>> features_by_output(const LookupPlan& plan) {
@@ -58,6 +38,7 @@ class RegroupFusion {
 
   /// Takes in a lookup, unless the regroup divides its columns in another way than its features do.
   void offer(const Node& node, LookupNode lookup) {
+    if (!lookup.plan.is_pooled()) return;
     const ColumnLayout& layout = lookup.plan.tables().output_layout();
     const std::vector<std::vector<Index>> outputs = features_by_output(lookup.plan);
     std::map<std::string, Index> found;
@@ -131,25 +112,6 @@ class RegroupFusion {
     return true;
   }
 
-  template <class T>
-  std::vector<ValueId> record(const Attribute& attributes, std::vector<ValueId> operands) const {
-    Recording<B>& recording = *rewrite_.backend().recording;
-    recording.ops.template add<T>();
-    return recording.add_node({std::string(T::name), attributes, std::move(operands)}).outputs;
-  }
-
-  /// A lookup's operands, in which position weighting, now a node of its own, has given the weights.
-  std::vector<ValueId> plain_operands(const LookupNode& lookup) const {
-    const auto vectors = lookup.operands.begin() + lookup.plan.operand_count();
-    std::vector<ValueId> operands(lookup.operands.begin(), vectors);
-    if (!lookup.weighted_features) return operands;
-    std::vector<ValueId> weighed(operands.begin(), operands.begin() + JaggedSlot::count);
-    weighed.insert(weighed.end(), vectors, lookup.operands.end());
-    const PositionWeights op{{lookup.plan.inputs().front().keys, *lookup.weighted_features}};
-    operands[JaggedSlot::weights] = record<PositionWeights>(to_attribute(op), std::move(weighed)).front();
-    return operands;
-  }
-
   std::vector<ValueId> record_lookup(const TableSet& tables) const {
     LookupPlan::Attributes attributes{tables, {}, std::vector<KeyGroup>()};
     for (const std::vector<Index>& features : outputs_) {
@@ -162,7 +124,7 @@ class RegroupFusion {
     std::vector<ValueId> weights;
     std::vector<ValueId> counters;
     for (const LookupNode& lookup : lookups_) {
-      const std::vector<ValueId> own = plain_operands(lookup);
+      const std::vector<ValueId> own = plain_operands(rewrite_, lookup);
       const auto first_weight = own.begin() + lookup.plan.table_operand(0);
       operands.insert(operands.end(), own.begin(), first_weight);
       weights.insert(weights.end(), first_weight, first_weight + lookup.plan.tables().size());
@@ -171,7 +133,7 @@ class RegroupFusion {
     }
     operands.insert(operands.end(), weights.begin(), weights.end());
     operands.insert(operands.end(), counters.begin(), counters.end());
-    return record<EmbeddingBagLookup>(to_attribute(attributes), std::move(operands));
+    return rewrite_.record(EmbeddingBagLookup(std::move(attributes)), std::move(operands));
   }
 
   /// Keys are renamed by number, since a feature that the first regroup did not read has none.
@@ -200,7 +162,7 @@ class RegroupFusion {
       operands.push_back(node_.operands[i]);
     }
     for (const std::size_t group : groups) rest.groups.push_back({.keys = renamed(regroup_.groups[group].keys)});
-    const std::vector<ValueId> outputs = record<Regroup>(to_attribute(rest), std::move(operands));
+    const std::vector<ValueId> outputs = rewrite_.record(Regroup(std::move(rest)), std::move(operands));
     for (std::size_t i = 0; i < groups.size(); ++i) rewrite_.substitute(node_.outputs[groups[i]], outputs[i]);
   }
 

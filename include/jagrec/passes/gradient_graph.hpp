@@ -49,6 +49,7 @@ class BackwardPass {
     seed();
     std::for_each(forward_.nodes().rbegin(), forward_.nodes().rend(), [&](const Node& node) { visit(node); });
 
+    for (const ValueId value : backend_.recording->kept) extra_output(value);
     std::vector<GradientLayout> layouts;
     for (ValueId parameter = 0; parameter < model_.parameters().size(); ++parameter) {
       const GradientTerms& terms = merge_dense_terms(parameter);
@@ -70,9 +71,7 @@ class BackwardPass {
  private:
   void mark_wanted() {
     for (ValueId value = 0; const AnyTensor<B>& parameter : model_.parameters().values()) {
-      // Updates are computed in float, and would cost a double its precision.
-      terms_[value++].wanted =
-          is_floating(parameter.dtype()) && parameter.dtype() != DType::float64 && !parameter.is_frozen();
+      terms_[value++].wanted = is_trainable(parameter);
     }
     for (const Node& node : forward_.nodes()) {
       const bool reached = std::any_of(node.operands.begin(), node.operands.end(),

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,7 +21,8 @@ class Rewrite {
       : backend_{std::make_shared<Recording<B>>(Recording<B>{data_of(model.graph()), model.ops()})} {
     for (const auto& [path, tensor] : model.parameters())
       parameters_.push_back({path, tensor, std::ssize(parameters_)});
-    first_input_ = std::ssize(parameters_);
+    inputs_.resize(model.graph().input_spec().leaf_count());
+    std::iota(inputs_.begin(), inputs_.end(), std::ssize(parameters_));
   }
 
   struct Parameter {
@@ -34,6 +36,16 @@ class Rewrite {
 
   /// Those that `finish` will keep. A pass may add and rename them, and remove any that nothing uses.
   std::vector<Parameter>& parameters() { return parameters_; }
+
+  /// The value of each leaf of the input spec. A pass may make any values the inputs.
+  std::vector<ValueId>& inputs() { return inputs_; }
+
+  /// Adds a node, and returns its outputs.
+  template <Op T>
+  std::vector<ValueId> record(const T& op, std::vector<ValueId> operands) const {
+    backend_.recording->ops.template add<T>();
+    return backend_.recording->add_node({std::string(T::name), to_attribute(op), std::move(operands)}).outputs;
+  }
 
   std::vector<AnyTensor<Traced<B>>> tensors(const std::vector<ValueId>& values) const {
     std::vector<AnyTensor<Traced<B>>> all;
@@ -63,7 +75,7 @@ class Rewrite {
       weights.push_back(parameter.tensor);
       graph().parameter_paths.push_back(parameter.path);
     }
-    for (Index i = 0, inputs = graph().input_spec.leaf_count(); i < inputs; ++i) sources.push_back(first_input_ + i);
+    sources.insert(sources.end(), inputs_.begin(), inputs_.end());
     Canonicalizer(graph()).run(sources);
     return {std::move(*backend_.recording), std::move(weights)};
   }
@@ -77,7 +89,7 @@ class Rewrite {
 
   Traced<B> backend_;
   std::vector<Parameter> parameters_;
-  ValueId first_input_;
+  std::vector<ValueId> inputs_;
   std::map<ValueId, ValueId> substitutes_;
 };
 

@@ -18,6 +18,11 @@ class Differentiated;
 template <Eager B>
 class Optimizer;
 
+namespace detail {
+template <Eager B>
+class GradientSum;
+}
+
 /// The gradient of a loss by one parameter. A table's stays sparse: it refers to the batch and to the gradient of the
 /// pooled output, and takes no memory of its own.
 template <Eager B = Cpu>
@@ -44,6 +49,7 @@ class Gradient {
  private:
   friend Differentiated<B>;
   friend Optimizer<B>;
+  friend detail::GradientSum<B>;
 
   /// That of the run, which is the batch's.
   const B& backend() const { return sparse_.empty() ? dense_.backend() : sparse_.front().output_gradient.backend(); }

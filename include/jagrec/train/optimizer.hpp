@@ -35,13 +35,10 @@ inline void check_rule(const UpdateRule& any_rule) {
       any_rule);
 }
 
-/// The shapes of the state that a rule keeps for a parameter.
-inline std::vector<Shape> state_shapes(const UpdateRule& rule, const Shape& parameter) {
-  if (std::holds_alternative<Adagrad>(rule)) return {parameter};
-  if (std::holds_alternative<RowWiseAdagrad>(rule)) return {Shape{row_count(parameter)}};
-  if (std::holds_alternative<Adam>(rule)) return {parameter, parameter};
-  return {};
-}
+template <class Model>
+class PipelineBase;
+template <Eager B>
+class TrainingState;
 
 }  // namespace detail
 
@@ -70,6 +67,23 @@ class Optimizer {
   void step(const Gradients<B>& gradients) {
     if (gradients.size() == 0)
       detail::fail("Optimizer", "expected gradients, got none: the loss reaches no trainable parameter");
+    apply(gradients);
+  }
+
+  /// How many steps have succeeded.
+  Index steps() const { return steps_; }
+
+ private:
+  template <class Model>
+  friend class detail::PipelineBase;
+  friend detail::TrainingState<B>;
+
+  void apply(const Gradients<B>& gradients) {
+    if (gradients.size() > 0) update_all(gradients);
+    ++steps_;
+  }
+
+  void update_all(const Gradients<B>& gradients) {
     const B& backend = gradients.values().front().backend();
     std::vector<detail::ParameterUpdate> updates;
     std::vector<std::vector<detail::SparseTerm<TensorRef>>> sparse_terms;
@@ -93,13 +107,8 @@ class Optimizer {
     order.start();
     apply_updates(backend, updates, scratch_);
     order.finish();
-    ++steps_;
   }
 
-  /// How many steps have succeeded.
-  Index steps() const { return steps_; }
-
- private:
   /// All of a parameter's update but its gradient. State is made on first use.
   detail::ParameterUpdate prepare(const std::string& path, const Gradient<B>& gradient, detail::QueueOrder<B>& order) {
     const AnyTensor<B>& parameter = gradient.parameter();

@@ -1,85 +1,73 @@
 #pragma once
 
-#include <cmath>
 #include <concepts>
+#include <memory>
 #include <optional>
-#include <type_traits>
 #include <utility>
 
-#include "jagrec/graph/trace.hpp"
-#include "jagrec/pytree/flatten.hpp"
-#include "jagrec/pytree/map.hpp"
-#include "jagrec/train/gradients.hpp"
-#include "jagrec/train/optimizer.hpp"
+#include "jagrec/train/pipeline_base.hpp"
 
 namespace jagrec {
-
-/// Anything whose `next()` gives a std::optional batch, which is empty at the end of the data.
-template <class T>
-concept BatchSource = detail::is_instance<decltype(std::declval<T&>().next()), std::optional>;
 
 /// Trains a model a batch at a time: forward, backward, update. The model takes a batch and returns its loss, alone or
 /// as the first tensor of a pytree. The pipeline shares the model's weights, so the caller's model is the one trained.
 ///
 ///     TrainPipeline pipeline(model, Adagrad{.learning_rate = 0.02F});
 ///     while (const auto loss = pipeline.progress(reader)) std::cout << loss->item() << '\n';
+///
+/// With a Sharding, every call is collective, and an error on any rank ends the job: each rank's call throws it.
 template <class Model>
-class TrainPipeline {
+class TrainPipeline : public detail::PipelineBase<Model> {
+  using Base = detail::PipelineBase<Model>;
   using B = detail::BackendOf<Model>;
 
  public:
-  TrainPipeline(Model model, Optimizer<B> optimizer, GradientRules<B> rules = builtin_gradient_rules<B>())
-      : model_(std::move(model)), optimizer_(std::move(optimizer)), rules_(std::move(rules)) {
-    if constexpr (detail::Queued<B>) {
-      if (const auto weights = state_dict(model_); weights.size() > 0) backend_ = weights.values().front().backend();
-    }
-  }
+  TrainPipeline(Model model, Optimizer<B> optimizer, PipelineOptions<B> options = {})
+      : Base(std::move(model), std::move(optimizer), std::move(options)) {}
 
   /// Trains on one batch, and returns what the model returned for it before the update. The first batch is traced, and
   /// later ones must have its structure. If the batch is bad, or its loss or a gradient is not finite, this throws and
-  /// leaves the weights as they were; training can go on with the next. A batch on another backend than the model's,
-  /// such as a reader's, is moved there first.
+  /// leaves the weights as they were; in one process, training can go on with the next. A batch on another backend than
+  /// the model's, such as a reader's, is moved there first.
   template <class... Batch>
   auto step(const Batch&... batch) {
-    if constexpr ((std::same_as<detail::Rebound<Batch, B>, Batch> && ...)) {
-      return step_here(batch...);
-    } else {
-      return step_here(to(batch, backend_)...);
-    }
+    return detail::or_abort(this->communicator(), [&] { return step_here(moved_here(batch)...); });
   }
 
-  /// Trains on the source's next batch. At the end of the data it returns nothing, and may then be given more.
+  /// Trains on the source's next batch. At the end of the data it returns nothing, and may then be given more. A rank
+  /// whose data ends before another's goes on with batches of no samples.
   template <BatchSource Source>
   auto progress(Source& source) {
-    const auto batch = source.next();
-    return batch ? std::optional(step(*batch)) : std::nullopt;
+    return detail::or_abort(this->communicator(), [&] {
+      const auto own = feed_.next(source);
+      const auto batch = detail::keep_in_step(this->communicator(),
+                                              own ? std::optional(moved_here(*own)) : std::nullopt, this->backend());
+      if (!batch) feed_.restart();
+      return batch ? std::optional(step_here(*batch)) : std::nullopt;
+    });
   }
-
-  const Model& model() const { return model_; }
-  const Optimizer<B>& optimizer() const { return optimizer_; }
 
  private:
-  template <class... Batch>
-  auto step_here(const Batch&... batch) {
-    using Result = std::remove_cvref_t<std::invoke_result_t<const Model&, const Batch&...>>;
-    // Until a step has succeeded, a bad batch must not fix the structure of the rest.
-    if (optimizer_.steps() == 0 || !program_) program_.emplace(trace(model_, batch...), rules_);
-    const ResultAndGradients<Result, B> outcome = program_->template run<Result>(workspace_, batch...);
-    if (const float loss = pytree::flatten(outcome.result).leaves.front().template as<float>().item();
-        !std::isfinite(loss)) {
-      detail::fail("TrainPipeline", "expected a finite loss, got ", loss);
+  template <class Batch>
+  decltype(auto) moved_here(const Batch& batch) const {
+    if constexpr (std::same_as<detail::Rebound<Batch, B>, Batch>) {
+      return batch;
+    } else {
+      return to(batch, this->backend());
     }
-    Result result = clone(outcome.result);
-    optimizer_.step(outcome.gradients);
-    return result;
   }
 
-  Model model_;
-  B backend_;
-  Optimizer<B> optimizer_;
-  GradientRules<B> rules_;
-  std::optional<Differentiated<B>> program_;
-  Workspace<B> workspace_;
+  template <class... Batch>
+  auto step_here(const Batch&... batch) {
+    if (!this->has_run())
+      stages_ = this->make_stages(trace(this->model(), batch...), this->communicator(), this->backend());
+    const auto carried = stages_->input.template run<typename Base::Carried>(input_workspace_, batch...);
+    return this->template compute<typename Base::template ResultOf<Batch...>>(*stages_, carried);
+  }
+
+  detail::BatchFeed feed_;
+  std::shared_ptr<detail::Stages<B>> stages_;
+  Workspace<B> input_workspace_;
 };
 
 }  // namespace jagrec

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "jagrec/cpu/columns.hpp"
+#include "jagrec/ops/elementwise.hpp"
+#include "jagrec/ops/reduce.hpp"
+
+namespace jagrec::detail {
+
+/// The gradient of CombineColumns.
+class SplitColumns : public GatherColumns {
+ public:
+  static constexpr std::string_view name = "split_columns";
+  using Attributes = ColumnPlan;
+
+  explicit SplitColumns(ColumnPlan plan) { plan_ = std::move(plan); }
+  const ColumnPlan& attributes() const { return plan_; }
+};
+
+/// Puts the columns that each owner pooled into their places, and sums those of a table whose rows are split.
+struct CombineColumns : ScatterColumns {
+  static constexpr std::string_view name = "combine_columns";
+
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    std::vector<AnyTensor<Traced<B>>> incoming = step.output_gradients();
+    for (Index i = 0; i < std::ssize(incoming); ++i) {
+      if (incoming[i].type().present()) continue;
+      incoming[i] = call_float(Spread{}, constant(0, step.output(i).backend()), step.output(i));
+    }
+    const auto gradients = call(SplitColumns(plan), incoming);
+    for (Index i = 0; i < std::ssize(gradients); ++i) step.add(i, gradients[i]);
+  }
+};
+
+}  // namespace jagrec::detail

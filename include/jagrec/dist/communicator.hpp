@@ -1,0 +1,177 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstring>
+#include <exception>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/dtype.hpp"
+#include "jagrec/core/error.hpp"
+
+namespace jagrec {
+
+/// Memory that goes to one rank, or comes from it. It may be empty, or hold more than 2^31 bytes.
+struct Message {
+  void* data = nullptr;
+  Index bytes = 0;
+};
+
+/// Moves host memory among the ranks of a job. <jagrec/dist/mpi.hpp> has one; write another for another network. Every
+/// rank makes the same calls in the same order, one thread at a time, and a call returns when its part is done.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  /// Sends `send[r]` to each rank r, itself included, and fills `receive[r]`, which has the size that r sends here.
+  virtual void all_to_all(std::span<const Message> send, std::span<const Message> receive) = 0;
+
+  /// Replaces each number with its sum over the ranks, the same on all of them.
+  virtual void all_reduce(std::span<float> numbers) = 0;
+
+  /// The same ranks, on a channel that another thread may use meanwhile.
+  virtual std::shared_ptr<Transport> duplicate() = 0;
+
+  /// Ends the job, from any thread of one rank. On every rank and every duplicate, calls that are waiting and all later
+  /// ones throw an Error with this rank and the first such `reason`.
+  virtual void abort(std::string_view reason) noexcept = 0;
+};
+
+/// As Transport, for a GPU's memory. A call only queues its work on `stream`, a cudaStream_t.
+class DeviceTransport {
+ public:
+  virtual ~DeviceTransport() = default;
+  virtual void all_to_all(std::span<const Message> send, std::span<const Message> receive, void* stream) = 0;
+  virtual void all_reduce(std::span<float> numbers, void* stream) = 0;
+};
+
+/// Bytes that one rank has handed to its transports.
+struct Traffic {
+  /// To other ranks, in all-to-alls.
+  Index sent = 0;
+  /// Summed in all-reduces. A ring sends 2(ranks − 1) / ranks times as many.
+  Index reduced = 0;
+};
+
+/// The ranks of a job, as one of them sees it. `Communicator{}` is a job of one process. Copies are cheap and share
+/// their channel. Calls that involve other ranks are collective: every rank makes them, in the same order.
+class Communicator {
+ public:
+  Communicator() = default;
+
+  /// Without a `device` transport, a GPU's tensors travel through the host.
+  explicit Communicator(std::shared_ptr<Transport> host, std::shared_ptr<DeviceTransport> device = nullptr)
+      : host_(std::move(host)), device_(std::move(device)), counts_(std::make_shared<Counts>()) {
+    if (!host_) detail::fail("Communicator", "expected a transport, got a null pointer");
+  }
+
+  int rank() const { return host_ ? host_->rank() : 0; }
+  int size() const { return host_ ? host_->size() : 1; }
+
+  /// Null in a job of one process.
+  const std::shared_ptr<Transport>& transport() const { return host_; }
+  bool has_device_transport() const { return device_ != nullptr; }
+
+  /// Of this communicator, its copies and its duplicates, so far.
+  Traffic traffic() const { return counts_ ? Traffic{counts_->sent, counts_->reduced} : Traffic{}; }
+
+  /// Collective. A channel for another thread. It has no device transport, since two of those that are used at once can
+  /// deadlock a GPU.
+  Communicator duplicate() const {
+    Communicator other = *this;
+    if (host_) other.host_ = host_->duplicate();
+    other.device_ = nullptr;
+    return other;
+  }
+
+  /// Makes every rank's collective calls throw `reason`. The pipelines call it for any error in a step.
+  void abort(std::string_view reason) const noexcept {
+    if (size() > 1) host_->abort(reason);
+  }
+
+  /// Collective. With a `stream`, the memory is a GPU's, and there must be a device transport.
+  void all_to_all(std::span<const Message> send, std::span<const Message> receive, void* stream = nullptr) const {
+    if (std::ssize(send) != size() || std::ssize(receive) != size() || send[rank()].bytes != receive[rank()].bytes) {
+      detail::fail("all_to_all", "expected a message to and from each of ", size(), " ranks, equal for this one");
+    }
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) counts_->sent += send[peer].bytes;
+    }
+    if (stream != nullptr) return device().all_to_all(send, receive, stream);
+    if (host_) return host_->all_to_all(send, receive);
+    if (send[0].bytes > 0) std::memcpy(receive[0].data, send[0].data, send[0].bytes);
+  }
+
+  /// Collective, with a `stream` as above.
+  void all_reduce(std::span<float> numbers, void* stream = nullptr) const {
+    if (size() == 1) return;
+    counts_->reduced += static_cast<Index>(numbers.size_bytes());
+    stream != nullptr ? device().all_reduce(numbers, stream) : host_->all_reduce(numbers);
+  }
+
+  /// Collective. Each rank's `value`, in order.
+  template <class T>
+    requires std::is_trivially_copyable_v<T> && (!std::is_same_v<T, bool>)
+  std::vector<T> all_gather(T value) const {
+    std::vector<T> values(size());
+    std::vector<Message> receive;
+    receive.reserve(size());
+    for (T& place : values) receive.push_back({&place, sizeof value});
+    all_to_all(std::vector<Message>(size(), {&value, sizeof value}), receive);
+    return values;
+  }
+
+  /// Collective. The `bytes` of rank `root`.
+  std::string broadcast(std::string bytes, int root) const {
+    std::string received(all_gather(bytes.size()).at(root), '\0');
+    std::vector<Message> receive(size());
+    receive[root] = {received.data(), std::ssize(received)};
+    all_to_all(std::vector<Message>(size(), {bytes.data(), rank() == root ? std::ssize(bytes) : 0}), receive);
+    return received;
+  }
+
+  /// Collective. Returns when every rank has called it.
+  void barrier() const { all_gather(char{}); }
+
+ private:
+  struct Counts {
+    std::atomic<Index> sent{0};
+    std::atomic<Index> reduced{0};
+  };
+
+  DeviceTransport& device() const {
+    if (!device_) detail::fail("Communicator", "expected a device transport to go with a stream, got none");
+    return *device_;
+  }
+
+  std::shared_ptr<Transport> host_;
+  std::shared_ptr<DeviceTransport> device_;
+  std::shared_ptr<Counts> counts_;
+};
+
+namespace detail {
+
+/// `action()`. If that throws, the other ranks are told, since they would otherwise wait for this one for ever.
+template <class Action>
+auto or_abort(const Communicator& communicator, const Action& action) {
+  try {
+    return action();
+  } catch (const std::exception& error) {
+    communicator.abort(error.what());
+    throw;
+  } catch (...) {
+    communicator.abort("an exception that is not a std::exception");
+    throw;
+  }
+}
+
+}  // namespace detail
+}  // namespace jagrec

@@ -1,0 +1,217 @@
+#pragma once
+
+#include <cmath>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "jagrec/dist/sharding.hpp"
+#include "jagrec/graph/trace.hpp"
+#include "jagrec/train/batch_feed.hpp"
+#include "jagrec/train/hoist.hpp"
+#include "jagrec/train/sum_gradients.hpp"
+#include "jagrec/train/training_state.hpp"
+
+namespace jagrec {
+
+template <Eager B = Cpu>
+struct PipelineOptions {
+  /// This rank's share of the model. Without it, the model is trained whole, in this process.
+  std::optional<Sharding<B>> sharding{};
+  /// Add those of your own ops.
+  GradientRules<B> rules = builtin_gradient_rules<B>();
+};
+
+namespace detail {
+
+/// The same elements under another backend value. The caller orders their uses, and keeps the original until the last.
+template <Eager B>
+AnyTensor<B> lent_to(const B& backend, const AnyTensor<B>& tensor) {
+  return Queued<B> ? AnyTensor<B>(state_of(tensor), backend) : tensor;
+}
+
+/// One trace of a model, ready to run.
+template <Eager B>
+struct Stages {
+  /// Checks a batch, and runs what was hoisted. Its result is the argument of `compute`.
+  Program<B> input;
+  Exported<B> compute;
+  std::set<std::string> sharded_paths;
+  Explanation explanation;
+  /// From `compute`, when first needed.
+  std::optional<Differentiated<B>> training{};
+  std::optional<Program<B>> evaluation{};
+};
+
+/// What the pipelines share: a model, its optimizer, and the part of a step that needs the latest weights.
+template <class Model>
+class PipelineBase {
+ protected:
+  using B = BackendOf<Model>;
+
+ public:
+  const Model& model() const { return model_; }
+  const Optimizer<B>& optimizer() const { return optimizer_; }
+
+  /// In evaluation mode a batch only runs forward. A pipeline starts in training mode.
+  void train(bool is_training = true) { is_training_ = is_training; }
+  void eval() { train(false); }
+  bool is_training() const { return is_training_; }
+
+  /// Collective. Writes the weights, the optimizer's state and `position`, such as `{{"epoch", 2}, {"batch", 500}}`, to
+  /// a folder that all ranks see. Each writes its own shards. The checkpoint that was there stays until this one is
+  /// whole.
+  void save_checkpoint(const std::filesystem::path& folder, const Dict<Index>& position = {}) {
+    on_checkpoint("save_checkpoint", folder, [&](TrainingState<B>& state) { state.save(folder, position); });
+  }
+
+  /// Collective. Restores what `save_checkpoint` wrote, under any sharding or none, and returns its position; or
+  /// nothing if the folder has no checkpoint. Throws, with nothing changed, if it is damaged or is of another model or
+  /// optimizer.
+  std::optional<Dict<Index>> load_checkpoint(const std::filesystem::path& folder) {
+    std::optional<Dict<Index>> position;
+    on_checkpoint("load_checkpoint", folder, [&](TrainingState<B>& state) { position = state.load(folder); });
+    return position;
+  }
+
+ protected:
+  template <class... Batch>
+  using ResultOf = std::remove_cvref_t<std::invoke_result_t<const Model&, const Rebound<Batch, B>&...>>;
+  using Carried = std::vector<AnyTensor<B>>;
+
+  PipelineBase(Model model, Optimizer<B> optimizer, PipelineOptions<B> options)
+      : model_(std::move(model)),
+        optimizer_(std::move(optimizer)),
+        sharding_(std::move(options.sharding)),
+        rules_(std::move(options.rules)),
+        communicator_(sharding_ ? sharding_->communicator() : Communicator()),
+        workspace_(communicator_) {
+    const std::vector<AnyTensor<B>> weights = pytree::flatten(model_).leaves;
+    if (!weights.empty()) backend_ = local(weights.front()).tensor.backend();
+    if (!sharding_) return;
+    ShardingAccess::add_rules(*sharding_, rules_);
+    or_abort(communicator_, [&] { expect_whole_rows(); });
+  }
+
+  const Communicator& communicator() const { return communicator_; }
+
+  /// That of the weights.
+  const B& backend() const { return backend_; }
+
+  /// Whether a batch has run. Until then, a bad one must not fix the structure of the rest.
+  bool has_run() const { return has_run_; }
+
+  /// Collective, on `channel`. The input stage will run on `input_backend`, and has nodes only if there is a list of
+  /// what to `leave_alone`.
+  std::shared_ptr<Stages<B>> make_stages(const Exported<B>& traced, const Communicator& channel, const B& input_backend,
+                                         const std::vector<std::string>* leave_alone = nullptr) const {
+    if (leave_alone != nullptr) check_names_in(traced.graph(), *leave_alone);
+    const Exported<B> own = sharding_ ? ShardingAccess::apply(*sharding_, traced, channel) : traced;
+    std::vector<bool> moved(own.graph().nodes().size());
+    Explanation explanation;
+    if (leave_alone != nullptr) {
+      const Hoisting<B> hoisting(own, *leave_alone);
+      moved = hoisting.moved();
+      explanation = hoisting.explanation();
+    }
+    const SplitModel<B> split = split_model(own, moved);
+    Rewrite<B> input(split.input);
+    for (auto& parameter : input.parameters()) parameter.tensor = lent_to(input_backend, parameter.tensor);
+    std::set<std::string> sharded_paths;
+    for (const auto& [path, tensor] : traced.parameters()) {
+      if (local(tensor).placement != nullptr) sharded_paths.insert(path);
+    }
+    return std::make_shared<Stages<B>>(Program<B>(std::move(input).finish()), split.compute, std::move(sharded_paths),
+                                       std::move(explanation));
+  }
+
+  /// The program that `compute` will run in the present mode.
+  const Graph& prepare_compute(Stages<B>& stages) const {
+    if (is_training_)
+      return (stages.training ? *stages.training : stages.training.emplace(stages.compute, rules_)).graph();
+    return (stages.evaluation ? *stages.evaluation : stages.evaluation.emplace(compile(stages.compute))).graph();
+  }
+
+  /// Collective. Forward, and in training mode backward and the update.
+  template <class Result>
+  Result compute(Stages<B>& stages, const Carried& carried) {
+    prepare_compute(stages);
+    Result result = is_training_ ? train_on<Result>(stages, carried)
+                                 : clone(stages.evaluation->template run<Result>(workspace_, carried));
+    has_run_ = true;
+    return result;
+  }
+
+ private:
+  template <class Result>
+  Result train_on(const Stages<B>& stages, const Carried& carried) {
+    const ResultAndGradients<Result, B> outcome = stages.training->template run<Result>(workspace_, carried);
+    if (const float loss = pytree::flatten(outcome.result).leaves.front().template as<float>().item();
+        !std::isfinite(loss)) {
+      fail("TrainPipeline", "expected a finite loss, got ", loss);
+    }
+    Result result = clone(outcome.result);
+    if (communicator_.size() == 1) {
+      optimizer_.step(outcome.gradients);
+    } else {
+      // A rank that holds nothing to train still counts the step.
+      optimizer_.apply(GradientSum<B>::over_ranks(communicator_, outcome.gradients, stages.sharded_paths));
+    }
+    return result;
+  }
+
+  LocalWeight<B> local(const AnyTensor<B>& tensor) const {
+    return sharding_ ? ShardingAccess::local(*sharding_, tensor) : LocalWeight<B>{tensor};
+  }
+
+  void expect_whole_rows() const {
+    if (!std::holds_alternative<RowWiseAdagrad>(optimizer_.table_rule_)) return;
+    for (const AnyTensor<B>& weight : pytree::flatten(model_).leaves) {
+      const TablePlacement* const placement = local(weight).placement;
+      if (placement == nullptr || placement->type != ShardingType::column_wise || !is_trainable(weight)) continue;
+      fail("Sharding", "table \"", placement->table.name,
+           "\" is column_wise, and RowWiseAdagrad needs whole rows: give the planner the rule");
+    }
+  }
+
+  template <class Action>
+  void on_checkpoint(std::string_view operation, const std::filesystem::path& folder, const Action& action) {
+    std::set<std::string> tables;
+    for_each_table(model_, {}, [&](const std::string&, const EmbeddingBagConfig&, const AnyTensor<B>& weight) {
+      tables.insert(identity_of(weight));
+    });
+    std::vector<typename TrainingState<B>::Weight> weights;
+    map_distinct_leaves<B>(model_, [&](const Path& path, const AnyTensor<B>& weight) {
+      weights.push_back({path.str(), weight.shape(), tables.contains(identity_of(weight)), local(weight)});
+      return weight;
+    });
+    TrainingState<B> state(communicator_, std::move(weights), optimizer_);
+    or_abort(communicator_, [&] {
+      try {
+        action(state);
+      } catch (const Error& error) {
+        fail(operation, folder.string(), ": ", error.what());
+      }
+    });
+  }
+
+  Model model_;
+  Optimizer<B> optimizer_;
+  std::optional<Sharding<B>> sharding_;
+  GradientRules<B> rules_;
+  Communicator communicator_;
+  B backend_;
+  Workspace<B> workspace_;
+  bool is_training_ = true;
+  bool has_run_ = false;
+};
+
+}  // namespace detail
+}  // namespace jagrec

@@ -1,0 +1,234 @@
+#pragma once
+
+#include <concepts>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <future>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "jagrec/core/worker.hpp"
+#include "jagrec/train/pipeline_base.hpp"
+
+namespace jagrec {
+
+struct HoistOptions {
+  /// What must not run ahead, nor anything that depends on it: names of ops, and paths of modules or tensors.
+  std::vector<std::string> leave_alone{};
+};
+
+/// A TrainPipeline that works on three batches at once, with the same results bit for bit:
+///
+///     a thread and a stream     fetches batch i + 2, and copies it to the model's backend
+///     a thread and a stream     runs the input stage of batch i + 1
+///     the caller's              runs batch i forward and backward, and updates the weights
+///
+/// The input stage is input distribution, and every node between the batch and a lookup that no trained parameter
+/// reaches. The threads work only during `progress`, so between calls the source and the weights are the caller's.
+template <class Model>
+class SparseDistPipeline : public detail::PipelineBase<Model> {
+  using Base = detail::PipelineBase<Model>;
+  using B = detail::BackendOf<Model>;
+
+ public:
+  /// Collective, if there is a sharding.
+  SparseDistPipeline(Model model, Optimizer<B> optimizer, PipelineOptions<B> options = {}, HoistOptions hoisting = {})
+      : Base(std::move(model), std::move(optimizer), std::move(options)),
+        hoisting_(std::move(hoisting)),
+        input_channel_(this->communicator().duplicate()),
+        copy_backend_(beside(this->backend())),
+        input_backend_(beside(this->backend())) {
+    finish_on(this->backend());
+  }
+
+  /// Runs the next batch, and returns what the model returned for it; at the end of the data, nothing. Each batch runs
+  /// once, in the order it was fetched, so after a change of source the old one's last two come first. If the mode
+  /// changes with the source, as for an evaluation in mid-epoch, they wait until the mode changes back.
+  ///
+  /// What `source.next()` or the input stage throws is thrown when that batch's turn comes. Sources are told apart by
+  /// their addresses.
+  template <BatchSource Source>
+  auto progress(Source& source) {
+    using Result = typename Base::template ResultOf<detail::BatchOf<Source>>;
+    std::optional<Result> result;
+    advance(
+        &source, [&](Slot& slot) { fetch(source, slot); },
+        [&](detail::Stages<B>& stages, const Carried& carried) {
+          result.emplace(this->template compute<Result>(stages, carried));
+        });
+    return result;
+  }
+
+  /// What moved to the input stage, what stayed, and why. It has no steps until the first batch has been traced.
+  Explanation explain() const { return stages_ ? stages_->explanation : Explanation{}; }
+
+ private:
+  using Carried = typename Base::Carried;
+
+  /// One batch on its way, or the end of a source.
+  struct Slot {
+    const void* source = nullptr;
+    bool has_batch = false;
+    /// Holds the batch, and runs its input stage.
+    std::function<void(Slot&)> prepare{};
+    bool is_prepared = false;
+    std::unique_ptr<Workspace<B>> workspace{};
+    /// Null at the end of every rank's data.
+    std::shared_ptr<detail::Stages<B>> stages{};
+    Carried carried{};
+    std::exception_ptr error{};
+  };
+
+  struct Queue {
+    std::deque<Slot> slots{};
+    detail::BatchFeed feed{};
+    const void* source = nullptr;
+    bool is_training = true;
+  };
+
+  using Fetch = detail::FunctionRef<void(Slot&)>;
+
+  static B beside(const B& backend) {
+    if constexpr (detail::Queued<B>) {
+      return with_own_stream(backend);
+    } else {
+      return backend;
+    }
+  }
+
+  static void finish_on([[maybe_unused]] const B& backend) {
+    if constexpr (detail::Queued<B>) backend.synchronize();
+  }
+
+  void advance(const void* source, Fetch fetch_next,
+               detail::FunctionRef<void(detail::Stages<B>&, const Carried&)> run) {
+    if (source != queue_.source && this->is_training() != queue_.is_training) std::swap(queue_, waiting_);
+    queue_.source = source;
+    queue_.is_training = this->is_training();
+    std::deque<Slot>& slots = queue_.slots;
+    while (true) {
+      if (slots.empty() || !slots.front().is_prepared) overlap(fetch_next, [] {});
+      Slot slot = std::move(slots.front());
+      slots.pop_front();
+      if (slot.error) std::rethrow_exception(slot.error);
+      if (slot.stages) {
+        overlap(fetch_next, [&] { compute_on(slot, run); });
+        return spare_workspaces_.push_back(std::move(slot.workspace));
+      }
+      if (slot.source != source) continue;
+      while (!slots.empty() && slots.front().source == source && !slots.front().has_batch && !slots.front().error)
+        slots.pop_front();
+      return queue_.feed.restart();
+    }
+  }
+
+  /// Runs `work` while the first slot is prepared, and the second fetched.
+  void overlap(Fetch fetch_next, detail::FunctionRef<void()> work) {
+    std::deque<Slot>& slots = queue_.slots;
+    const auto fetch_into = [this, fetch_next](Slot& slot) { attempt(slot, fetch_next); };
+    if (slots.empty()) fetch_into(slots.emplace_back(Slot{queue_.source}));
+    Slot& next = slots.front();
+    if (!next.workspace) next.workspace = take_workspace();
+    must_trace_ = !this->has_run();
+
+    std::future<void> fetched;
+    if (slots.size() == 1)
+      fetched = fetcher_.start([&, &last = slots.emplace_back(Slot{queue_.source})] { fetch_into(last); });
+    std::future<void> prepared = preparer_.start([&] {
+      if (!std::exchange(next.is_prepared, true) && !next.error) attempt(next, next.prepare);
+    });
+    std::exception_ptr error;
+    try {
+      detail::or_abort(this->communicator(), work);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    prepared.wait();
+    if (fetched.valid()) fetched.wait();
+    if (error) std::rethrow_exception(error);
+  }
+
+  void attempt(Slot& slot, Fetch stage) const noexcept {
+    try {
+      detail::or_abort(this->communicator(), [&] { stage(slot); });
+    } catch (...) {
+      slot.error = std::current_exception();
+    }
+  }
+
+  std::unique_ptr<Workspace<B>> take_workspace() {
+    if (spare_workspaces_.empty()) return std::make_unique<Workspace<B>>(input_channel_);
+    std::unique_ptr<Workspace<B>> workspace = std::move(spare_workspaces_.back());
+    spare_workspaces_.pop_back();
+    return workspace;
+  }
+
+  template <BatchSource Source>
+  void fetch(Source& source, Slot& slot) {
+    const auto own = queue_.feed.next(source);
+    slot.has_batch = own.has_value();
+    slot.prepare = [batch = own ? std::optional(copy(*own)) : std::nullopt, this](Slot& self) { prepare(batch, self); };
+    finish_on(copy_backend_);
+  }
+
+  /// Even on the CPU, since a source may write its next batch over the memory of its last.
+  template <class Batch>
+  detail::Rebound<Batch, B> copy(const Batch& batch) const {
+    if constexpr (std::same_as<detail::Rebound<Batch, B>, Batch>) {
+      return pytree::map(batch, [&](const AnyTensor<B>& leaf) {
+        if constexpr (detail::Queued<B>) copy_backend_.wait_for(leaf.backend());
+        return detail::lent_to(copy_backend_, leaf).clone();
+      });
+    } else {
+      return to(batch, copy_backend_);
+    }
+  }
+
+  template <class Batch>
+  void prepare(std::optional<Batch> batch, Slot& slot) {
+    if constexpr (detail::Queued<B>) {
+      batch = pytree::map(batch, [&](const AnyTensor<B>& leaf) { return detail::lent_to(input_backend_, leaf); });
+    }
+    batch = detail::keep_in_step(input_channel_, std::move(batch), input_backend_);
+    if (!batch) return;
+    if (must_trace_)
+      stages_ = this->make_stages(trace(this->model(), *batch), input_channel_, input_backend_, &hoisting_.leave_alone);
+    slot.carried = stages_->input.template run<Carried>(*slot.workspace, *batch);
+    finish_on(input_backend_);
+    slot.stages = stages_;
+  }
+
+  void compute_on(const Slot& slot, detail::FunctionRef<void(detail::Stages<B>&, const Carried&)> run) const {
+    Carried carried;
+    for (const AnyTensor<B>& tensor : slot.carried) carried.push_back(detail::lent_to(this->backend(), tensor));
+    // The slot's memory is of other streams, and is theirs again when this returns.
+    try {
+      run(*slot.stages, carried);
+    } catch (...) {
+      if constexpr (detail::Queued<B>) {
+        copy_backend_.wait_for(this->backend());
+        input_backend_.wait_for(this->backend());
+      }
+      throw;
+    }
+    finish_on(this->backend());
+  }
+
+  HoistOptions hoisting_;
+  Communicator input_channel_;
+  B copy_backend_;
+  B input_backend_;
+  Queue queue_;
+  Queue waiting_;  // That of the other mode.
+  std::vector<std::unique_ptr<Workspace<B>>> spare_workspaces_;
+  std::shared_ptr<detail::Stages<B>> stages_;
+  bool must_trace_ = true;
+  detail::Worker fetcher_;
+  detail::Worker preparer_;
+};
+
+}  // namespace jagrec

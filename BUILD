@@ -35,11 +35,17 @@ LAYERS = {
     "datasets": [":sparse"],
 }
 
+# What only //:jagrec_mpi has.
+MPI_HEADERS = glob(["include/jagrec/dist/mpi*.hpp"])
+
 # strip_include_prefix, since `includes` would hide the warnings in these headers.
 [
     cc_library(
         name = layer,
-        hdrs = glob(["include/jagrec/%s/**" % layer]),
+        hdrs = glob(
+            ["include/jagrec/%s/**/*" % layer],
+            exclude = MPI_HEADERS + ["**/*.cuh"],
+        ),
         strip_include_prefix = "include",
         deps = deps,
     )
@@ -53,6 +59,18 @@ cc_library(
     strip_include_prefix = "include",
     visibility = ["//visibility:public"],
     deps = [":" + layer for layer in LAYERS],
+)
+
+# For <jagrec/dist/mpi.hpp>.
+cc_library(
+    name = "jagrec_mpi",
+    hdrs = MPI_HEADERS,
+    strip_include_prefix = "include",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":jagrec",
+        "@mpi",
+    ],
 )
 
 # The `cuda` layer. It has no toolkit among its dependencies, so that the emulator can take that place.
@@ -89,5 +107,8 @@ cc_library(
 
 check_layers(
     name = "layers",
-    layers = {layer: glob(["include/jagrec/%s/**/*.hpp" % layer]) for layer in LAYERS},
+    layers = {layer: glob(
+        ["include/jagrec/%s/**/*.hpp" % layer],
+        exclude = MPI_HEADERS,
+    ) for layer in LAYERS},
 )

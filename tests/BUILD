@@ -53,6 +53,7 @@ cc_library(
     name = "sharding_cases",
     testonly = True,
     textual_hdrs = [
+        "dist/on_ranks.hpp",
         "dist/sharding_cases.hpp",
         "dist/zoo.hpp",
     ],
@@ -90,6 +91,10 @@ doctest_bundle(
 
 doctest_bundle(
     name = "threaded_suites",
+    srcs = [
+        "dist/on_ranks.hpp",
+        "dist/on_threads.cc",
+    ],
     suites = {
         "core/cpu_test": {},
         "dist/planner_test": {},
@@ -106,6 +111,28 @@ doctest_bundle(
         "train/training_test": {},
     },
     tags = ["threads"],
+)
+
+cc_binary(
+    name = "mpi_rank",
+    testonly = True,
+    srcs = ["dist/mpi_rank.cc"],
+    copts = ["-O0"],
+    deps = [
+        ":sharding_cases",
+        ":threaded_suites_cases",
+        "//:jagrec_mpi",
+    ],
+)
+
+doctest_suite(
+    name = "dist/mpi_test",
+    copts = ["-O0"],
+    data = [
+        ":mpi_rank",
+        "@mpi//:mpirun_local",
+    ],
+    tags = ["unsanitized"],
 )
 
 doctest_suite(

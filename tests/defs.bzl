@@ -13,30 +13,41 @@ def doctest_suite(name, srcs = [], deps = [], copts = _QUICK_TO_COMPILE, size = 
     """The suite in name.cc. It gets no -m flags, like most users' programs, so kernels are chosen at run time."""
     cc_test(name = name, srcs = [name + ".cc"] + srcs, copts = copts, size = size, deps = [":support"] + deps, **kwargs)
 
-def doctest_bundle(name, suites, copts = _QUICK_TO_COMPILE, tags = []):
+def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, tags = []):
     """Suites as one translation unit, so that the library is compiled once for all. Each is also a manual target.
 
     Args:
-      name: of the test.
+      name: of the test. `name_cases` is that unit as a library, for another program to link.
       suites: from each suite's name to its `srcs`, `deps` and `data`. Their file-local names must differ.
+      srcs: what each of the tests links, and the library does not have.
       copts: of the test.
       tags: of the test.
     """
     for suite, attributes in suites.items():
-        doctest_suite(name = suite, tags = tags + ["manual"], **attributes)
+        doctest_suite(name = suite, tags = tags + ["manual"], **(attributes | {"srcs": attributes.get("srcs", []) + srcs}))
 
     sources = [suite + ".cc" for suite in suites]
     _including(name = name, paths = [native.package_name() + "/" + source for source in sources])
 
-    # .ci/run finds by this tag which files to lint together.
-    cc_library(name = name + "_parts", testonly = True, textual_hdrs = sources, tags = ["bundle", "manual"])
-    doctest_suite(
+    cc_library(
+        name = name + "_cases",
+        testonly = True,
+        srcs = [name + ".cc"] + _union(suites, "srcs"),
+        textual_hdrs = sources,
+        copts = copts,
+        deps = _union(suites, "deps") + [":support_headers"],
+        alwayslink = True,
+        linkstatic = True,
+        # .ci/run finds by the first tag which files to lint together.
+        tags = ["bundle", "manual"],
+    )
+    cc_test(
         name = name,
         size = "large",
+        srcs = srcs,
         copts = copts,
-        srcs = _union(suites, "srcs"),
         data = _union(suites, "data"),
-        deps = _union(suites, "deps") + [name + "_parts"],
+        deps = [":support", name + "_cases"],
         tags = tags,
     )
 

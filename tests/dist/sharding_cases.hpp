@@ -1,19 +1,14 @@
 #pragma once
 
-// Sharded models against one process. The file that includes this says where the ranks come from.
+// Sharded models against one process. These cases run on threads, and again under mpirun.
 
 #include <filesystem>
-#include <functional>
 
+#include "tests/dist/on_ranks.hpp"
 #include "tests/dist/zoo.hpp"
 #include "tests/support/files.hpp"
 
-namespace test {
-
-/// Runs `body` as each rank of one or more jobs.
-void on_ranks(const std::function<void(const jagrec::Communicator&)>& body);
-
-namespace sharding {
+namespace test::sharding {
 
 using namespace jagrec;
 using enum ShardingType;
@@ -202,5 +197,4 @@ TEST_CASE("a mean over rows that are split is that of the whole bag, and a rank 
   });
 }
 
-}  // namespace sharding
-}  // namespace test
+}  // namespace test::sharding

@@ -5,8 +5,6 @@
 using namespace jagrec;
 using namespace test;
 
-void test::on_ranks(const std::function<void(const Communicator&)>& body) { CHECK(on_threads(3, body) == Strings(3)); }
-
 namespace {
 
 /// Checks that every rank of two throws an error with these words.

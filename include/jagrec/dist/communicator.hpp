@@ -51,6 +51,9 @@ class DeviceTransport {
   virtual ~DeviceTransport() = default;
   virtual void all_to_all(std::span<const Message> send, std::span<const Message> receive, void* stream) = 0;
   virtual void all_reduce(std::span<float> numbers, void* stream) = 0;
+
+  /// Notes, from any thread, that the job has failed, so that the destructor does not wait for the other ranks.
+  virtual void abort() noexcept = 0;
 };
 
 /// Bytes that one rank has handed to its transports.
@@ -95,6 +98,7 @@ class Communicator {
   /// Makes every rank's collective calls throw `reason`. The pipelines call it for any error in a step.
   void abort(std::string_view reason) const noexcept {
     if (size() > 1) host_->abort(reason);
+    if (size() > 1 && device_) device_->abort();
   }
 
   /// Collective. With a `stream`, the memory is a GPU's, and there must be a device transport.

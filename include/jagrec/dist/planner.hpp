@@ -83,7 +83,7 @@ ModelSizes sizes_of(const Model& model) {
     std::vector<std::string>& features = sizes.tables[entry->second].table.feature_names;
     features.insert(features.end(), table.feature_names.begin(), table.feature_names.end());
   });
-  for (const auto& tensor : pytree::flatten(model).leaves) {
+  for (const auto& [path, tensor] : state_dict(model)) {
     if (seen.try_emplace(identity_of(tensor)).second) sizes.dense.emplace_back(tensor.type(), is_trainable(tensor));
   }
   return sizes;

@@ -79,8 +79,7 @@ class Sharding {
     parts_ = parts;
     detail::or_abort(communicator, [&] {
       parts->plan = plan_sharding(model, communicator.size(), options);
-      const auto [weights, spec] = pytree::flatten(model);
-      parts->distribute(spec.leaf_paths(), weights, backend);
+      parts->distribute(state_dict(model), backend);
     });
   }
 
@@ -105,7 +104,7 @@ class Sharding {
                                detail::ReduceOverRanks, detail::CommonLoss>();
           }) {}
 
-    void distribute(const std::vector<std::string>& paths, const std::vector<AnyTensor<B>>& tensors, const B& backend) {
+    void distribute(const Dict<AnyTensor<B>>& tensors, const B& backend) {
       std::map<std::string, const TablePlacement*> placements;
       std::size_t plan_hash = 0;
       for (const TablePlacement& placement : plan.tables) {
@@ -115,20 +114,20 @@ class Sharding {
       detail::expect_agreement(communicator, plan_hash, "the same tables and planner options");
 
       std::size_t copies_hash = 0;
-      for (std::size_t i = 0; i < tensors.size(); ++i) {
-        const std::string identity = detail::identity_of(tensors[i]);
+      for (const auto& [path, tensor] : tensors) {
+        const std::string identity = detail::identity_of(tensor);
         if (identity.empty() || weights.contains(identity)) continue;
-        const TablePlacement* const placement = placements[paths[i]];
+        const TablePlacement* const placement = placements[path];
         detail::LocalWeight<B>& local = weights[identity];
         if (placement != nullptr && placement->type != ShardingType::replicated && communicator.size() > 1) {
-          local = {detail::make_shard(placement->table, tensors[i], placement->shard_of(communicator.rank()), backend),
+          local = {detail::make_shard(placement->table, tensor, placement->shard_of(communicator.rank()), backend),
                    placement};
         } else {
-          local = {detail::materialize_tensor(tensors[i], backend)};
-          if (!paths[i].ends_with(detail::counter_suffix))
+          local = {detail::materialize_tensor(tensor, backend)};
+          if (!path.ends_with(detail::counter_suffix))
             copies_hash = detail::combine_hashes(copies_hash, hash_elements(local.tensor));
         }
-        originals.push_back(tensors[i]);
+        originals.push_back(tensor);
       }
       detail::expect_agreement(communicator, copies_hash, "the same seed or weights");
     }

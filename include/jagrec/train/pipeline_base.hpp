@@ -93,8 +93,8 @@ class PipelineBase {
         rules_(std::move(options.rules)),
         communicator_(sharding_ ? sharding_->communicator() : Communicator()),
         workspace_(communicator_) {
-    const std::vector<AnyTensor<B>> weights = pytree::flatten(model_).leaves;
-    if (!weights.empty()) backend_ = local(weights.front()).tensor.backend();
+    const Dict<AnyTensor<B>> weights = state_dict(model_);
+    if (weights.size() > 0) backend_ = local(weights.values().front()).tensor.backend();
     if (!sharding_) return;
     ShardingAccess::add_rules(*sharding_, rules_);
     or_abort(communicator_, [&] { expect_whole_rows(); });
@@ -173,7 +173,7 @@ class PipelineBase {
 
   void expect_whole_rows() const {
     if (!std::holds_alternative<RowWiseAdagrad>(optimizer_.table_rule_)) return;
-    for (const AnyTensor<B>& weight : pytree::flatten(model_).leaves) {
+    for (const auto& [path, weight] : state_dict(model_)) {
       const TablePlacement* const placement = local(weight).placement;
       if (placement == nullptr || placement->type != ShardingType::column_wise || !is_trainable(weight)) continue;
       fail("Sharding", "table \"", placement->table.name,

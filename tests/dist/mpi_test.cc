@@ -12,7 +12,8 @@ using namespace test;
 namespace {
 
 Outcome run_job(int ranks, const std::string& filter) {
-  return run_command("timeout 300 external/mpi/mpirun_local " + std::to_string(ranks) + " tests/mpi_rank " + filter);
+  return run_command("TEST_TMPDIR=" + fresh_folder().string() + " timeout 300 external/mpi/mpirun_local " +
+                     std::to_string(ranks) + " tests/mpi_rank " + filter);
 }
 
 auto count_matches(const std::string& output, const std::string& pattern) {

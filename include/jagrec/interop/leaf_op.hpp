@@ -58,7 +58,8 @@ struct LeafOpAccess;
 ///
 /// The inputs are the slots of `input_spec()`, depth first, with an absent tensor in each that the spec leaves empty. A
 /// KeyedJaggedTensor has TorchRec's six. Its lengths, offsets, strides and inverse indices may be int32. The host may
-/// append a tensor for each of `parameters()`, and then holds the weights itself.
+/// append a tensor for each of `parameters()`, and then holds the weights itself. A lenient table's count of bad ids is
+/// among them, and must be writable, so not made by `Tensor::borrow`.
 template <Eager B = Cpu>
 class LeafOp {
  public:

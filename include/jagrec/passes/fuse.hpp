@@ -27,7 +27,7 @@ inline std::vector<std::vector<Index>> features_by_output(const LookupPlan& plan
 
 /// One regroup, and the lookups that feed nothing else, as one lookup that pools straight into the groups.
 ///
-/// Every feature is still pooled exactly once, so results, errors and counts of bad ids stay as they were. A group that
+/// Every feature is still pooled exactly once, so a good run keeps its results and its counts of bad ids. A group that
 /// repeats a feature, or has a key from elsewhere, is left to a smaller regroup, for which the lookup writes the
 /// features that no other group has into one more output.
 template <Eager B>

@@ -116,7 +116,8 @@ class Attribute {
   template <class T>
   [[gnu::noinline]] const Stored<T>& get(std::string_view expected) const {
     if (const auto* stored = std::get_if<Stored<T>>(&value_)) return *stored;
-    detail::fail("Attribute", "expected ", expected, ", got ", detail::text(*this).substr(0, 80));
+    const char* const kind = is<std::string>() ? "the string " : is<double>() ? "the float " : "";
+    detail::fail("Attribute", "expected ", expected, ", got ", kind, detail::text(*this).substr(0, 80));
   }
 
   void print(std::ostream& out) const {

@@ -171,7 +171,17 @@ class FieldReader {
     }
   }
 
-  const Attribute& next() { return record_[names_[position_++]]; }
+  /// Errors name the field.
+  template <class T>
+  T next() {
+    const std::string& name = names_[position_++];
+    const Attribute& field = record_[name];
+    try {
+      return from_attribute<T>(field);
+    } catch (const Error& error) {
+      fail(name, error.what());
+    }
+  }
 
  private:
   const Attribute& record_;
@@ -183,7 +193,7 @@ template <class... Fields>
 struct FieldTypes {
   template <class T>
   static T decode(FieldReader fields) {
-    return T{from_attribute<Fields>(fields.next())...};
+    return T{fields.next<Fields>()...};
   }
 };
 

@@ -33,10 +33,14 @@ struct KnownModule {
 /// A graph under construction, and the ops that it has used.
 template <Eager B>
 struct Recording {
-  GraphData graph{};
-  OpTable<B> ops{};
-  std::vector<KnownModule> modules{};
-  std::vector<ValueId> kept{};  // See `keep`.
+  // Not an aggregate: g++ 12 crashes on default member initializers here in a program that has two backends.
+  Recording() = default;
+  Recording(GraphData start, OpTable<B> known) : graph(std::move(start)), ops(std::move(known)) {}
+
+  GraphData graph;
+  OpTable<B> ops;
+  std::vector<KnownModule> modules;
+  std::vector<ValueId> kept;  // See `keep`.
 
   ValueId add_value(const TensorType& type) {
     graph.types.push_back(type);

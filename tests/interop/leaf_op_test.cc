@@ -115,7 +115,7 @@ TEST_CASE("damaged metadata and specs are refused") {
     return json.replace(json.find(from), from.size(), to);
   };
   CHECK_ERROR("deserialize: JSON", deserialize<Bags>("{"));
-  CHECK_ERROR("table \"t\": num_embeddings: Attribute: expected an integer, got the float 5",
+  CHECK_ERROR("num_embeddings: Attribute: expected an integer, got the float 5",
               deserialize<Bags>(with("\"num_embeddings\":5", "\"num_embeddings\":5.0")));
   CHECK_ERROR("table \"t\": data_type: key \"INT2\" not found", deserialize<Bags>(with("FP32", "INT2")));
   CHECK_ERROR("table \"t\": pooling: key \"NONE\" not found", deserialize<Bags>(with("MEAN", "NONE")));

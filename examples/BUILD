@@ -11,35 +11,80 @@ cc_library(
 cc_library(
     name = "dlrm_main",
     srcs = ["dlrm_cli/main.cc"],
-    hdrs = ["dlrm_cli/commands.hpp"],
+    hdrs = [
+        "dlrm_cli/commands.hpp",
+        "dlrm_cli/rank.hpp",
+    ],
     copts = ["-O0"],  # It only reads the command line.
     linkstatic = True,
     tags = ["manual"],  # Or //... would compile it a second time, as PIC.
-    deps = ["@cli11"],
+    deps = [
+        "//:jagrec",
+        "@cli11",
+    ],
 )
 
 DLRM_HEADERS = [
     "dlrm_cli/backend.hpp",
     "dlrm_cli/click_model.hpp",
+    "dlrm_cli/epochs.hpp",
+    "dlrm_cli/log.hpp",
     "dlrm_cli/progress.hpp",
+    "dlrm_cli/scoring.hpp",
 ]
 
-cc_binary(
-    name = "dlrm",
+# All of the program but `run_as_rank`.
+cc_library(
+    name = "dlrm_commands",
     srcs = ["dlrm_cli/commands.cc"] + DLRM_HEADERS,
     # The lookup kernels need no flags, but Eigen vectorises only for what the compiler is told of.
     copts = ["-march=native"],
-    visibility = ["//tests:__subpackages__"],
+    linkstatic = True,
+    tags = ["manual"],  # As above.
     deps = [
         ":dlrm_main",
         ":synthetic_log",
         "//:jagrec",
     ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "dlrm",
+    srcs = ["dlrm_cli/rank_alone.cc"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":dlrm_commands",
+        ":dlrm_main",
+    ],
+)
+
+cc_binary(
+    name = "dlrm_mpi",
+    srcs = ["dlrm_cli/rank_of_mpi.cc"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":dlrm_commands",
+        ":dlrm_main",
+        "//:jagrec_mpi",
+    ],
+)
+
+# buildifier: disable=native-sh-binary
+sh_binary(
+    name = "dlrm_mpirun",
+    srcs = ["dlrm_cli/mpirun"],
+    data = [
+        ":dlrm_mpi",
+        "@mpi//:mpirun_local",
+    ],
+    visibility = ["//tests:__subpackages__"],
 )
 
 cuda_binary(
     name = "dlrm_cuda",
     src = "dlrm_cli/commands.cc",
+    srcs = ["dlrm_cli/rank_alone.cc"],
     hdrs = DLRM_HEADERS,
     copts = ["-DDLRM_ON_CUDA"],
     visibility = ["//tests:__subpackages__"],

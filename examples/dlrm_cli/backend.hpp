@@ -8,8 +8,8 @@
 
 namespace dlrm {
 using Backend = jagrec::Cuda;
-/// Throws if there is no GPU.
-inline Backend make_backend(const jagrec::Cpu& /*host*/) { return Backend({.device = 0}); }
+/// Throws if there is no such GPU.
+inline Backend make_backend(const jagrec::Cpu& /*host*/, int gpu) { return Backend({.device = gpu}); }
 }  // namespace dlrm
 
 #else
@@ -18,7 +18,7 @@ inline Backend make_backend(const jagrec::Cpu& /*host*/) { return Backend({.devi
 
 namespace dlrm {
 using Backend = jagrec::Cpu;
-inline Backend make_backend(const jagrec::Cpu& host) { return host; }
+inline Backend make_backend(const jagrec::Cpu& host, int /*gpu*/) { return host; }
 }  // namespace dlrm
 
 #endif

@@ -49,6 +49,7 @@ struct ModelOptions {
   std::uint64_t seed = 0;
 };
 
+/// Its tables are deferred, so that each rank makes only its own shards.
 template <class B>
 ClickModel<B> make_click_model(const ModelOptions& options, const B& backend) {
   const jagrec::Keys& keys = jagrec::criteo_keys();
@@ -60,7 +61,7 @@ ClickModel<B> make_click_model(const ModelOptions& options, const B& backend) {
     hashes.push_back({key, options.rows});
   }
   return {.hash = jagrec::HashIds<B>(std::move(hashes)),
-          .dlrm{jagrec::EmbeddingBagCollection<B>(std::move(tables), {.seed = options.seed}, backend),
+          .dlrm{jagrec::EmbeddingBagCollection<B>::deferred(std::move(tables), {.seed = options.seed}, backend),
                 {.dense_in_features = jagrec::criteo_dense_features,
                  .dense_arch_layer_sizes = {64, options.width},
                  .over_arch_layer_sizes = {128, 64, 1},

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string>
+
+#include "examples/dlrm_cli/rank.hpp"
 
 namespace dlrm {
 
@@ -18,6 +21,11 @@ struct TrainOptions {
   std::int64_t width = 16;
   std::uint64_t seed = 0;
   int threads = 1;
+  std::string pipeline = "base";
+  std::string sharding = "auto";
+  std::int64_t memory_per_rank = std::numeric_limits<std::int64_t>::max();
+  std::string checkpoint{};
+  std::int64_t checkpoint_every = 10'000;
 };
 
 struct PredictOptions {
@@ -31,10 +39,10 @@ struct GraphOptions {
   bool dot = false;
 };
 
-/// Each throws an exception whose message is meant for the user.
-void train(const TrainOptions& options);
-void predict(const PredictOptions& options);
-void print_graph(const GraphOptions& options);
-void run_demo();
+/// Each throws an exception whose message is meant for the user. Every rank calls `train`, and one rank the others.
+void train(const TrainOptions& options, const Rank& rank);
+void predict(const PredictOptions& options, int gpu);
+void print_graph(const GraphOptions& options, int gpu);
+void run_demo(int gpu);
 
 }  // namespace dlrm

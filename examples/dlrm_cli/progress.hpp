@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <utility>
 
 namespace dlrm {
 
@@ -26,10 +27,10 @@ class Progress {
     if (on_terminal_ && Clock::now() - shown_ > std::chrono::milliseconds(100)) show();
   }
 
-  /// Ends the report. False if there were no rows.
-  bool finish() {
+  /// Ends the report, if there were any rows.
+  void finish() {
     if (rows_ > 0) show();
-    return rows_ > 0;
+    if (std::exchange(line_is_open_, false)) std::fputc('\n', stderr);
   }
 
  private:

@@ -151,8 +151,21 @@ cc_binary(
 
 doctest_suite(
     name = "examples/dlrm_test",
+    srcs = ["examples/dlrm_sandbox.hpp"],
     copts = ["-O0"],
     data = ["//examples:dlrm"],
+    tags = ["unsanitized"],
+    deps = ["//examples:synthetic_log"],
+)
+
+doctest_suite(
+    name = "examples/dlrm_mpi_test",
+    srcs = ["examples/dlrm_sandbox.hpp"],
+    copts = ["-O0"],
+    data = [
+        "//examples:dlrm",
+        "//examples:dlrm_mpirun",
+    ],
     tags = ["unsanitized"],
     deps = ["//examples:synthetic_log"],
 )

@@ -8,40 +8,9 @@
 #include <sstream>
 #include <string>
 
-#include "examples/dlrm_cli/synthetic_log.hpp"
-#include "tests/support/files.hpp"
+#include "tests/examples/dlrm_sandbox.hpp"
 
 using namespace test;
-namespace fs = std::filesystem;
-
-namespace {
-
-/// A folder with two small logs, in which commands run as they do under `bazel run`.
-struct Sandbox {
-  Sandbox() {
-    dlrm::write_synthetic_log(folder / "train.tsv", 3000, 1);
-    dlrm::write_synthetic_log(folder / "test.tsv", 500, 2);
-  }
-
-  Outcome dlrm(const std::string& arguments, const std::string& input = "/dev/null") const {
-    return run_command("cat " + (folder / input).string() + " | BUILD_WORKING_DIRECTORY=" + folder.string() +
-                       " examples/dlrm " + arguments);
-  }
-
-  Outcome train(const std::string& arguments, const std::string& input = "/dev/null") const {
-    return dlrm("train --rows 1009 " + arguments, input);
-  }
-
-  fs::path folder = fresh_folder();
-};
-
-void check_refused(const Outcome& outcome, const std::string& words) {
-  CHECK(outcome.status > 0);
-  CHECK(outcome.out.empty());
-  CHECK_MESSAGE(outcome.err.find(words) != std::string::npos, outcome.err);
-}
-
-}  // namespace
 
 TEST_CASE("alone, it learns a planted signal and says that the data is synthetic") {
   const Outcome outcome = Sandbox().dlrm("");
@@ -75,13 +44,16 @@ TEST_CASE_FIXTURE(Sandbox, "predict gives the scores that train reported, and gr
   CHECK(dlrm("predict --model model --data test.tsv >/dev/full").status == 1);
 }
 
-TEST_CASE_FIXTURE(Sandbox, "the model follows from the data and the settings, and not from threads or the way in") {
+TEST_CASE_FIXTURE(
+    Sandbox, "the model follows from the data and the settings, and not from threads, the pipeline or the way in") {
   const auto model = [&](const std::string& arguments) {
     REQUIRE(train("--out model " + arguments, "test.tsv").status == 0);
     return read_file(folder / "model");
   };
   const std::string plain = model("--data test.tsv");
   CHECK((model("--data - --threads 2") == plain));
+  CHECK((model("--data test.tsv --pipeline sparse-dist") == plain));
+  CHECK((model("--data test.tsv --pipeline compiled") == plain));
   for (const std::string setting : {"--seed 1", "--epochs 2", "--batch 10", "--lr 0.1", "--width 4", "--optimizer sgd",
                                     "--optimizer adam", "--optimizer rowwise-adagrad"}) {
     CHECK_MESSAGE((model("--data test.tsv " + setting) != plain), setting);
@@ -92,6 +64,7 @@ TEST_CASE_FIXTURE(Sandbox, "a bad run says why, and writes no model") {
   write_file(folder / "bad.tsv", read_file(folder / "test.tsv") + "1\tx" + std::string(38, '\t') + '\n');
   write_file(folder / "empty.tsv", "");
   check_refused(train("--data bad.tsv --out model"), "bad.tsv: line 501, column 2");
+  check_refused(train("--data bad.tsv --out model --pipeline sparse-dist"), "bad.tsv: line 501, column 2");
   check_refused(train("--data train.tsv --test bad.tsv --out model"), "bad.tsv: line 501, column 2");
   check_refused(train("--data empty.tsv --out model"), "empty.tsv: expected rows");
   check_refused(train("--data absent.tsv --out model"), "absent.tsv: cannot open it");
@@ -101,8 +74,30 @@ TEST_CASE_FIXTURE(Sandbox, "a bad run says why, and writes no model") {
   check_refused(train("--data train.tsv --out train.tsv"), "would overwrite");
   check_refused(train("--data train.tsv --out model --batch 0"), "--batch");
   check_refused(train("--data train.tsv --out model --optimizer sgd --lr 1e9"), "finite");
+  check_refused(train("--data train.tsv --out model --memory-per-rank 1MB"), "nothing fits in 1000000 bytes");
+  check_refused(train("--data train.tsv --out model --checkpoint test.tsv"), "to name a folder");
+  check_refused(train("--data train.tsv --out model --checkpoint-every 5"), "requires --checkpoint");
   check_refused(dlrm("predict --model train.tsv --data test.tsv"), "train.tsv: header: expected a safetensors file");
   CHECK(count_files(folder) == 4);
+}
+
+TEST_CASE_FIXTURE(Sandbox, "a run resumes where its checkpoint ends, and only with the same log and settings") {
+  REQUIRE(train("--data test.tsv --epochs 3 --out unbroken").status == 0);
+  const std::string resumable = " --checkpoint saved --out model";
+  REQUIRE(train("--data test.tsv --epochs 2" + resumable).status == 0);
+  check_refused(train("--data test.tsv" + resumable), "expected --epochs 2 or more");
+  check_refused(train("--data test.tsv --epochs 3 --batch 50" + resumable), "expected --batch 64");
+  check_refused(train("--data test.tsv --epochs 3 --optimizer adam" + resumable), "expected the rules");
+  dlrm::write_synthetic_log(folder / "other.tsv", 500, 3);
+  check_refused(train("--data other.tsv --epochs 3" + resumable), "first 500 rows differ");
+
+  // The second time, there is nothing left to train.
+  for (const std::string epoch : {"2", "3"}) {
+    std::filesystem::remove(folder / "model");
+    const Outcome resumed = train("--data test.tsv --epochs 3" + resumable);
+    CHECK_MESSAGE(resumed.err.starts_with("resuming epoch " + epoch + " after row 500"), resumed.err);
+    CHECK((read_file(folder / "model") == read_file(folder / "unbroken")));
+  }
 }
 
 TEST_CASE_FIXTURE(Sandbox, "every command has help") {

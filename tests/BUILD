@@ -31,7 +31,10 @@ cc_library(
 cc_library(
     name = "support",
     testonly = True,
-    srcs = ["support/main.cc"],
+    srcs = [
+        "support/allocations.cc",
+        "support/main.cc",
+    ],
     copts = ["-O0"],
     linkstatic = True,
     tags = ["manual"],  # Or //... would compile it a second time, as PIC.
@@ -69,12 +72,18 @@ doctest_bundle(
         "datasets/criteo_test": {},
         "graph/hints_test": {},
         "graph/tracer_test": {},
+        "interop/arrow_test": {
+            "data": ["interop/arrow_arrays.jsonl"],
+            "deps": ["@nlohmann_json//:json"],
+        },
         "interop/dlpack_test": {},
+        "interop/eigen_test": {},
         "interop/leaf_op_test": {},
         "io/model_file_test": {
             "data": [":serve_file"],
             "deps": ["@nlohmann_json//:json"],
         },
+        "io/state_dict_test": {},
         "passes/fuse_test": {},
         "passes/replace_leaf_test": {},
         "pytree/pytree_test": {},
@@ -103,6 +112,7 @@ doctest_bundle(
         "nn/sparse_modules_test": {},
         "nn/tables_test": {},
         "ops/dense_test": {},
+        "passes/serving_test": {},
         "torchrec/replay_test": {
             "data": ["torchrec/answers.jsonl"],
             "deps": [":replay_cases"],
@@ -116,7 +126,10 @@ doctest_bundle(
 cc_binary(
     name = "mpi_rank",
     testonly = True,
-    srcs = ["dist/mpi_rank.cc"],
+    srcs = [
+        "dist/mpi_rank.cc",
+        "support/allocations.cc",
+    ],
     copts = ["-O0"],
     deps = [
         ":sharding_cases",

@@ -20,7 +20,13 @@ template <class T>
 struct doctest::StringMaker<std::vector<T>> {
   static doctest::String convert(const std::vector<T>& items) {
     std::ostringstream out;
-    jagrec::detail::print_list(out, std::ssize(items), [&](jagrec::Index i) { out << items[i]; });
+    jagrec::detail::print_list(out, std::ssize(items), [&](jagrec::Index i) {
+      if constexpr (requires { out << items[i]; }) {
+        out << items[i];
+      } else {
+        out << doctest::toString(items[i]);
+      }
+    });
     return out.str().c_str();
   }
 };

@@ -20,6 +20,39 @@ namespace jagrec::detail {
   if (offsets.back() != values) reject_last_offset(operation, offsets.back(), values);
 }
 
+/// Calls `visit(key, bags)` with how many bags each key of a batch stores. Throws unless they add up to all of them.
+template <class Visit>
+void for_each_bag_count(std::string_view operation, std::span<const TensorRef> slots, Index key_count,
+                        const Visit& visit) {
+  const TensorRef& strides = slots[JaggedSlot::strides];
+  const Index all = slots[JaggedSlot::offsets].shape[0] - 1;
+  if (!strides.present()) {
+    const Index stride = all / std::max<Index>(key_count, 1);
+    for (Index key = 0; key < key_count; ++key) visit(key, stride);
+    return;
+  }
+  const Index ranks = strides.shape[1];
+  Index total = 0;
+  for (Index key = 0; key < key_count; ++key) {
+    const Index first = total;
+    for (const Index bags : std::span(strides.data<const Index>() + key * ranks, ranks)) {
+      if (bags < 0 || bags > all - total) reject_stride(operation, bags, total, all);
+      total += bags;
+    }
+    visit(key, total - first);
+  }
+  if (total != all) reject_stride_total(operation, total, all);
+}
+
+/// Throws unless each of a key's inverse indices, if there are any, is one of its `bags`.
+inline void check_inverse_row(std::string_view operation, const TensorRef& inverse, Index key, Index bags) {
+  for (Index sample = 0, samples = inverse.present() ? inverse.shape[1] : 0; sample < samples; ++sample) {
+    if (const Index bag = inverse.data<const Index>()[key * samples + sample]; bag < 0 || bag >= bags) {
+      reject_inverse_index(operation, bag, key, sample, bags);
+    }
+  }
+}
+
 /// A jagged batch in host memory whose shapes have passed `expect_jagged`.
 ///
 /// Factories check contents once, but a graph from a file may hand a kernel any integers as offsets or inverse indices.
@@ -30,7 +63,9 @@ class JaggedView {
   [[gnu::noinline]] JaggedView(std::string_view operation, std::span<const TensorRef> slots, Index key_count,
                                Scratch& scratch)
       : operation_(operation), slots_(slots), first_bags_(scratch.take<Index>(key_count + 1)) {
-    find_first_bags();
+    first_bags_[0] = 0;
+    for_each_bag_count(operation, slots, key_count,
+                       [&](Index key, Index bags) { first_bags_[key + 1] = first_bags_[key] + bags; });
   }
 
   const TensorRef& values() const { return slots_[JaggedSlot::values]; }
@@ -101,34 +136,10 @@ class JaggedView {
   }
 
   void check_inverse_indices(Index key) const {
-    for (Index sample = 0, samples = is_deduplicated() ? stride() : 0; sample < samples; ++sample) {
-      if (const Index bag = bag_of(key, sample); bag < 0 || bag >= bag_count(key)) {
-        reject_inverse_index(operation_, bag, key, sample, bag_count(key));
-      }
-    }
+    check_inverse_row(operation_, slots_[JaggedSlot::inverse], key, bag_count(key));
   }
 
  private:
-  void find_first_bags() const {
-    const TensorRef& strides = slots_[JaggedSlot::strides];
-    first_bags_[0] = 0;
-    if (!strides.present()) {
-      const Index stride = bag_count() / std::max<Index>(key_count(), 1);
-      for (Index key = 1; key <= key_count(); ++key) first_bags_[key] = key * stride;
-      return;
-    }
-    const Index ranks = strides.shape[1];
-    Index total = 0;
-    for (Index key = 0; key < key_count(); ++key) {
-      for (const Index bags : std::span(strides.data<const Index>() + key * ranks, ranks)) {
-        if (bags < 0 || bags > bag_count() - total) reject_stride(operation_, bags, total, bag_count());
-        total += bags;
-      }
-      first_bags_[key + 1] = total;
-    }
-    if (total != bag_count()) reject_stride_total(operation_, total, bag_count());
-  }
-
   void check_all_offsets() const {
     check_offsets(operation_, {offsets(), static_cast<std::size_t>(bag_count() + 1)}, value_count());
   }

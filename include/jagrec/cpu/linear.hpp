@@ -10,10 +10,22 @@
 namespace jagrec::detail {
 
 /// c += a·b, where each of `a` and `b` is a ConstMatrixMap or its transpose. Every product goes through here, since
-/// each kind of operand costs a second to compile.
+/// each kind of operand costs a second to compile. Eigen packs an operand on the stack if that takes at most 128 KiB,
+/// and otherwise calls malloc, so it is handed tiles of that size. They run as fast as the whole.
 template <class Left, class Right>
 void add_product(MatrixMap c, const Left& a, const Right& b) {
-  c.noalias() += a * b;
+  constexpr Index most_packed = (128 << 10) / sizeof(float);
+  constexpr Index side = 128;
+  const Index depth = c.rows() == 1 ? most_packed : most_packed / side;  // A product of one row packs nothing.
+  for (Index row = 0; row < c.rows(); row += side) {
+    for (Index column = 0; column < c.cols(); column += side) {
+      auto tile = c.block(row, column, std::min(side, c.rows() - row), std::min(side, c.cols() - column));
+      for (Index first = 0; first < a.cols(); first += depth) {
+        const Index count = std::min(depth, a.cols() - first);
+        tile.noalias() += a.block(row, first, tile.rows(), count) * b.block(first, column, count, tile.cols());
+      }
+    }
+  }
 }
 
 /// Calls `body(first_row, block)` for blocks of the rows of a product whose inner size is `depth`.

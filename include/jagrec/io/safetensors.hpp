@@ -56,10 +56,11 @@ void write_elements(const std::string& name, const AnyTensor<B>& tensor, WriteBy
 }
 
 /// `write_tensor(i, write)` gives the bytes of each tensor in turn, in as many pieces as it likes. Every tensor starts
-/// on a cache line. The format allows no gaps, so padding tensors fill them.
+/// on a multiple of `alignment`, up to a cache line. The format allows no gaps, so padding tensors fill them.
 inline void write_safetensors(const Dict<TensorType>& types, const Dict<std::string>& fields,
-                              const std::filesystem::path& path, FunctionRef<void(Index, WriteBytes)> write_tensor) {
-  const auto padding_after = [](Index size) { return -size & static_cast<Index>(cache_line_bytes - 1); };
+                              const std::filesystem::path& path, FunctionRef<void(Index, WriteBytes)> write_tensor,
+                              Index alignment = cache_line_bytes) {
+  const auto padding_after = [&](Index size) { return -size & (alignment - 1); };
   Attribute::List metadata;
   for (const std::string& value : fields.values()) metadata.emplace_back(value);
   std::vector<std::string> names{std::string(metadata_entry)};
@@ -78,7 +79,7 @@ inline void write_safetensors(const Dict<TensorType>& types, const Dict<std::str
     if (const Index size = padding_after(end); size > 0) add_entry(text(padding_prefix, end), {DType::uint8, {size}});
   }
   std::string header = write_json(Attribute(Attribute::Record(std::move(names), std::move(entries))));
-  header.append(padding_after(std::ssize(header) + 8), ' ');
+  header.append(-(std::ssize(header) + 8) & (cache_line_bytes - 1), ' ');
   const std::int64_t header_size = std::ssize(header);
   if (header_size > max_header_bytes)
     fail("header", "expected at most ", max_header_bytes, " bytes, got ", header_size);

@@ -15,8 +15,6 @@
 namespace jagrec {
 namespace detail {
 
-inline constexpr std::string_view counter_suffix = ".bad_id_count";
-
 /// Reads a table's count of bad ids, while other threads may be adding to it. A GPU waits for the model's own backend.
 template <Eager B>
 Index read_counter(const AnyTensor<B>& counter) {

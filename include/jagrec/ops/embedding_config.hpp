@@ -53,6 +53,9 @@ inline TensorType weight_type(const EmbeddingBagConfig& table) {
   return storage_type(table.data_type, table.num_embeddings, table.embedding_dim);
 }
 
+/// What ends the path of a table's count of bad ids.
+inline constexpr std::string_view counter_suffix = ".bad_id_count";
+
 inline TensorType counter_type() { return {DType::int64, {}}; }
 
 /// The tables of a module, checked, with their defaults filled in and their outputs named. Copies are cheap. Their

@@ -91,6 +91,7 @@ class Workspace {
   std::vector<TensorRef> operands_;
   std::vector<TensorRef> outputs_;
   Scratch scratch_;
+  detail::LayoutCache layouts_;
 };
 
 /// A graph ready to run. It is immutable, so any number of threads may run it at once, and shares its weights with
@@ -127,10 +128,11 @@ class Program {
                   "a program's arguments and result are on its own backend: move the arguments with to(tree, backend), "
                   "and name the backend in the result, as in Tensor<float, Cuda>");
     workspace.inputs_.clear();
-    detail::FlattenLike<B>{{"run"}, workspace.inputs_}.walk(graph().input_spec(), std::tie(arguments...),
+    const detail::SpecMatcher matcher{"run", &workspace.layouts_};
+    detail::FlattenLike<B>{matcher, workspace.inputs_}.walk(graph().input_spec(), std::tie(arguments...),
                                                             {.root = detail::input_root});
     execute(workspace);
-    return detail::Unflatten<B>{{"run"}, workspace.results_}.template build<Result>(graph().output_spec(),
+    return detail::Unflatten<B>{matcher, workspace.results_}.template build<Result>(graph().output_spec(),
                                                                                     {.root = detail::output_root});
   }
 

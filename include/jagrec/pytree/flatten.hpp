@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "jagrec/pytree/containers.hpp"
+#include "jagrec/pytree/layout_cache.hpp"
 #include "jagrec/pytree/spec.hpp"
 #include "jagrec/pytree/traits.hpp"
 
@@ -36,6 +37,24 @@ pytree::Spec flatten_into(const T& tree, std::vector<AnyTensor<B>>& leaves) {
 /// Reports where a tree and a spec part ways.
 struct SpecMatcher {
   std::string_view operation;
+  LayoutCache* layouts = nullptr;
+
+  template <Branch T>
+  ContextOf<T> context_in(const pytree::Spec& spec) const {
+    if constexpr (CachedLayout<ContextOf<T>>) {
+      if (layouts != nullptr) return layouts->decode<ContextOf<T>>(spec.context);
+    }
+    return from_attribute<ContextOf<T>>(spec.context);
+  }
+
+  template <Branch T>
+  bool has_context(const T& tree, const pytree::Spec& spec) const {
+    if constexpr (CachedLayout<ContextOf<T>>) {
+      return pytree::traits<T>::context(tree) == context_in<T>(spec);
+    } else {
+      return to_attribute(pytree::traits<T>::context(tree)) == spec.context;
+    }
+  }
 
   template <class Expected, class Actual>
   [[noreturn]] void differ(const Path& path, const Expected& expected, const Actual& actual) const {
@@ -67,12 +86,11 @@ struct FlattenLike : SpecMatcher {
     } else if constexpr (Branch<T>) {
       using Traits = pytree::traits<T>;
       expect_type(spec, Traits::name, path);
-      const Attribute context = to_attribute(Traits::context(tree));
-      if (context == spec.context) return walk_children(spec, tree, path);
+      if (has_context(tree, spec)) return walk_children(spec, tree, path);
       if constexpr (requires { &Traits::conform; }) {
         walk_children(spec, conform(spec, tree, path), path);
       } else {
-        differ(path, spec.context, context);
+        differ(path, spec.context, to_attribute(Traits::context(tree)));
       }
     } else {
       require_constant<T>();
@@ -84,7 +102,7 @@ struct FlattenLike : SpecMatcher {
   template <Branch T>
   T conform(const pytree::Spec& spec, const T& tree, const Path& path) const {
     try {
-      return pytree::traits<T>::conform(tree, from_attribute<ContextOf<T>>(spec.context));
+      return pytree::traits<T>::conform(tree, context_in<T>(spec));
     } catch (const Error& error) {
       fail(operation, "at ", path.str(), ", ", error.what());
     }
@@ -120,7 +138,7 @@ struct Unflatten : SpecMatcher {
       return spec.type == none_type ? T() : T(build<typename T::value_type>(spec, path));
     } else if constexpr (Branch<T>) {
       expect_type(spec, pytree::traits<T>::name, path);
-      return build_branch<T>(from_attribute<ContextOf<T>>(spec.context), spec, path);
+      return build_branch<T>(context_in<T>(spec), spec, path);
     } else {
       require_constant<T>();
       expect_type(spec, constant_type, path);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <optional>
 #include <ostream>
@@ -62,11 +63,15 @@ struct JaggedParts {
     pack(strides);
     pack(inverse);
 
-    std::vector<TensorRef> refs;
-    const OperandList<B> operands = list_operands(slots());
-    for (const AnyTensor<B>* operand : operands) {
-      if (operand != nullptr && operand->is_deferred()) fail(operation, "expected elements, got a deferred tensor");
-      refs.push_back(operand != nullptr ? ref_of(*operand) : TensorRef{});
+    // Arrays, so that a request over borrowed memory allocates nothing.
+    const auto if_any = [](const auto& slot) -> const AnyTensor<B>* { return slot ? &*slot : nullptr; };
+    const std::array<const AnyTensor<B>*, JaggedSlot::count> operands{&values, if_any(weights), &offsets,
+                                                                      if_any(strides), if_any(inverse)};
+    std::array<TensorRef, JaggedSlot::count> refs{};
+    for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
+      if (operands[slot] == nullptr) continue;
+      if (operands[slot]->is_deferred()) fail(operation, "expected elements, got a deferred tensor");
+      refs[slot] = ref_of(*operands[slot]);
     }
     std::vector<TensorRef> no_outputs;
     expect_jagged(Signature(operation, refs, no_outputs, !Eager<B>), key_count);
@@ -122,6 +127,14 @@ struct JaggedParts {
 
 template <Backend B>
 Tensor<Index, B> offsets_from(const Tensor<Index, B>& lengths) {
+  if constexpr (std::same_as<B, Cpu>) {
+    // Not through `call`, so that only the backend's memory resource is asked for memory.
+    if (lengths.rank() == 1) {
+      const auto offsets = Tensor<Index>::empty({lengths.size(0) + 1}, lengths.backend());
+      sum_lengths(lengths.data(), lengths.size(0), offsets.mutable_data());
+      return offsets;
+    }
+  }
   return Tensor<Index, B>(call(LengthsToOffsets{}, lengths).front());
 }
 

@@ -60,7 +60,7 @@ class TrainingState {
     const Attribute::Record& numbers = manifest->position.record();
     Dict<Index> position(numbers.keys(), from_attribute<std::vector<Index>>(Attribute(numbers.values())));
 
-    const CheckpointReader reader(folder, *manifest);
+    const BlockSet reader = read_blocks(folder, *manifest);
     std::map<std::string, std::vector<Tensor<float, B>>> states;
     std::vector<std::pair<BlockPlace, AnyTensor<B>>> targets;
     for (const Weight& weight : weights_) {
@@ -105,7 +105,7 @@ class TrainingState {
     return place;
   }
 
-  static void read(const CheckpointReader& reader, const BlockPlace& place, const AnyTensor<B>& tensor) {
+  static void read(const BlockSet& reader, const BlockPlace& place, const AnyTensor<B>& tensor) {
     if constexpr (Queued<B>) {
       const AnyTensor<Cpu> on_host = AnyTensor<Cpu>::empty(tensor.type());
       reader.read(place, ref_of(on_host));

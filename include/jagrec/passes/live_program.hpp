@@ -1,0 +1,109 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "jagrec/ops/jagged.hpp"
+#include "jagrec/passes/compile.hpp"
+
+namespace jagrec {
+
+struct PublishOptions {
+  /// Whether to refuse a program that could not serve the requests that the present one does.
+  bool check_interface = true;
+};
+
+namespace detail {
+
+/// Compares what two graphs take and give.
+class InterfaceChecker {
+ public:
+  static void check(const Graph& present, const Graph& next) {
+    compare(present.input_spec(), next.input_spec(), {.root = input_root}, /*is_input=*/true);
+    compare(present.output_spec(), next.output_spec(), {.root = output_root}, /*is_input=*/false);
+    const auto input_type = [](const Graph& graph, Index i) {
+      return graph.types()[graph.parameter_paths().size() + i];
+    };
+    Index input = 0;
+    for_each_slot(next.input_spec(), {.root = input_root}, [&](const Path& path, const auto& slot, const auto& parent) {
+      if (slot.type != leaf_type) return;
+      const TensorType before = input_type(present, input);
+      const TensorType after = input_type(next, input++);
+      // A keyed batch's sizes go with its keys, of which a program takes those that it needs.
+      const bool goes_with_keys = parent.type == keyed_jagged_type && path.position > 0;
+      if (before.dtype != after.dtype || !(goes_with_keys || may_equal(before.shape, after.shape)))
+        differ(path, before, after);
+    });
+    Index output = 0;
+    for_each_slot(next.output_spec(), {.root = output_root}, [&](const Path& path, const auto& slot, const auto&) {
+      if (slot.type != leaf_type) return;
+      const TensorType& before = present.types()[present.outputs()[output]];
+      const TensorType& after = next.types()[next.outputs()[output++]];
+      if (before.dtype != after.dtype || !may_equal(before.shape, after.shape)) differ(path, before, after);
+    });
+  }
+
+ private:
+  static void compare(const pytree::Spec& before, const pytree::Spec& after, const Path& path, bool is_input) {
+    if (before.type != after.type || before.children.size() != after.children.size()) differ(path, before, after);
+    if (is_input && before.type == keyed_jagged_type) {
+      const Keys& sent = before.context.keys();
+      const auto is_sent = [&](const std::string& key) { return sent.contains(key); };
+      if (!std::ranges::all_of(after.context.keys(), is_sent)) differ(path, text("keys among ", sent), after.context);
+    } else if (before.context != after.context) {
+      differ(path, before.context, after.context);
+    }
+    for (Index i = 0; i < std::ssize(before.children); ++i) {
+      compare(before.children[i], after.children[i], path.child(before.names, i), is_input);
+    }
+  }
+
+  [[noreturn]] static void differ(const Path& path, const Printable& before, const Printable& after) {
+    fail("publish", "at ", path.str(), ", expected ", before, " as in the program that is serving, got ", after);
+  }
+};
+
+}  // namespace detail
+
+/// A program that can be replaced while any number of threads run it. A request sees one program, with all of its
+/// weights, from start to end.
+///
+///     LiveProgram live(compile(load(path)));
+///     live.run<Tensor<float>>(workspace, dense, ids);   // on any thread
+///     live.publish(compile(load(path)));                // if anything throws, the old one goes on serving
+template <Eager B = Cpu>
+class LiveProgram {
+ public:
+  explicit LiveProgram(Program<B> program) : current_(std::make_shared<const Program<B>>(std::move(program))) {}
+
+  /// The program that is serving. Keep it to make several runs on one version.
+  std::shared_ptr<const Program<B>> current() const {
+    const std::scoped_lock lock(mutex_);
+    return current_;
+  }
+
+  /// As Program's. A workspace serves one version after another.
+  template <class Result, class... Arguments>
+  Result run(Arguments&&... arguments) const {
+    return current()->template run<Result>(std::forward<Arguments>(arguments)...);
+  }
+
+  /// Serves later requests with `program`, and returns the one before it. That is freed by whoever lets go of it last,
+  /// so keep it for a moment if no request should pay for unmapping its weights. Throws, with nothing changed, if the
+  /// new one takes or gives other types, or needs a key that the old one did not.
+  std::shared_ptr<const Program<B>> publish(Program<B> program, const PublishOptions& options = {}) {
+    auto next = std::make_shared<const Program<B>>(std::move(program));
+    if (options.check_interface) detail::InterfaceChecker::check(current()->graph(), next->graph());
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(current_, std::move(next));
+  }
+
+ private:
+  mutable std::mutex mutex_;  // Held only to copy the pointer. std::atomic<std::shared_ptr> locks too.
+  std::shared_ptr<const Program<B>> current_;
+};
+
+}  // namespace jagrec

@@ -1,0 +1,123 @@
+#include "tests/support/ranker.hpp"
+
+using namespace jagrec;
+using namespace test;
+
+namespace {
+
+DLRM_DCN<> small_dcn(std::uint64_t seed, DataType format = DataType::fp32) {
+  const std::vector<EmbeddingBagConfig> tables{{"t", 5, 2, {"a"}, Pooling::sum, format, BadIds::skip}};
+  return {EmbeddingBagCollection<>::deferred(tables, {.seed = seed}), {3, {2}, {3, 1}, seed}, {2, 1, seed}};
+}
+
+constexpr const char* table_name = "sparse_arch.embedding_bag_collection.embedding_bags.t.weight";
+
+Dict<AnyTensor<>> edited(const Dict<AnyTensor<>>& tensors, const std::string& name, const AnyTensor<>& tensor) {
+  Strings names;
+  std::vector<AnyTensor<>> values;
+  for (const auto& [key, value] : tensors) {
+    if (key == name) continue;
+    names.push_back(key);
+    values.push_back(value);
+  }
+  if (tensor.type().present()) {
+    names.push_back(name);
+    values.push_back(tensor);
+  }
+  return {std::move(names), std::move(values)};
+}
+
+}  // namespace
+
+TEST_CASE("a state dict has TorchRec's names and nothing else, and loads into a deferred model without a copy") {
+  const auto path = fresh_folder() / "weights.safetensors";
+  const DLRM_DCN<> trained = materialize(small_dcn(1));
+  save_state_dict(state_dict(trained), path);
+  CHECK(read_file(path).find("padding") == std::string::npos);
+  const Dict<AnyTensor<>> tensors = read_state_dict(path);
+  CHECK(tensors.size() == state_dict(trained).size() - 1);
+  CHECK(tensors["inter_arch.crossnet.V_kernels.1"].shape() == Shape{1, 4});
+
+  DLRM_DCN<> model = small_dcn(2);
+  load_state_dict(model, tensors);
+  CHECK(allclose(model, trained, {0, 0}));
+  CHECK(model.embedding_bag_collection().weight("t").as<float>().data() == tensors[table_name].as<float>().data());
+
+  DLRM_DCN<> half = freeze(small_dcn(2, DataType::fp16));
+  load_state_dict(half, tensors);
+  CHECK(allclose(half, quantize(trained, DataType::fp16), {0, 0}));
+  CHECK(half.embedding_bag_collection().weight("t").is_frozen());
+}
+
+TEST_CASE("a missing, extra or misshapen tensor is named, and the model is unchanged") {
+  const Dict<AnyTensor<>> tensors = state_dict(materialize(small_dcn(1)));
+  DLRM_DCN<> model = materialize(small_dcn(2));
+  const std::string bias = "over_arch.model.1.bias";
+  CHECK_ERROR("over_arch.model.1.bias: expected this tensor", load_state_dict(model, edited(tensors, bias, {})));
+  CHECK_ERROR("bias: expected float32[1], got float32[2]",
+              load_state_dict(model, edited(tensors, bias, Tensor<float>{1, 2})));
+  CHECK_ERROR("bias: expected float32[1], got int64[1]",
+              load_state_dict(model, edited(tensors, bias, Tensor<Index>{1})));
+  CHECK_ERROR("extra: the model has no such tensor",
+              load_state_dict(model, edited(tensors, "extra", Tensor<float>{1})));
+  CHECK_ERROR("model.sparse_arch", load_state_dict(model, tensors, {.prefix = "model."}));
+  CHECK(allclose(model, materialize(small_dcn(2)), {0, 0}));
+  DLRM_DCN<> coded = small_dcn(2, DataType::int8);
+  CHECK_ERROR("and then quantize it", load_state_dict(coded, tensors));
+
+  const Dict<AnyTensor<>> partial{{"model." + bias, Tensor<float>{7}}, {"model.extra", Tensor<float>{1}}};
+  load_state_dict(model, partial, {.prefix = "model.", .strict = false});
+  CHECK(state_dict(model)[bias].as<float>().item() == 7);
+}
+
+TEST_CASE("a shared tensor loads from either of its names, and stays shared") {
+  auto model = std::pair(collection_t({"a"}), collection_t({"b"}));
+  model.second.set_weight("t", model.first.weight("t"));
+  const Tensor<float> other = table_t() + 1;
+  load_state_dict(model, {{"1.embedding_bags.t.weight", other}});
+  CHECK(model.first.weight("t").as<float>().data() == other.data());
+  CHECK(model.second.weight("t").as<float>().data() == other.data());
+  CHECK_ERROR("their values differ",
+              load_state_dict(model, {{"0.embedding_bags.t.weight", table_t()}, {"1.embedding_bags.t.weight", other}}));
+}
+
+TEST_CASE("shards of rows and columns merge in any order, and a gap or an overlap names the tensor") {
+  const Tensor<float> whole = table_t();
+  const TensorShard top{whole.rows(0, 2)};
+  const TensorShard left{whole.rows(2, 3).columns(0, 1), 2};
+  const TensorShard right{whole.rows(2, 3).columns(1, 1), 2, 1};
+  CHECK(merge_shards("t", {right, top, {whole.rows(5, 0), 5}, left}).as<float>() == whole);
+  CHECK_ERROR("t: expected 10 elements, got blocks with a gap, and only 7", merge_shards("t", {top, right}));
+  CHECK_ERROR("t: expected each element once, got blocks that overlap at row 1",
+              merge_shards("t", {top, {whole.rows(1, 4), 1}}));
+  CHECK_ERROR("t: expected float32[4, 2], got float16[4, 2]",
+              merge_shards("t", {top, {cast<Float16>(whole.rows(2, 2)), 2}}));
+  CHECK_ERROR("t: expected shards with elements and of one rank", merge_shards("t", {top, {Tensor<float>{1}, 2}}));
+  CHECK_ERROR("t: expected a shard within a tensor", merge_shards("t", {{whole, -1}}));
+  CHECK_ERROR("t: expected 2199023255562 elements", merge_shards("t", {{whole, Index{1} << 40}}));
+
+  const auto folder = fresh_folder();
+  const auto write = [&](const char* file, const TensorShard& shard) {
+    const std::string places = text(R"({"t": {"saved_offsets": [)", shard.first_row, ", ", shard.first_column, "]}}");
+    detail::write_safetensors({{{"t", shard.tensor}}, {{"DCP_SHARDING_INFO", places}}}, folder / file);
+  };
+  write("a.safetensors", top);
+  write("b.safetensors", right);
+  CHECK_ERROR("t: expected 10 elements, got blocks with a gap", read_state_dict(folder));
+  write("c.safetensors", left);
+  CHECK(read_state_dict(folder)["t"].as<float>() == whole);
+  CHECK_ERROR("overlap", read_state_dict({folder, folder / "a.safetensors"}));
+  CHECK_ERROR("expected .safetensors files in the folder", read_state_dict(fresh_folder()));
+  CHECK_ERROR("absent: cannot open it", read_state_dict(folder / "absent"));
+}
+
+TEST_CASE("a cross layer multiplies the input by a low-rank map of the last layer, and adds that layer") {
+  LowRankCrossNet<> net(2, {.num_layers = 2});
+  load_state_dict(net, {{"V_kernels.0", matrix(1, {1, 1})},
+                        {"W_kernels.0", matrix(2, {1, 2})},
+                        {"bias.0", Tensor<float>{0, 1}},
+                        {"V_kernels.1", matrix(1, {1, 0})},
+                        {"W_kernels.1", matrix(2, {-1, 1})},
+                        {"bias.1", Tensor<float>{0, 0}}});
+  CHECK(net(matrix(1, {1, 2})).to_vector() == Floats{0, 24});
+}

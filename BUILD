@@ -85,6 +85,15 @@ cc_library(
     deps = [":jagrec"],
 )
 
+# As above, for NCCL's part of the `dist` layer.
+cc_library(
+    name = "nccl_headers",
+    hdrs = ["include/jagrec/dist/nccl.cuh"],
+    strip_include_prefix = "include",
+    visibility = ["//tests:__subpackages__"],
+    deps = [":cuda_headers"],
+)
+
 # For <jagrec/sparse.cuh>.
 cc_library(
     name = "sparse_cuda",
@@ -102,6 +111,17 @@ cc_library(
     deps = [
         ":sparse_cuda",
         "@cuda_toolkit//:cublas",
+    ],
+)
+
+# For <jagrec/dist/nccl.cuh>.
+cc_library(
+    name = "jagrec_nccl",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":nccl_headers",
+        ":sparse_cuda",
+        "@cuda_toolkit//:nccl",
     ],
 )
 

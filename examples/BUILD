@@ -95,6 +95,20 @@ cuda_binary(
     ],
 )
 
+cuda_binary(
+    name = "dlrm_cuda_mpi",
+    src = "dlrm_cli/rank_of_nccl.cu",
+    srcs = [":dlrm_cuda_object"],
+    host_optimization = "0",
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":dlrm_main",
+        "//:jagrec_cuda",
+        "//:jagrec_mpi",
+        "//:jagrec_nccl",
+    ],
+)
+
 cc_binary(
     name = "two_tower",
     srcs = glob(["two_tower_cli/*"]),

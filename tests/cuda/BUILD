@@ -1,7 +1,10 @@
 load("//tests/emulator:defs.bzl", "emulated_test")
 load("//third_party:cuda.bzl", "cuda_test")
 
-CASES = glob(["*.cuh"])
+CASES = glob(
+    ["*.cuh"],
+    exclude = ["sharding_cases.cuh"],
+)
 
 DEPS = [
     "//tests:replay_cases",
@@ -21,7 +24,14 @@ emulated_test(
     name = "emulated_test",
     size = "large",
     src = "emulated_suite.cu",
-    hdrs = CASES + ["suite.cu"],
+    hdrs = CASES + [
+        "sharding_cases.cuh",
+        "suite.cu",
+    ],
     data = ["//tests:torchrec/answers.jsonl"],
-    deps = DEPS + ["//:cuda_headers"],
+    deps = DEPS + [
+        "//:cuda_headers",
+        "//:nccl_headers",
+        "//tests:sharding_cases",
+    ],
 )

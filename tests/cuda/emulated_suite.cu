@@ -3,6 +3,8 @@
 #include <emulator.hpp>
 
 #include "tests/cuda/suite.cu"  // NOLINT(bugprone-suspicious-include)
+// Then the cases with several ranks.
+#include "tests/cuda/sharding_cases.cuh"
 
 namespace test::emulated {
 

@@ -15,6 +15,7 @@ using Tested = jagrec::Cuda;
 #include "tests/cuda/fault_cases.cuh"
 #include "tests/cuda/jagged_cases.cuh"
 #include "tests/cuda/lookup_cases.cuh"
+#include "tests/cuda/pipeline_cases.cuh"
 #include "tests/cuda/runtime_cases.cuh"
 #include "tests/cuda/update_cases.cuh"
 #include "tests/torchrec/replay_cases.hpp"

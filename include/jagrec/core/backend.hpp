@@ -32,6 +32,7 @@ concept Queued = Eager<B> && std::equality_comparable<B> && requires(const B& ba
   backend.copy_from_host(to, from, Index{});
   backend.copy_to_host(to, from, Index{});
   device_scope(backend);
+  select_device(backend);
 };
 
 }  // namespace detail

@@ -72,6 +72,11 @@ class CudaQueueHandle {
     return device::DeviceScope(queue_of(cuda)->device);
   }
 
+  /// Makes the backend's device the calling thread's current one for good.
+  friend void select_device(const CudaQueueHandle& cuda) {
+    device::check(cudaSetDevice(queue_of(cuda)->device), "select the device");
+  }
+
  protected:
   static std::shared_ptr<device::Queue> make_queue(const CudaOptions& options) {
     device::expect_device(options.device);

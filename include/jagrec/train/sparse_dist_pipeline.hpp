@@ -42,7 +42,12 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
         input_channel_(this->communicator().duplicate()),
         copy_backend_(beside(this->backend())),
         input_backend_(beside(this->backend())) {
-    finish_on(this->backend());
+    if constexpr (detail::Queued<B>) {
+      // A new thread starts on device 0, and going back there after each call would make a context on that GPU.
+      const auto settle = [this] { select_device(this->backend()); };
+      fetcher_.start(settle).get();
+      preparer_.start(settle).get();
+    }
   }
 
   /// Runs the next batch, and returns what the model returned for it; at the end of the data, nothing. Each batch runs
@@ -104,6 +109,18 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     if constexpr (detail::Queued<B>) backend.synchronize();
   }
 
+  /// Runs a stage to its end, even one that throws: what it has queued reads memory that another stream will free, and
+  /// may hold an error that is not the next batch's.
+  static void run_to_end(const B& backend, detail::FunctionRef<void()> stage) {
+    try {
+      stage();
+    } catch (...) {
+      finish_on(backend);
+      throw;
+    }
+    finish_on(backend);
+  }
+
   void advance(const void* source, Fetch fetch_next,
                detail::FunctionRef<void(detail::Stages<B>&, const Carried&)> run) {
     if (source != queue_.source && this->is_training() != queue_.is_training) std::swap(queue_, waiting_);
@@ -134,6 +151,8 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     Slot& next = slots.front();
     if (!next.workspace) next.workspace = take_workspace();
     must_trace_ = !this->has_run();
+    // The input stage reads frozen weights, which the caller may have written since the last call.
+    if constexpr (detail::Queued<B>) input_backend_.wait_for(this->backend());
 
     std::future<void> fetched;
     if (slots.size() == 1)
@@ -171,8 +190,9 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
   void fetch(Source& source, Slot& slot) {
     const auto own = queue_.feed.next(source);
     slot.has_batch = own.has_value();
-    slot.prepare = [batch = own ? std::optional(copy(*own)) : std::nullopt, this](Slot& self) { prepare(batch, self); };
-    finish_on(copy_backend_);
+    std::optional<detail::Rebound<detail::BatchOf<Source>, B>> batch;
+    if (own) run_to_end(copy_backend_, [&] { batch.emplace(copy(*own)); });
+    slot.prepare = [batch, this](Slot& self) { prepare(batch, self); };
   }
 
   /// Even on the CPU, since a source may write its next batch over the memory of its last.
@@ -197,8 +217,7 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     if (!batch) return;
     if (must_trace_)
       stages_ = this->make_stages(trace(this->model(), *batch), input_channel_, input_backend_, &hoisting_.leave_alone);
-    slot.carried = stages_->input.template run<Carried>(*slot.workspace, *batch);
-    finish_on(input_backend_);
+    run_to_end(input_backend_, [&] { slot.carried = stages_->input.template run<Carried>(*slot.workspace, *batch); });
     slot.stages = stages_;
   }
 

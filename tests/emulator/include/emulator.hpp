@@ -13,12 +13,19 @@ struct Counters {
   int64_t graph_launches = 0;
   int64_t device_allocations = 0;
   int64_t pinned_allocations = 0;
-  int64_t host_waits = 0;  ///< Synchronisations, cudaFree and cudaFreeHost, whether or not work was queued.
+  int64_t host_waits = 0;   ///< Synchronisations, cudaFree and cudaFreeHost, whether or not work was queued.
+  int64_t collectives = 0;  ///< NCCL's, once for all ranks.
+  int64_t first_device_selections = 0;  ///< cudaSetDevice(0), which on a GPU makes a context there.
 
   friend Counters operator-(const Counters& after, const Counters& before) {
-    return {after.kernel_launches - before.kernel_launches,       after.library_calls - before.library_calls,
-            after.graph_launches - before.graph_launches,         after.device_allocations - before.device_allocations,
-            after.pinned_allocations - before.pinned_allocations, after.host_waits - before.host_waits};
+    return {after.kernel_launches - before.kernel_launches,
+            after.library_calls - before.library_calls,
+            after.graph_launches - before.graph_launches,
+            after.device_allocations - before.device_allocations,
+            after.pinned_allocations - before.pinned_allocations,
+            after.host_waits - before.host_waits,
+            after.collectives - before.collectives,
+            after.first_device_selections - before.first_device_selections};
   }
 };
 

@@ -78,7 +78,7 @@ char* map_address_space() {
 struct Memory {
   char* base = map_address_space();
   Region arena{base, base + arena_bytes, allocation_alignment};
-  Region paged{base + arena_bytes, base + address_space_bytes, 16 * page_bytes};
+  Region paged{base + arena_bytes, base + address_space_bytes, huge_page_bytes};
   Allocations allocations;
   std::set<const Allocation*> live_paged;
   int accesses = 0;
@@ -119,6 +119,8 @@ void commit(Allocation& allocation) {
     unpoison(allocation.begin, allocation.bytes);
   } else {
     memory().live_paged.insert(&allocation);
+    // Every wait changes the protection of every page that was filled, such as those of cuBLAS's workspace.
+    if (allocation.bytes <= largest_filled) madvise(allocation.begin, allocation.bytes, MADV_HUGEPAGE);
     protect(allocation.begin, allocation.bytes, PROT_READ | PROT_WRITE);
     poison(allocation.begin + allocation.bytes, slack_in_last_page(allocation));
   }

@@ -51,6 +51,8 @@ cudaError_t cudaGetDevice(int* device) {
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= device_count) return failed(cudaErrorInvalidDevice);
+  const ApiLock lock;
+  if (device == 0) ++totals.first_device_selections;
   selected_device = device;
   return cudaSuccess;
 }

@@ -15,6 +15,14 @@ cc_binary(
     ],
 )
 
+cc_binary(
+    name = "sharding",
+    srcs = glob(["sharding/*"]) + ["workloads.hpp"],
+    copts = ["-march=native"],
+    tags = ["manual"],  # It takes a minute to compile.
+    deps = ["//:jagrec_mpi"],
+)
+
 # It does not link cuBLAS, and so shows that <jagrec/sparse.cuh> does without.
 cuda_binary(
     name = "cuda",

@@ -41,13 +41,13 @@ MPI_HEADERS = glob(["include/jagrec/dist/mpi*.hpp"])
 # strip_include_prefix, since `includes` would hide the warnings in these headers.
 [
     cc_library(
-        name = layer,
+        name = layer + "_layer",
         hdrs = glob(
             ["include/jagrec/%s/**/*" % layer],
             exclude = MPI_HEADERS + ["**/*.cuh"],
         ),
         strip_include_prefix = "include",
-        deps = deps,
+        deps = [dep + "_layer" if dep.startswith(":") else dep for dep in deps],
     )
     for layer, deps in LAYERS.items()
 ]
@@ -58,7 +58,19 @@ cc_library(
     linkopts = ["-pthread"],
     strip_include_prefix = "include",
     visibility = ["//visibility:public"],
-    deps = [":" + layer for layer in LAYERS],
+    deps = [":%s_layer" % layer for layer in LAYERS],
+)
+
+# For <jagrec/sparse.hpp> and <jagrec/datasets/>, which need only the standard library.
+cc_library(
+    name = "sparse",
+    hdrs = glob([
+        "include/jagrec/**/*.hpp",
+        "include/jagrec/**/*.inc",
+    ]),
+    linkopts = ["-pthread"],
+    strip_include_prefix = "include",
+    visibility = ["//visibility:public"],
 )
 
 # For <jagrec/dist/mpi.hpp>.
@@ -127,7 +139,7 @@ cc_library(
 
 check_layers(
     name = "layers",
-    layers = {layer: glob(
+    layers = {layer + "_layer": glob(
         ["include/jagrec/%s/**/*.hpp" % layer],
         exclude = MPI_HEADERS,
     ) for layer in LAYERS},

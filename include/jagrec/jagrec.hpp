@@ -2,6 +2,10 @@
 
 // The library on the CPU. It needs Eigen and nlohmann/json. Readers of data sets are in <jagrec/datasets/>.
 
+#if __cplusplus < 202002L
+#error "jagrec needs C++20: compile with -std=c++20"
+#endif
+
 #include "jagrec/cpu/kernels.hpp"
 #include "jagrec/dist/save.hpp"
 #include "jagrec/graph/dot.hpp"

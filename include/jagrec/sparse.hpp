@@ -2,6 +2,10 @@
 
 // The jagged and keyed types, the sparse modules and pytrees, on the CPU. It needs only the standard library.
 
+#if __cplusplus < 202002L
+#error "jagrec needs C++20: compile with -std=c++20"
+#endif
+
 #include "jagrec/nn/embedding_bag_collection.hpp"
 #include "jagrec/nn/embedding_collection.hpp"
 #include "jagrec/nn/feature_processed.hpp"

@@ -1,0 +1,21 @@
+// Loads what export.cc saves, and fails unless it scores as the model did.
+
+#include <iostream>
+
+#include "scorer.hpp"
+
+int main() {
+  const auto ids = Ids<>::from_lengths({"user", "films"}, {7, 42, 3, 9}, {1, 1, 2, 0});
+  const auto others = Ids<>::from_lengths({"user", "films"}, {8, 42, 3, 9}, {1, 1, 2, 0});
+  using Scores = jagrec::KeyedTensor<float>;
+  const Scores expected = export_scorer("scorer.safetensors", ids);
+
+  const auto program = jagrec::compile(jagrec::load("scorer.safetensors"));
+  jagrec::Workspace<> workspace;
+  const bool differs = !jagrec::allclose(program.run<Scores>(workspace, others), expected, {0, 0});
+  // A second run finds the result's keys in the workspace's cache, which must tell types apart without RTTI.
+  const bool matches = jagrec::allclose(program.run<Scores>(workspace, ids), expected, {0, 0});
+  if (differs && matches) return 0;
+  std::cerr << "expected the model's scores for its ids, and other scores for other ids\n";
+  return 1;
+}

@@ -31,6 +31,7 @@ DLRM_HEADERS = [
     "dlrm_cli/log.hpp",
     "dlrm_cli/progress.hpp",
     "dlrm_cli/scoring.hpp",
+    "dlrm_cli/torchrec_checkpoint.hpp",
 ]
 
 # All of the program but `run_as_rank`.
@@ -107,6 +108,14 @@ cuda_binary(
         "//:jagrec_mpi",
         "//:jagrec_nccl",
     ],
+)
+
+cc_binary(
+    name = "serve",
+    srcs = ["serve.cc"],
+    copts = ["-march=native"],
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//:jagrec"],
 )
 
 cc_binary(

@@ -12,6 +12,8 @@ config_setting(
 
 exports_files(["torchrec/answers.jsonl"])
 
+CHECKPOINTS = glob(["torchrec/checkpoints/**"])
+
 cc_library(
     name = "support_headers",
     testonly = True,
@@ -83,7 +85,7 @@ doctest_bundle(
             "data": [":serve_file"],
             "deps": ["@nlohmann_json//:json"],
         },
-        "io/state_dict_test": {},
+        "io/state_dict_test": {"data": CHECKPOINTS},
         "passes/fuse_test": {},
         "passes/replace_leaf_test": {},
         "pytree/pytree_test": {},
@@ -166,7 +168,10 @@ doctest_suite(
     name = "examples/dlrm_test",
     srcs = ["examples/dlrm_sandbox.hpp"],
     copts = ["-O0"],
-    data = ["//examples:dlrm"],
+    data = CHECKPOINTS + [
+        "//examples:dlrm",
+        "//examples:serve",
+    ],
     tags = ["unsanitized"],
     deps = ["//examples:synthetic_log"],
 )

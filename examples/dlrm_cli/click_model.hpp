@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "examples/dlrm_cli/commands.hpp"
+
 namespace dlrm {
 
 template <class B>
@@ -16,21 +18,31 @@ using Ids = jagrec::KeyedJaggedTensor<std::int64_t, B>;
 
 /// From a log's raw counts and ids to the probability of a click. Hashing and the dense transform are part of it, so
 /// they are saved with the weights and serving cannot drift from training.
-template <class B>
+template <class B, class Net = jagrec::DLRM<B>>
 struct ClickModel {
   jagrec::HashIds<B> hash;
-  jagrec::DLRM<B> dlrm;
-  JAGREC_FIELDS(hash, dlrm)
+  Net dlrm;
+  float dense_shift = default_dense_shift;
+  JAGREC_FIELDS(hash, dlrm, dense_shift)
 
   Floats<B> logits(const Floats<B>& counts, const Ids<B>& ids) const {
-    // Criteo's counts start at -2 or so.
-    return dlrm(jagrec::log(jagrec::maximum(counts + 3, 1)), hash(ids));
+    return dlrm(jagrec::log(jagrec::maximum(counts + dense_shift, 1)), hash(ids));
   }
 
   Floats<B> operator()(const Floats<B>& counts, const Ids<B>& ids) const {
     return jagrec::sigmoid(logits(counts, ids));
   }
 };
+
+/// Takes each id modulo the rows of its table.
+template <class B>
+jagrec::HashIds<B> hash_into(const jagrec::EmbeddingBagCollection<B>& bags) {
+  std::vector<jagrec::HashRule> rules;
+  for (const jagrec::EmbeddingBagConfig& table : bags.embedding_bag_configs()) {
+    rules.push_back({table.feature_names.front(), table.num_embeddings});
+  }
+  return jagrec::HashIds<B>(std::move(rules));
+}
 
 /// What training minimises. It shares the model's weights.
 template <class B>
@@ -52,16 +64,14 @@ struct ModelOptions {
 /// Its tables are deferred, so that each rank makes only its own shards.
 template <class B>
 ClickModel<B> make_click_model(const ModelOptions& options, const B& backend) {
-  const jagrec::Keys& keys = jagrec::criteo_keys();
   std::vector<jagrec::EmbeddingBagConfig> tables;
-  std::vector<jagrec::HashRule> hashes;
-  for (const std::string& key : keys) {
+  for (const std::string& key : jagrec::criteo_keys()) {
     tables.push_back(
         {.name = "t_" + key, .num_embeddings = options.rows, .embedding_dim = options.width, .feature_names = {key}});
-    hashes.push_back({key, options.rows});
   }
-  return {.hash = jagrec::HashIds<B>(std::move(hashes)),
-          .dlrm{jagrec::EmbeddingBagCollection<B>::deferred(std::move(tables), {.seed = options.seed}, backend),
+  const auto bags = jagrec::EmbeddingBagCollection<B>::deferred(std::move(tables), {.seed = options.seed}, backend);
+  return {.hash = hash_into(bags),
+          .dlrm{bags,
                 {.dense_in_features = jagrec::criteo_dense_features,
                  .dense_arch_layer_sizes = {64, options.width},
                  .over_arch_layer_sizes = {128, 64, 1},

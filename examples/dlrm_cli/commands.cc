@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -20,6 +22,7 @@
 #include "examples/dlrm_cli/log.hpp"
 #include "examples/dlrm_cli/scoring.hpp"
 #include "examples/dlrm_cli/synthetic_log.hpp"
+#include "examples/dlrm_cli/torchrec_checkpoint.hpp"
 
 namespace dlrm {
 namespace {
@@ -37,6 +40,21 @@ void expect_writable_folder(const fs::path& folder) {
   }
 }
 
+/// Throws unless a file can be written at `out` without harming `inputs`, which are `what`.
+void check_out(const std::string& out, const std::vector<std::string>& inputs, const std::string& what) {
+  if (fs::is_directory(out) || fs::is_other(out))
+    throw std::runtime_error(out + ": expected --out to name a regular file");
+  const fs::path folder = fs::absolute(out).parent_path();
+  if (::access((folder / "").c_str(), W_OK) != 0)
+    throw std::runtime_error(out + ": cannot write in " + folder.string());
+  const auto is_harmed = [&](const std::string& input) {
+    std::error_code missing;
+    return fs::equivalent(input, out, missing) || fs::equivalent(input, folder, missing);
+  };
+  if (std::any_of(inputs.begin(), inputs.end(), is_harmed))
+    throw std::runtime_error(out + ": --out would overwrite " + what);
+}
+
 /// Finds now what would otherwise spoil the run after all its training.
 void check_before_training(const TrainOptions& options) {
   if (options.epochs > 1 && !can_be_read_twice(options.data)) {
@@ -44,18 +62,8 @@ void check_before_training(const TrainOptions& options) {
   }
   if (options.data == "-" && options.test == "-")
     throw std::runtime_error("--data and --test cannot both be standard input");
-  if (fs::is_directory(options.out) || fs::is_other(options.out)) {
-    throw std::runtime_error(options.out + ": expected --out to name a regular file");
-  }
-  if (const fs::path folder = fs::absolute(options.out).parent_path(); ::access((folder / "").c_str(), W_OK) != 0) {
-    throw std::runtime_error(options.out + ": cannot write in " + folder.string());
-  }
+  check_out(options.out, {options.data, options.test}, "the data");
   if (!options.checkpoint.empty()) expect_writable_folder(options.checkpoint);
-  for (const std::string& input : {options.data, options.test}) {
-    if (std::error_code missing; fs::equivalent(input, options.out, missing)) {
-      throw std::runtime_error(options.out + ": --out would overwrite the data");
-    }
-  }
   if (!options.test.empty() && can_be_read_twice(options.test)) {
     DealtLog test(options.test, {}, {});
     while (test.next()) continue;
@@ -86,6 +94,12 @@ jagrec::PlannerOptions planner_options(const TrainOptions& options, int ranks) {
   return planner;
 }
 
+template <class Net>
+Model trace_model(const ClickModel<Backend, Net>& model, const Backend& backend) {
+  const Batch example = make_batch({}, {}, {}, {});
+  return jagrec::trace(model, to(example.dense, backend), to(example.ids, backend));
+}
+
 struct Trained {
   /// Its tables are deferred: the sharding holds the weights.
   Model model;
@@ -107,8 +121,25 @@ Trained fit(const TrainOptions& options, const Cpu& cpu, const Backend& backend,
   } else {
     run_epochs(jagrec::TrainPipeline(loss, make_optimizer(options), sharded), options, cpu, world);
   }
-  const Batch example = make_batch({}, {}, {}, cpu);
-  return {jagrec::trace(loss.model, to(example.dense, backend), to(example.ids, backend)), sharding};
+  return {trace_model(loss.model, backend), sharding};
+}
+
+jagrec::DataType format_named(const std::string& name) {
+  if (name == "fp16") return jagrec::DataType::fp16;
+  if (name == "bf16") return jagrec::DataType::bf16;
+  if (name == "int8") return jagrec::DataType::int8;
+  return name == "int4" ? jagrec::DataType::int4 : jagrec::DataType::fp32;
+}
+
+Model model_of(const TorchRecCheckpoint& checkpoint, const ImportOptions& options, const Backend& backend) {
+  const auto bags = checkpoint.tables(backend);
+  const auto fill = [&]<class Net>(Net net) {
+    checkpoint.load_into(net, backend);
+    if (!options.dtype.empty()) net = jagrec::quantize(net, format_named(options.dtype));
+    return trace_model(ClickModel<Backend, Net>{hash_into(bags), net, options.dense_shift}, backend);
+  };
+  if (!checkpoint.has_cross_net()) return fill(jagrec::DLRM<Backend>(bags, checkpoint.config(), backend));
+  return fill(jagrec::DLRM_DCN<Backend>(bags, checkpoint.config(), checkpoint.cross_net(), backend));
 }
 
 Model load(const std::string& path, const Backend& backend) {
@@ -145,6 +176,23 @@ void train(const TrainOptions& options, const Rank& rank) {
   jagrec::save(model, sharding, options.out);
   if (world.rank() == 0) std::cerr << "saved " << options.out << '\n';
   if (!options.test.empty()) evaluate(Scorer(sharding.apply(model), backend, world), options.test, cpu, world);
+}
+
+void import_checkpoint(const ImportOptions& options, int gpu) {
+  if (!std::isfinite(options.dense_shift)) throw std::runtime_error("expected --dense-shift to be a finite number");
+  check_out(options.out, options.checkpoint, "or join the checkpoint's files");
+  const std::vector<fs::path> files(options.checkpoint.begin(), options.checkpoint.end());
+  const TorchRecCheckpoint checkpoint(jagrec::read_state_dict(files));
+  const Backend backend = make_backend({}, gpu);
+  const Model model = [&] {
+    try {
+      return model_of(checkpoint, options, backend);
+    } catch (const std::exception& error) {
+      throw std::runtime_error(options.checkpoint.front() + ": " + error.what());
+    }
+  }();
+  jagrec::save(model, options.out);
+  std::cerr << "saved " << (checkpoint.has_cross_net() ? "DLRM_DCN" : "DLRM") << " as " << options.out << '\n';
 }
 
 void predict(const PredictOptions& options, int gpu) {

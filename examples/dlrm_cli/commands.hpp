@@ -3,10 +3,14 @@
 #include <cstdint>
 #include <limits>
 #include <string>
+#include <vector>
 
 #include "examples/dlrm_cli/rank.hpp"
 
 namespace dlrm {
+
+/// A count x enters the model as ln(max(x + shift, 1)). Criteo's counts start at -2 or so.
+inline constexpr float default_dense_shift = 3;
 
 /// A data file of "-" is standard input.
 struct TrainOptions {
@@ -28,6 +32,14 @@ struct TrainOptions {
   std::int64_t checkpoint_every = 10'000;
 };
 
+struct ImportOptions {
+  std::vector<std::string> checkpoint{};
+  std::string out{};
+  /// Empty keeps each table as it is stored.
+  std::string dtype{};
+  float dense_shift = default_dense_shift;
+};
+
 struct PredictOptions {
   std::string model{};
   std::string data{};
@@ -41,6 +53,7 @@ struct GraphOptions {
 
 /// Each throws an exception whose message is meant for the user. Every rank calls `train`, and one rank the others.
 void train(const TrainOptions& options, const Rank& rank);
+void import_checkpoint(const ImportOptions& options, int gpu);
 void predict(const PredictOptions& options, int gpu);
 void print_graph(const GraphOptions& options, int gpu);
 void run_demo(int gpu);

@@ -1,4 +1,4 @@
-// Trains, saves and serves DLRM on Criteo click logs. This file is the command line; commands.cc does the work.
+// Trains, imports and serves DLRM on Criteo click logs. This file is the command line; commands.cc does the work.
 
 #include <CLI/CLI.hpp>
 #include <cstdint>
@@ -62,6 +62,22 @@ CLI::App& add_train(CLI::App& app, dlrm::TrainOptions& options) {
   return command;
 }
 
+CLI::App& add_import(CLI::App& app, dlrm::ImportOptions& options) {
+  CLI::App& command = *app.add_subcommand("import", "Make a model file of a DLRM or DLRM_DCN that TorchRec trained");
+  command
+      .add_option("--checkpoint", options.checkpoint,
+                  "Its state dict: a safetensors file, several, or a folder of them")
+      ->required()
+      ->type_name("FILE")
+      ->default_str("");
+  command.add_option("--out", options.out, "Model file to write")->required()->type_name("MODEL");
+  command.add_option("--dtype", options.dtype, "How to store the tables; by default, as the checkpoint does")
+      ->check(CLI::IsMember({"fp32", "fp16", "bf16", "int8", "int4"}));
+  command.add_option("--dense-shift", options.dense_shift, "The model was trained on ln(max(count + N, 1))")
+      ->type_name("N");
+  return command;
+}
+
 CLI::App& add_predict(CLI::App& app, dlrm::PredictOptions& options) {
   CLI::App& command = *app.add_subcommand("predict", "Print the probability of a click for each row of a log");
   command.add_option("--model", options.model, "Model file")->required()->type_name("MODEL");
@@ -87,9 +103,11 @@ int run(int argc, char** argv, const dlrm::Rank& rank) {
   app.option_defaults()->always_capture_default();
   app.require_subcommand(0, 1);
   dlrm::TrainOptions train;
+  dlrm::ImportOptions imported;
   dlrm::PredictOptions predict;
   dlrm::GraphOptions graph;
   const CLI::App& trains = add_train(app, train);
+  const CLI::App& imports = add_import(app, imported);
   const CLI::App& predicts = add_predict(app, predict);
   const CLI::App& prints_graph = add_graph(app, graph);
   const bool is_first = rank.world.rank() == 0;
@@ -100,6 +118,7 @@ int run(int argc, char** argv, const dlrm::Rank& rank) {
   }
 
   if (trains.parsed()) dlrm::train(train, rank);
+  if (is_first && imports.parsed()) dlrm::import_checkpoint(imported, rank.gpu);
   if (is_first && predicts.parsed()) dlrm::predict(predict, rank.gpu);
   if (is_first && prints_graph.parsed()) dlrm::print_graph(graph, rank.gpu);
   if (is_first && app.get_subcommands().empty()) dlrm::run_demo(rank.gpu);

@@ -107,3 +107,78 @@ TEST_CASE_FIXTURE(Sandbox, "every command has help") {
     CHECK(outcome.out.find(command.empty() ? "predict" : "MODEL") != std::string::npos);
   }
 }
+
+namespace {
+
+std::string recorded(const std::string& name) {
+  return std::filesystem::absolute("tests/torchrec/checkpoints/" + name).string();
+}
+
+/// The farthest that an imported model's probabilities are from those that TorchRec gave.
+double error_of_import(const Sandbox& sandbox, const std::string& arguments, const std::string& answers) {
+  const Outcome imported = sandbox.dlrm("import --out model --checkpoint " + arguments);
+  REQUIRE_MESSAGE(imported.status == 0, imported.err);
+  const std::string predicted = sandbox.dlrm("predict --model model --data " + recorded("rows.tsv")).out;
+  REQUIRE(std::ranges::count(predicted, '\n') == 32);
+  std::istringstream ours(predicted);
+  std::istringstream theirs(read_file(recorded(answers)));
+  double error = 0;
+  for (int row = 0; row < 32; ++row) {
+    double our = 0;
+    double their = 0;
+    REQUIRE((ours >> our && theirs >> their));
+    error = std::max(error, std::abs(our - their));
+  }
+  return error;
+}
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Sandbox, "an imported DLRM or DLRM_DCN, whole or in shards, gives TorchRec's probabilities") {
+  CHECK(error_of_import(*this, recorded("dcn.safetensors") + " --dense-shift 1", "dcn.txt") < 1e-6);
+  CHECK(error_of_import(*this, recorded("dcn.safetensors"), "dcn.txt") > 1e-3);
+  CHECK(error_of_import(*this, recorded("dlrm.safetensors"), "dlrm.txt") < 1e-6);
+  const std::string whole = read_file(folder / "model");
+  CHECK(error_of_import(*this, recorded("sharded"), "dlrm.txt") < 1e-6);
+  CHECK(read_file(folder / "model") == whole);
+}
+
+TEST_CASE_FIXTURE(Sandbox, "import stores tables in the format asked for, and fewer bits stray further") {
+  double previous = 1e-6;
+  for (const std::string dtype : {"fp16", "bf16", "int8", "int4"}) {
+    const double error = error_of_import(*this, recorded("dlrm.safetensors") + " --dtype " + dtype, "dlrm.txt");
+    CHECK(error < (dtype == "int4" ? 0.1 : 0.01));
+    CHECK(error > previous);
+    if (dtype != "bf16") previous = error;  // It has about the precision of int8.
+    CHECK(read_file(folder / "model").find("\\\"data_type\\\":\\\"" + dtype) != std::string::npos);
+  }
+}
+
+TEST_CASE_FIXTURE(Sandbox, "import names the tensor that is missing, left over or misshapen, and writes nothing") {
+  const auto edited = [&](const std::string& from, const std::string& to) {
+    std::string bytes = read_file(recorded("dlrm.safetensors"));
+    write_file(folder / "edited", bytes.replace(bytes.find(from), from.size(), to));
+    return dlrm("import --checkpoint edited --out model");
+  };
+  check_refused(edited("t_cat_25", "t_cat_26"), "t_cat_25.weight: expected this tensor");
+  check_refused(edited("over_arch.model.1.bias", "over_arch.model.1.gain"), "model.1.gain: the model has no such");
+  check_refused(edited("[6,13]", "[13,6]"), "edited: load_state_dict: dense_arch.model._mlp.0._linear.");
+  check_refused(
+      dlrm("import --out model --checkpoint " + recorded("sharded/shard-00002-model-00001-of-00001.safetensors")),
+      "t_cat_0.weight");
+  check_refused(dlrm("import --checkpoint train.tsv --out model"), "train.tsv: header: expected a safetensors file");
+  check_refused(dlrm("import --checkpoint edited --out edited"), "--out would overwrite");
+  check_refused(dlrm("import --checkpoint edited --out model --dense-shift nan"), "--dense-shift");
+  CHECK(!std::filesystem::exists(folder / "model"));
+}
+
+TEST_CASE_FIXTURE(Sandbox, "serve reports its latency, on a model of its own or an imported one") {
+  REQUIRE(dlrm("import --out model --checkpoint " + recorded("dcn.safetensors")).status == 0);
+  for (const std::string model : {"", " model"}) {
+    const Outcome served = run("examples/serve" + model);
+    REQUIRE_MESSAGE(served.status == 0, served.err);
+    CHECK(figure(served.out, "p50") > 0);
+    CHECK(figure(served.out, "p99") >= figure(served.out, "p50"));
+  }
+  check_refused(run("examples/serve train.tsv"), "train.tsv");
+}

@@ -6,33 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/support/allocations.hpp"
+#include "tests/support/arrow_abi.hpp"
 #include "tests/support/batches.hpp"
-
-// The interface's two structs, which a program has from its Arrow library.
-struct ArrowSchema {
-  const char* format;
-  const char* name;
-  const char* metadata;
-  std::int64_t flags;
-  std::int64_t n_children;
-  ArrowSchema** children;
-  ArrowSchema* dictionary;
-  void (*release)(ArrowSchema*);
-  void* private_data;
-};
-
-struct ArrowArray {
-  std::int64_t length;
-  std::int64_t null_count;
-  std::int64_t offset;
-  std::int64_t n_buffers;
-  std::int64_t n_children;
-  const void** buffers;
-  ArrowArray** children;
-  ArrowArray* dictionary;
-  void (*release)(ArrowArray*);
-  void* private_data;
-};
 
 using namespace jagrec;
 using namespace test;

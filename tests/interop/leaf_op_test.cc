@@ -7,16 +7,16 @@ using namespace test;
 
 namespace {
 
-using Leaves = std::vector<AnyTensor<>>;
+using Slots = std::vector<AnyTensor<>>;
 
-std::vector<TensorType> types_of(const Leaves& tensors) {
+std::vector<TensorType> types_of(const Slots& tensors) {
   std::vector<TensorType> types;
   for (const AnyTensor<>& tensor : tensors) types.push_back(tensor.type());
   return types;
 }
 
-Leaves slots_of(const pytree::Flattened<>& arguments) {
-  Leaves slots;
+Slots slots_of(const pytree::Flattened<>& arguments) {
+  Slots slots;
   auto leaf = arguments.leaves.begin();
   for (const bool is_present : detail::slots_of(arguments.spec)) slots.push_back(is_present ? *leaf++ : AnyTensor<>());
   return slots;
@@ -26,7 +26,7 @@ Leaves slots_of(const pytree::Flattened<>& arguments) {
 void check_through_a_host(const LeafTable<>& table, const LeafOp<>& op, const pytree::Flattened<>& arguments,
                           const pytree::Flattened<>& result) {
   CAPTURE(op.name());
-  Leaves inputs = slots_of(arguments);
+  Slots inputs = slots_of(arguments);
   CHECK(op.run(inputs) == result.leaves);
   inputs.insert(inputs.end(), op.parameters().values().begin(), op.parameters().values().end());
   const LeafOp<> again =

@@ -121,3 +121,14 @@ TEST_CASE("a cross layer multiplies the input by a low-rank map of the last laye
                         {"bias.1", Tensor<float>{0, 0}}});
   CHECK(net(matrix(1, {1, 2})).to_vector() == Floats{0, 24});
 }
+
+TEST_CASE("what TorchRec saved is saved back with the same names, types and numbers") {
+  const Dict<AnyTensor<>> theirs = read_state_dict("tests/torchrec/checkpoints/dlrm.safetensors");
+  std::vector<EmbeddingBagConfig> tables(26);
+  for (int i = 0; i < 26; ++i) tables[i] = {"t_cat_" + std::to_string(i), 3 + i % 5, 4};
+  DLRM<> model(EmbeddingBagCollection<>::deferred(tables), {13, {6, 4}, {8, 6, 1}});
+  load_state_dict(model, read_state_dict("tests/torchrec/checkpoints/sharded"));
+  const auto path = fresh_folder() / "back.safetensors";
+  save_state_dict(state_dict(model), path);
+  CHECK(allclose(read_state_dict(path), theirs, {0, 0}));
+}

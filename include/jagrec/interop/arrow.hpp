@@ -86,8 +86,8 @@ class ArrowGatherer {
   /// `columns` has one for each key, in order, and so has `weights` unless it is empty. Throws unless they all have the
   /// same rows, and each bag has a weight for each value, with no null number in either.
   KeyedJaggedTensor<T> gather(std::span<const ArrowColumn> columns, std::span<const ArrowColumn> weights = {}) {
-    const auto batch = KeyedJaggedTensor<T>::from_offsets(keys_, copy(columns, values_, offsets_),
-                                                          Tensor<Index>::borrow(offsets_, backend_));
+    const Tensor<T> values = copy(columns, values_, offsets_);  // It may move the offsets, so it comes first.
+    const auto batch = KeyedJaggedTensor<T>::from_offsets(keys_, values, Tensor<Index>::borrow(offsets_, backend_));
     if (weights.empty()) return batch;
     const Tensor<float> copied = copy(weights, weights_, weight_offsets_);
     std::ranges::for_each(columns, expect_no_holes);

@@ -23,6 +23,13 @@ cc_binary(
     deps = ["//:jagrec_mpi"],
 )
 
+cc_binary(
+    name = "scaling",
+    srcs = ["scaling.cc"],
+    tags = ["manual"],
+    deps = ["//:jagrec"],
+)
+
 # It does not link cuBLAS, and so shows that <jagrec/sparse.cuh> does without.
 cuda_binary(
     name = "cuda",

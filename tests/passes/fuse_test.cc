@@ -76,3 +76,16 @@ TEST_CASE("a lookup is not fused if something else reads it, or the regroup conv
   CHECK(ops_of(program) == both);
   CHECK(program.run<Dict<Tensor<float>>>(ids) == divided(parts, ids));
 }
+
+TEST_CASE("a long chain of regroups is fused only so far, and gives the same") {
+  const auto parts = std::pair(collection_t({"a", "b"}), KTRegroupAsDict<>{{"x", {"b", "a"}}});
+  const auto chain = [](const auto& model, const auto& batch) {
+    auto pooled = model.first(batch);
+    for (int link = 0; link < 7; ++link) pooled = {{"a", "b"}, {2, 2}, model.second(pooled)["x"]};
+    return pooled.values();
+  };
+  const Ids ids = random_batch({"a", "b"}, {});
+  const Program<> program = compile(trace_function(parts, chain, ids));
+  CHECK(ops_of(program) == Strings{"embedding_bag_collection", "regroup", "regroup", "regroup"});
+  CHECK(program.run<Tensor<float>>(ids) == chain(parts, ids));
+}

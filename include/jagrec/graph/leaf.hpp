@@ -30,7 +30,8 @@ TracedTree traced_tree(std::string_view operation, const Traced<B>& backend, con
 template <Eager B, class T>
 void announce_leaves(const Traced<B>& backend, const T& tree, const Path& path) {
   if constexpr (LeafModule<T>) {
-    backend.recording->modules.push_back({path.str(), T::leaf_name, &tree, traced_tree("trace", backend, tree)});
+    KnownModule module{path.str(), T::leaf_name, &tree, traced_tree("trace", backend, tree)};
+    backend.recording->modules[module.tree.hash()].push_back(std::move(module));
   }
   if constexpr (OptionalTree<T>) {
     if (tree) announce_leaves(backend, *tree, path);
@@ -41,11 +42,13 @@ void announce_leaves(const Traced<B>& backend, const T& tree, const Path& path) 
 }
 
 /// The model's own module that `called` is, or is a copy of. Null for one that was made during the trace.
-inline const KnownModule* find_module(const std::vector<KnownModule>& modules, const KnownModule& called) {
+inline const KnownModule* find_module(const KnownModules& modules, const KnownModule& called) {
+  const auto alike = modules.find(called.tree.hash());
+  if (alike == modules.end()) return nullptr;
   const KnownModule* found = nullptr;
-  for (const KnownModule& known : modules) {
-    if (known.name != called.name || known.tree != called.tree) continue;
-    if (found == nullptr || known.address == called.address) found = &known;
+  for (const KnownModule& known : alike->second) {
+    if (found != nullptr && known.address != called.address) continue;
+    if (known.name == called.name && known.tree == called.tree) found = &known;
   }
   return found;
 }
@@ -63,7 +66,7 @@ inline void add_leaf_call(GraphData& graph, LeafCall call, const KnownModule& mo
   call.parameter_names = module.tree.spec.leaf_paths();
   call.output_spec = std::move(result.spec);
   call.outputs = std::move(result.values);
-  std::erase_if(graph.leaves, [&](const LeafCall& inner) { return inner.first_node >= call.first_node; });
+  while (!graph.leaves.empty() && graph.leaves.back().first_node >= call.first_node) graph.leaves.pop_back();
   graph.leaves.push_back(std::move(call));
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -79,6 +80,17 @@ inline std::string describe_size(const SizeHint& hint) {
   return max ? text(what, " of ", min, " to ", *max) : text(what, " of at least ", min);
 }
 
+/// For each hint, the place of the first with the same name, or its own if it has no name.
+inline std::vector<Index> first_namesakes(std::span<const SizeHint> hints) {
+  std::map<std::string, Index> first_of_name;
+  std::vector<Index> places;
+  for (const SizeHint& hint : hints) {
+    const Index own = std::ssize(places);
+    places.push_back(hint.size.name.empty() ? own : first_of_name.emplace(hint.size.name, own).first->second);
+  }
+  return places;
+}
+
 /// Checks the inputs of one call against a graph's hints, without allocating unless one fails.
 class HintChecker {
  public:
@@ -86,14 +98,14 @@ class HintChecker {
   HintChecker(std::string_view operation, const pytree::Spec& spec, std::span<const TensorRef> inputs)
       : operation_(operation), spec_(spec), inputs_(inputs) {}
 
-  void check(std::span<const SizeHint> hints) const {
-    for (const SizeHint& hint : hints) {
+  /// `namesakes` is `first_namesakes(hints)`.
+  void check(std::span<const SizeHint> hints, std::span<const Index> namesakes) const {
+    for (Index i = 0; i < std::ssize(hints); ++i) {
+      const SizeHint& hint = hints[i];
       const Index size = size_of(hint);
       if (size < hint.size.min || size > hint.size.max.value_or(size)) reject(hint, describe_size(hint));
-      if (hint.size.name.empty()) continue;
-      const SizeHint* first = hints.data();
-      while (first->size.name != hint.size.name) ++first;
-      if (size_of(*first) != size) reject(hint, text(hint.size.name, " = ", size_of(*first), " as at ", place(*first)));
+      const SizeHint& first = hints[namesakes[i]];
+      if (size_of(first) != size) reject(hint, text(hint.size.name, " = ", size_of(first), " as at ", place(first)));
     }
   }
 

@@ -66,7 +66,8 @@ auto trace(const Model& model, const Arguments&... arguments) {
     return add_source(path, detail::generalize(detail::state_of(example), std::ssize(example_types) - 1, graph.hints));
   };
   const auto inputs = detail::map_leaves<Traced<B>>(examples, add_input, {.root = detail::input_root});
-  detail::HintChecker("trace", graph.input_spec, example_types).check(graph.hints);
+  detail::HintChecker("trace", graph.input_spec, example_types)
+      .check(graph.hints, detail::first_namesakes(graph.hints));
 
   std::vector<AnyTensor<Traced<B>>> outputs;
   const auto result = std::apply(traced_model, inputs);

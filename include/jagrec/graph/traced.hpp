@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -19,6 +21,12 @@ struct TracedTree {
   std::vector<ValueId> values{};
 
   bool operator==(const TracedTree& other) const { return values == other.values && spec == other.spec; }
+
+  std::size_t hash() const {
+    std::size_t seed = spec.hash();
+    for (const ValueId value : values) seed = combine_hashes(seed, value);
+    return seed;
+  }
 };
 
 /// A leaf module of the model that is being traced. Its address only tells it from others that are the same in all
@@ -30,6 +38,9 @@ struct KnownModule {
   TracedTree tree;
 };
 
+/// Under the hashes of their trees, so that a call is not compared with every module of a large model.
+using KnownModules = std::map<std::size_t, std::vector<KnownModule>>;
+
 /// A graph under construction, and the ops that it has used.
 template <Eager B>
 struct Recording {
@@ -39,7 +50,7 @@ struct Recording {
 
   GraphData graph;
   OpTable<B> ops;
-  std::vector<KnownModule> modules;
+  KnownModules modules;
   std::vector<ValueId> kept;  // See `keep`.
 
   ValueId add_value(const TensorType& type) {

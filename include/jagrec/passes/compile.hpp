@@ -65,10 +65,11 @@ class Workspace {
 
   /// Lets go of any slot that holds an input, as when one run's result is the next run's argument.
   void release_slots_of_inputs() {
-    for (const AnyTensor<B>& input : inputs_) {
-      for (Slot& slot : slots_) {
-        if (slot.memory == detail::state_of(input).owner) slot = {};
-      }
+    input_owners_.clear();
+    for (const AnyTensor<B>& input : inputs_) input_owners_.push_back(detail::state_of(input).owner.get());
+    std::ranges::sort(input_owners_);
+    for (Slot& slot : slots_) {
+      if (std::ranges::binary_search(input_owners_, slot.memory.get())) slot = {};
     }
   }
 
@@ -86,6 +87,7 @@ class Workspace {
   B backend_;
   std::vector<Slot> slots_;
   std::vector<AnyTensor<B>> inputs_;
+  std::vector<const void*> input_owners_;
   std::vector<AnyTensor<B>> results_;
   std::vector<TensorRef> values_;
   std::vector<TensorRef> operands_;
@@ -185,7 +187,7 @@ class Program {
       workspace.values_[value] = detail::ref_of(input);
     }
     const auto inputs = std::span(workspace.values_).subspan(exported_.parameters().size());
-    detail::HintChecker("run", graph().input_spec(), inputs).check(graph().hints());
+    detail::HintChecker("run", graph().input_spec(), inputs).check(graph().hints(), namesakes_);
   }
 
   void run_node(const Node& node, const detail::AnyOp<B>& op, const B& backend, Workspace<B>& workspace) const {
@@ -209,6 +211,7 @@ class Program {
 
   Exported<B> exported_;
   detail::MemoryPlan memory_;
+  std::vector<Index> namesakes_ = detail::first_namesakes(graph().hints());
   std::vector<detail::AnyOp<B>> ops_;
 };
 

@@ -34,7 +34,9 @@ template <Eager B>
 class RegroupFusion {
  public:
   RegroupFusion(Rewrite<B>& rewrite, Node regroup)
-      : rewrite_(rewrite), node_(std::move(regroup)), regroup_(from_attribute<Regroup::Attributes>(node_.attributes)) {}
+      : rewrite_(rewrite), node_(std::move(regroup)), regroup_(from_attribute<Regroup::Attributes>(node_.attributes)) {
+    for (std::size_t i = 0; i < node_.operands.size(); ++i) place_of_operand_.emplace(node_.operands[i], i);
+  }
 
   /// Takes in a lookup, unless the regroup divides its columns in another way than its features do.
   void offer(const Node& node, LookupNode lookup) {
@@ -43,9 +45,9 @@ class RegroupFusion {
     const std::vector<std::vector<Index>> outputs = features_by_output(lookup.plan);
     std::map<std::string, Index> found;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const auto operand = std::ranges::find(node_.operands, node.outputs[i]);
-      if (operand == node_.operands.end()) continue;
-      const ColumnLayout& input = regroup_.inputs[operand - node_.operands.begin()];
+      const auto operand = place_of_operand_.find(node.outputs[i]);
+      if (operand == place_of_operand_.end()) continue;
+      const ColumnLayout& input = regroup_.inputs[operand->second];
       const auto width_of = [&](Index feature) { return layout.widths()[feature]; };
       if (input.key_dim() != 1 || !std::ranges::equal(input.widths(), outputs[i], {}, {}, width_of)) return;
       for (Index key = 0; key < input.keys().size(); ++key) found[input.keys()[key]] = feature_count_ + outputs[i][key];
@@ -84,10 +86,11 @@ class RegroupFusion {
   std::optional<TableSet> merge_tables() const {
     std::vector<EmbeddingBagConfig> tables;
     std::set<std::string> names;
+    std::map<std::string, Index> renames;
     for (const LookupNode& lookup : lookups_) {
       for (const EmbeddingBagConfig& table : lookup.plan.tables().configs()) {
         std::string& name = tables.emplace_back(table).name;
-        for (int copy = 2; !names.insert(name).second; ++copy) name = text(table.name, '#', copy);
+        while (!names.insert(name).second) name = text(table.name, '#', ++renames[table.name] + 1);
       }
     }
     try {
@@ -169,6 +172,7 @@ class RegroupFusion {
   Rewrite<B>& rewrite_;
   Node node_;
   Regroup::Attributes regroup_;
+  std::map<ValueId, std::size_t> place_of_operand_;
 
   // Features are numbered through all of the lookups, as the merged tables number them.
   std::vector<LookupNode> lookups_;
@@ -205,8 +209,11 @@ inline std::map<Index, std::vector<Index>> sole_suppliers(const Graph& graph) {
 /// The model, which has no leaves, with each regroup fused into the lookups that feed it alone.
 template <Eager B>
 Exported<B> fuse_lookups(Exported<B> model) {
-  // A fused lookup may in turn feed a regroup, as when `replace_leaf` has put keys back in order.
-  for (bool changed = true; changed;) {
+  // A fused lookup may in turn feed a regroup, as when `replace_leaf` has put keys back in order. Each round
+  // copies the graph, so following a long chain of regroups to its end would take quadratic time.
+  constexpr int most_rounds = 4;
+  bool changed = true;
+  for (int round = 0; changed && round < most_rounds; ++round) {
     changed = false;
     Rewrite<B> rewrite(model);
     const std::vector<Node>& nodes = model.graph().nodes();

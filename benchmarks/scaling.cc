@@ -1,0 +1,171 @@
+// How the time and memory of each step grow with a model, and what a 3 GB model costs to save, map and quantize.
+//
+// usage: scaling growth|large FOLDER_FOR_A_MODEL_FILE
+
+#include <malloc.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <ctime>
+#include <filesystem>
+#include <fstream>
+#include <jagrec/jagrec.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace {
+
+using namespace jagrec;
+using detail::text;
+
+/// A field of /proc/self/status.
+double megabytes(std::string_view field) {
+  std::ifstream status("/proc/self/status");
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with(field)) return std::stod(line.substr(field.size() + 1)) * 1024 / 1e6;
+  }
+  detail::fail("scaling", "found no ", field, " in /proc/self/status");
+}
+
+/// Prints the least CPU and wall time of `runs` calls, and how far the first raised the peak resident memory.
+void measure(const std::string& name, int runs, detail::FunctionRef<void()> step) {
+  ::malloc_trim(0);
+  std::ofstream("/proc/self/clear_refs") << '5';  // Resets the peak.
+  const double resident = megabytes("VmRSS");
+  double peak = 0;
+  std::vector<double> cpu;
+  std::vector<double> wall;
+  for (int run = 0; run < runs; ++run) {
+    const auto wall_start = std::chrono::steady_clock::now();
+    const std::clock_t cpu_start = std::clock();
+    step();
+    cpu.push_back(1e3 * static_cast<double>(std::clock() - cpu_start) / CLOCKS_PER_SEC);
+    wall.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - wall_start).count());
+    if (run == 0) peak = megabytes("VmHWM") - resident;
+  }
+  std::printf("%-32s cpu %10.3f ms   wall %10.3f ms   peak %8.1f MB\n", name.c_str(), std::ranges::min(cpu),
+              std::ranges::min(wall), peak);
+}
+
+template <class B>
+using Batches = std::vector<KeyedJaggedTensor<Index, B>>;
+
+/// Collections with a batch each, one regroup of all their features, and a chain of layers.
+template <class B>
+struct Model {
+  std::vector<EmbeddingBagCollection<B>> collections;
+  KTRegroupAsDict<B> regroup;
+  MLP<B> layers;
+  JAGREC_FIELDS(collections, regroup, layers)
+
+  Tensor<float, B> operator()(const Batches<B>& batches) const {
+    std::vector<KeyedTensor<float, B>> pooled;
+    pooled.reserve(batches.size());
+    for (const auto& ids : batches) pooled.push_back(collections[pooled.size()](ids));
+    return mean(layers(regroup(pooled)["all"]));
+  }
+};
+
+struct Sizes {
+  Index collections = 1;
+  Index tables = 26;  // In each collection, and each with a key of its own.
+  Index rows = 100;
+  Index width = 16;
+  Index layers = 2;  // Of two nodes each.
+  Index samples = 8;
+};
+
+std::string key_of(Index collection, Index table) { return text("feature_", collection, '_', table); }
+
+Model<Cpu> make_model(const Sizes& sizes) {
+  std::vector<EmbeddingBagCollection<>> collections;
+  std::vector<std::string> keys;
+  for (Index collection = 0; collection < sizes.collections; ++collection) {
+    std::vector<EmbeddingBagConfig> tables;
+    for (Index table = 0; table < sizes.tables; ++table) {
+      keys.push_back(key_of(collection, table));
+      tables.push_back({text("table_", table), sizes.rows, sizes.width, {keys.back()}});
+    }
+    collections.emplace_back(std::move(tables));
+  }
+  std::ranges::reverse(keys);
+  return {std::move(collections),
+          {{"all", keys}},
+          MLP<>(std::ssize(keys) * sizes.width, std::vector<Index>(sizes.layers, 16))};
+}
+
+/// Four ids in each bag, and hints with names of their own for each batch.
+Batches<Cpu> make_batches(const Sizes& sizes) {
+  const std::vector<Index> lengths(sizes.tables * sizes.samples, 4);
+  std::vector<Index> ids(4 * lengths.size());
+  for (Index i = 0; i < std::ssize(ids); ++i) ids[i] = i * 7919 % sizes.rows;
+  Batches<Cpu> batches;
+  for (Index collection = 0; collection < sizes.collections; ++collection) {
+    std::vector<std::string> keys(sizes.tables);
+    for (Index table = 0; table < sizes.tables; ++table) keys[table] = key_of(collection, table);
+    batches.push_back(mark_dynamic(KeyedJaggedTensor<Index>::from_lengths(keys, ids, lengths),
+                                   {.samples{"batch"}, .values{text("ids_", collection)}}));
+  }
+  return batches;
+}
+
+void measure_steps(const std::string& name, const Sizes& sizes, const std::filesystem::path& file) {
+  const auto step = [&](std::string_view what, detail::FunctionRef<void()> action) {
+    measure(text(name, ' ', what), 3, action);
+  };
+  std::optional<Model<Cpu>> model;
+  std::optional<Exported<>> traced;
+  std::optional<Exported<>> loaded;
+  std::optional<Program<>> program;
+  std::optional<Differentiated<>> backward;
+  Batches<Cpu> batches;
+  Workspace<> workspace;
+  step("construct", [&] {
+    model.emplace(make_model(sizes));
+    batches = make_batches(sizes);
+  });
+  step("trace", [&] { traced.emplace(trace(*model, batches)); });
+  step("save", [&] { save(*traced, file); });
+  step("load", [&] { loaded.emplace(load(file)); });
+  step("compile", [&] { program.emplace(compile(*loaded)); });
+  step("differentiate", [&] { backward.emplace(differentiate(*loaded)); });
+  step("run", [&] { program->run<Tensor<float>>(workspace, batches); });
+  step("gradients", [&] { backward->run<Tensor<float>>(workspace, batches); });
+}
+
+void measure_growth(const std::filesystem::path& file) {
+  for (const Index scale : {1, 10, 100}) measure_steps(text("tables=", 200 * scale), {.tables = 200 * scale}, file);
+  for (const Index scale : {1, 10, 100}) {
+    measure_steps(text("collections=", 50 * scale), {.collections = 50 * scale, .tables = 1}, file);
+  }
+  for (const Index scale : {1, 10, 100}) measure_steps(text("nodes=", 500 * scale), {.layers = 250 * scale}, file);
+  for (const Index scale : {1, 10, 100}) measure_steps(text("batch=", 512 * scale), {.samples = 512 * scale}, file);
+}
+
+void measure_large(const std::filesystem::path& file) {
+  const Sizes sizes{.rows = 226'000, .width = 128};
+  const Batches<Cpu> batches = make_batches(sizes);
+  std::optional<Model<Cpu>> model;
+  measure("construct", 1, [&] { model.emplace(make_model(sizes)); });
+  measure("trace and save", 1, [&] { save(trace(*model, batches), file); });
+  measure("quantize to int8", 1, [&] { quantize(*model, DataType::int8); });
+  model.reset();
+  std::printf("the file has %.1f MB\n", static_cast<double>(std::filesystem::file_size(file)) / 1e6);
+  measure("load and compile", 1, [&] { compile(load(file)); });
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string_view mode = argc == 3 ? argv[1] : "";
+  if (mode != "growth" && mode != "large") {
+    std::fputs("usage: scaling growth|large FOLDER_FOR_A_MODEL_FILE\n", stderr);
+    return 2;
+  }
+  const std::filesystem::path file = std::filesystem::path(argv[2]) / "jagrec-scaling.safetensors";
+  mode == "growth" ? measure_growth(file) : measure_large(file);
+  std::filesystem::remove(file);
+}

@@ -14,6 +14,11 @@ exports_files(["torchrec/answers.jsonl"])
 
 CHECKPOINTS = glob(["torchrec/checkpoints/**"])
 
+filegroup(
+    name = "version1",
+    srcs = glob(["io/version1/**"]),
+)
+
 cc_library(
     name = "support_headers",
     testonly = True,
@@ -82,7 +87,10 @@ doctest_bundle(
         "interop/eigen_test": {},
         "interop/leaf_op_test": {},
         "io/model_file_test": {
-            "data": [":serve_file"],
+            "data": [
+                ":serve_file",
+                ":version1",
+            ],
             "deps": ["@nlohmann_json//:json"],
         },
         "io/state_dict_test": {"data": CHECKPOINTS},
@@ -109,7 +117,10 @@ doctest_bundle(
     suites = {
         "core/cpu_test": {},
         "dist/planner_test": {},
-        "dist/sharding_test": {"deps": [":sharding_cases"]},
+        "dist/sharding_test": {
+            "data": [":version1"],
+            "deps": [":sharding_cases"],
+        },
         "graph/trace_test": {},
         "nn/sparse_modules_test": {},
         "nn/tables_test": {},

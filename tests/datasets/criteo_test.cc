@@ -219,6 +219,18 @@ TEST_CASE("a caller may skip a malformed row and lose no other") {
   CHECK(reader.next().value().labels.numel() == 4);
 }
 
+TEST_CASE("a caller may skip a line that is too long, wherever it ends") {
+  for (const std::size_t length : {(1 << 20) + 1, (1 << 20) + 2, 3 << 20}) {
+    for (const char* ending : {"\n", "\r\n"}) {
+      std::istringstream in(std::string(length, '1') + ending + join(with_cell(1, 30, "zz")));
+      CriteoReader reader(in, "log");
+      CHECK_ERROR("line 1, column 1: expected a line of at most 1048576 bytes", reader.next());
+      CHECK_ERROR("line 3, column 31", reader.next());
+      CHECK(reader.next().value().labels.numel() == 4);
+    }
+  }
+}
+
 TEST_CASE("what is not a text file is refused") {
   CHECK(read("").empty());
   CHECK_ERROR("at most 1048576 bytes", read(std::string(3 << 20, '1')));

@@ -111,6 +111,16 @@ TEST_CASE("a damaged checkpoint, or another model's, is refused with nothing cha
   };
   CHECK_ERROR("got blocks with a gap", load_with("\"ranks\":2", "\"ranks\":1"));
   CHECK_ERROR("expected format version 1, got 2", load_with("\"format_version\":1", "\"format_version\":2"));
+  CHECK_ERROR("checkpoint.json: JSON: ", load_with("}", ""));
+  CHECK_ERROR("checkpoint.json: fields: expected counts", load_with("\"ranks\":2", "\"ranks\":0"));
+  std::filesystem::resize_file(folder / "checkpoint.json", (32 << 20) + 1);
+  CHECK_ERROR("checkpoint.json: JSON: expected at most 33554432 bytes", load_into(Adagrad{}));
+  detail::Safetensors twice = detail::read_safetensors(folder / "blocks-1-0.safetensors");
+  const Attribute place = detail::parse_json(twice.metadata["jagrec.blocks"]).list().front();
+  twice.metadata = {{"jagrec.blocks", detail::write_json(Attribute(Attribute::List(2, place)))}};
+  detail::write_safetensors(twice, folder / "blocks-1-1.safetensors");
+  CHECK_ERROR("expected one block in a file, got more", load_with("", ""));
+  write_file(folder / "blocks-1-1.safetensors", second);
   model.head = Linear<>(30, 2);
   CHECK_ERROR("head.weight: expected float32[2, 30], got float32[1, 30]", load_with("", ""));
   model.head = deferred_zoo().head;
@@ -124,4 +134,33 @@ TEST_CASE("a damaged checkpoint, or another model's, is refused with nothing cha
   TrainPipeline(model, Adagrad{}).save_checkpoint(folder);
   CHECK(load_into(Adagrad{}).has_value());
   CHECK(count_files(folder) == 2);
+
+  CHECK_ERROR("cannot write it", (FullDisk(1000), TrainPipeline(model, Adagrad{}).save_checkpoint(folder, {{"a", 1}})));
+  CHECK(load_into(Adagrad{}) == Dict<Index>());
+  CHECK(count_files(folder) == 2);
+}
+
+TEST_CASE("the checkpoint of format version 1 opens, and trains on as the run that wrote it did") {
+  const std::filesystem::path folder = "tests/io/version1";
+  const Adam rule{.learning_rate = 0.02F, .epsilon = 1e-2F};
+  const auto matches = [&](const Zoo<Cpu>& model, const char* name, const Tolerance& tolerance) {
+    const Dict<AnyTensor<>> weights = read_state_dict(folder / name);
+    const Dict<AnyTensor<>> own = state_dict(model);
+    return std::ranges::all_of(weights.keys(),
+                               [&](const std::string& path) { return allclose(own[path], weights[path], tolerance); });
+  };
+  const ZooBatch<Cpu> batch = joined({zoo_batch(3, 0), zoo_batch(3, 1)});
+
+  const Zoo<Cpu> model = materialize(deferred_zoo());
+  TrainPipeline pipeline(model, rule);
+  CHECK(!matches(model, "weights_3.safetensors", {1e-3, 1e-3}));
+  CHECK(pipeline.load_checkpoint(folder / "checkpoint") == Dict<Index>{{"step", 3}});
+  CHECK(matches(model, "weights_3.safetensors", {0, 0}));
+  pipeline.step(batch);
+  CHECK(matches(model, "weights_4.safetensors", sharding::same_but_for_order));
+
+  Zoo<Cpu> without_state = materialize(deferred_zoo());
+  load_state_dict(without_state, read_state_dict(folder / "weights_3.safetensors"));
+  TrainPipeline(without_state, rule).step(batch);
+  CHECK(!matches(without_state, "weights_4.safetensors", {1e-3, 1e-3}));
 }

@@ -1,107 +1,26 @@
-#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <jagrec/jagrec.hpp>
 #include <nlohmann/json.hpp>
+#include <set>
 
+#include "tests/support/allocations.hpp"
 #include "tests/support/batches.hpp"
+#include "tests/support/everything.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/probe.hpp"
 #include "tests/support/user_op.hpp"
 
 using namespace jagrec;
 using namespace test;
+using namespace test::every_op;
 using nlohmann::json;
 namespace fs = std::filesystem;
 
 namespace {
 
-/// With SparseEverything, uses every op that the library records.
-template <class B>
-struct Everything {
-  HashIds<B> hash;
-  DLRM<B> dlrm;
-  KTRegroupAsDict<B> regroup;
-  FloatsOn<B> scale;
-  JAGREC_FIELDS(hash, dlrm, regroup, scale)
-
-  auto operator()(const FloatsOn<B>& dense, const IdsOn<B>& raw) const {
-    const IdsOn<B> ids = hash(raw.permute({1, 0}));
-    const KeyedTensor<float, B> pooled = dlrm.embedding_bag_collection()(ids);
-    const FloatsOn<B> x = dlrm(dense, ids);
-    const FloatsOn<B> y = dot(regroup(pooled)["g"], concat({pooled["a"], dense.columns(0, 1), dense}));
-    const FloatsOn<B> z =
-        minimum(maximum(tanh(x) * scale - sigmoid(y), -infinity), sqrt(abs(x)) / exp(-y)) + log(relu(x) + 1);
-    const auto again = JaggedTensor<Index, B>::from_lengths(ids.values(), ids.lengths());
-    return std::tuple(z, sum(z) + mse_loss(x, y) + binary_cross_entropy_with_logits(x, y), again);
-  }
-};
-
-Everything<Cpu> everything() {
-  return {{{"a", 5}, {"b", 7}},
-          {EmbeddingBagCollection<>({{"t", 5, 3, {"a"}}, {"u", 7, 3, {"b"}, Pooling::mean}}, {.is_weighted = true}),
-           {2, {3}, {4, 1}}},
-          {{"g", {"b", "a"}}},
-          freeze(Tensor<float>{0.1F})};
-}
-
-template <class B>
-struct SparseEverything {
-  SelectKeys<B> select;
-  FilterIds<B> filter;
-  TruncateBags<B> truncate;
-  CrossFeatures<B> cross;
-  PositionWeightedModuleCollection<B> positions;
-  PooledEmbeddingArch<B> arch;
-  FeatureProcessedEmbeddingBagCollection<B> processed;
-  EmbeddingCollection<B> sequences;
-  KTRegroupAsDict<B> regroup;
-  JAGREC_FIELDS(select, filter, truncate, cross, positions, arch, processed, sequences, regroup)
-
-  auto modules(const IdsOn<B>& raw) const {
-    const IdsOn<B> ids = cross(truncate(filter(select(raw))));
-    return std::tuple(arch(ids, positions(ids)), regroup.template as<BFloat16>(processed(ids)), sequences(ids));
-  }
-
-  auto operator()(const IdsOn<B>& raw) const {
-    using Rows = JaggedTensor<float, B>;
-    const auto outputs = modules(raw);
-    const Rows rows = std::get<2>(outputs)["x"];
-    const FloatsOn<B> pooled = std::get<0>(outputs)["g"];
-    const auto keyed =
-        KeyedTensor<float, B>::from_tensor_list({"p", "q"}, {pooled, cast<float>(cast<Float16>(pooled))});
-    const IdsOn<B> twice = IdsOn<B>::join({raw, raw.slice(0, 0), raw.permute({1, 0})});
-    return std::tuple(
-        outputs, KeyedTensor<float, B>::regroup({keyed}, {{"q", "p"}}),
-        IdsOn<B>::concat(twice.expand().deduplicate().split({1, 1})), IdsOn<B>::from_jt_dict(raw.to_dict()),
-        Rows::from_dense_lengths(rows.to_padded_dense({}, -1), rows.lengths()), Rows::from_dense({pooled, pooled}));
-  }
-};
-
-SparseEverything<Cpu> sparse_everything() {
-  const auto table = [](const char* name, DataType format) {
-    return EmbeddingBagConfig{name, 600, 3, {}, Pooling::mean, format, BadIds::skip};
-  };
-  return {{renamed("a", "x"), "b"},
-          {{.key = "x", .max = 900, .excluded = {3}}},
-          {{"x", 2, Keep::last}},
-          {{"c", "x", "b", 600}},
-          PositionWeightedModuleCollection<>(Dict<Tensor<float>>({"x"}, {{2, 3}})),
-          PooledEmbeddingArch<>({{table("b", DataType::int4), table("c", DataType::fp16)},
-                                 {table("x", DataType::int8)},
-                                 {{"g", {"x", "b", "c"}}}}),
-          {EmbeddingBagCollection<>({table("x", DataType::bf16)}, {.is_weighted = true}), {{"x", 2}}},
-          {{"x", 600, 2, {}, DataType::int8_fp32_scale, BadIds::row_zero}},
-          {{"g", {"x"}}}};
-}
-
-using SparseOutputs = decltype(sparse_everything()(Ids()));
-using Outputs = std::tuple<Tensor<float>, Tensor<float>, JaggedTensor<Index>>;
-
-Ids raw_ids(Index samples) {
-  return random_batch({"a", "b"}, {.samples = samples, .rows = 1000, .weighted = true, .deduplicated = true});
-}
-Exported<> traced_everything() { return trace(everything(), random_tensor({3, 2}, 0), raw_ids(3)); }
 Exported<> traced_table() { return trace(collection_t({"a", "b"}), Ids::from_lengths({"a", "b"}, {}, {})); }
 
 /// A saved file, taken apart so that a test can damage it.
@@ -265,17 +184,30 @@ TEST_CASE("a failed save leaves the old file whole, and nothing else") {
   CHECK_ERROR("not a regular file", save(traced_table(), file.path.parent_path()));
 
   const Exported<> large = trace(EmbeddingBagCollection<>{{"a", 1 << 16, 16}}, ids);
-  rlimit original{};
-  getrlimit(RLIMIT_FSIZE, &original);
-  const rlimit full_disk{1 << 20, original.rlim_max};
-  std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &full_disk);
-  const doctest::String error = error_of([&] { save(large, file.path); });
-  setrlimit(RLIMIT_FSIZE, &original);
-  CHECK(error == doctest::Contains("cannot write it"));
+  CHECK_ERROR("cannot write it", (FullDisk(1 << 20), save(large, file.path)));
 
   CHECK(read_file(file.path) == file.bytes);
   CHECK(count_files(file.path.parent_path()) == 1);
+}
+
+TEST_CASE("a process that is killed while it saves leaves the old file whole") {
+  const SavedFile file(traced_table());
+  const Exported<> large = trace(EmbeddingBagCollection<>{{"a", 1 << 10, 16}}, Ids::from_lengths({"a"}, {}, {}));
+  const pid_t child = fork();
+  REQUIRE(child >= 0);
+  if (child == 0) {
+    const FullDisk limit(1 << 15);  // Its signal comes in the middle of the table.
+    std::signal(SIGXFSZ, [](int /*signal*/) { std::raise(SIGKILL); });
+    error_of([&] { save(large, file.path); });
+    std::_Exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  CHECK((WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
+  CHECK(read_file(file.path) == file.bytes);
+  CHECK(fs::file_size(file.path.parent_path() / text(".jagrec-", child, "-0.partial")) == 1 << 15);
+  save(large, file.path);
+  CHECK(load(file.path).graph() == large.graph());
 }
 
 TEST_CASE("a damaged file is refused, with its name and the cause") {
@@ -304,8 +236,117 @@ TEST_CASE("a damaged file is refused, with its name and the cause") {
   CHECK_ERROR("expected a parameter as operand 6, got %1", file.load_with_graph("/leaves/0/operands/6", 1));
   CHECK_ERROR("expected its own values, got %1", file.load_with_graph("/leaves/0/operands/0", 2));
   CHECK_ERROR("not inside a leaf, got %3", file.load_with_graph("/leaves/0/outputs/0", 1));
+  CHECK_ERROR("expected an integer, got the string 1", file.load_with_graph("/input_spec/treespec/0", "1"));
   CHECK_ERROR("got %9", file.load_with_graph("/outputs/0", 9));
   CHECK_ERROR("bad attributes", file.load_with_graph("/nodes/0/attributes/keys", 1));
+}
+
+TEST_CASE("a file of another format is told apart, and what other writers of safetensors do is accepted") {
+  const SavedFile file(traced_table());
+  const auto load_bytes = [&](const std::string& bytes) {
+    write_file(file.path, bytes);
+    load(file.path);
+  };
+  CHECK_ERROR("got an empty file", load_bytes(""));
+  CHECK_ERROR("got a zip file, as torch.save writes", load_bytes("PK\3\4" + file.bytes));
+  CHECK_ERROR("got a Git LFS pointer", load_bytes("version https://git-lfs.github.com/spec/v1\n"));
+  CHECK_ERROR("without a graph", file.load_with("/__metadata__", nullptr));
+  CHECK(read_state_dict(file.path)["embedding_bags.t.weight"].as<float>() == table_t());
+}
+
+TEST_CASE("a cycle, and a name that is given twice, are refused") {
+  const SavedFile chain(trace([](const auto& x) { return exp(abs(x)); }, Tensor<float>()));
+  CHECK_ERROR("earlier values, got %2", chain.load_with_graph("/nodes/0/operands/0", 2));
+
+  const SavedFile file(traced_table());
+  CHECK_ERROR("expected unique parameters", file.load_with_graph("/parameters/1", file.graph["parameters"][0]));
+  CHECK_ERROR("expected unique fields, got \"__metadata__\"",
+              file.load_with_header(R"({"__metadata__":{},)" + file.header.dump().substr(1)));
+}
+
+TEST_CASE("a file beyond a limit is refused, and a model beyond one is not saved") {
+  const SavedFile file(traced_table());
+  // The header's length alone is enough: the rest of the file is never read.
+  write_file(file.path, std::string("\1\0\0\2\0\0\0\0{", 9));
+  CHECK_ERROR("model.safetensors: header: expected at most 33554432 bytes, got 33554433", load(file.path));
+
+  std::string lists = R"({"a":[)";
+  for (int i = 0; i < 1'499'999; ++i) lists += "[0],";
+  CHECK_ERROR("expected at most 3000000 items, got 3000001", file.load_with_header(lists + "0]}"));
+  CHECK(count_allocations([&] { error_of([&] { load(file.path); }); }) < 1000);  // Each list would take one.
+
+  const auto nested = [](std::size_t levels) { return std::string(levels, '[') + std::string(levels, ']'); };
+  CHECK(detail::write_json(detail::parse_json(nested(128))) == nested(128));
+  CHECK_ERROR("expected at most 128 levels of nesting, got 129", detail::parse_json(nested(129)));
+
+  const Attribute nodes(Attribute::List(100'001));
+  CHECK_ERROR("expected at most 100000 nodes, got 100001",
+              detail::decode_graph(Attribute(Attribute::Record({"nodes"}, {nodes}))));
+
+  CHECK_ERROR("expected at most 256 bytes in a table's name, got 257",
+              EmbeddingBagCollection<>{{std::string(257, 't'), 1, 1}});
+
+  const auto spec_with_key = [](std::size_t bytes) {
+    return pytree::flatten(Dict<Tensor<float>>({std::string(bytes, 'k')}, {Tensor<float>{1}})).spec;
+  };
+  std::string longest = serialize(spec_with_key(1024));
+  CHECK(deserialize<pytree::Spec>(longest) == spec_with_key(1024));
+  CHECK_ERROR("expected at most 1024 bytes in a path, got 1025", serialize(spec_with_key(1025)));
+  CHECK_ERROR("expected at most 1024 bytes in a path, got 1025",
+              deserialize<pytree::Spec>(longest.insert(longest.find("kk"), "k")));
+}
+
+TEST_CASE("a small file gets neither a long error nor a copy of its data for each name") {
+  const SavedFile file(traced_table());
+  CHECK(error_of([&] { file.load_with_graph("/nodes/0/op", std::string(10'000, 'x')); }).size() < 3000);
+
+  // Only unaligned tensors are copied, and these all overlap.
+  json header = file.header;
+  for (int i = 0; i < 100; ++i) header[text(i)] = header["embedding_bags.t.weight"];
+  const auto allocations = [&](std::size_t misalignment) {
+    std::string padded = header.dump();
+    padded.resize((padded.size() / 4 + 1) * 4 + misalignment, ' ');
+    CHECK_ERROR("gap or an overlap", file.load_with_header(padded));
+    return count_allocations([&] { error_of([&] { load(file.path); }); });
+  };
+  CHECK(allocations(1) == allocations(0));
+}
+
+TEST_CASE("rows without columns, of which a file may have any number, take no time and overflow no count") {
+  constexpr Index rows = Index{1} << 56;
+  const Tensor<float> tall = Tensor<float>::zeros({rows, 0});
+  CHECK(concat({tall, tall}).shape() == tall.shape());
+  CHECK(linear(tall, Tensor<float>::zeros({0, 0})).shape() == tall.shape());
+  const auto batch = KeyedJaggedTensor<Index>::from_lengths({"a"}, Tensor<Index>::zeros({rows, 0}), {rows});
+  CHECK_ERROR("2^56", batch.permute(Ints(256, 0)));
+}
+
+TEST_CASE("the model file of format version 1 opens, and gives what it gave when it was written") {
+  const Exported<> model = load("tests/io/version1/model.safetensors");
+  const Strings ops = ops_of(model);
+  CHECK(std::set(ops.begin(), ops.end()).size() == 47);
+  CHECK(model.graph().leaves().size() == 13);
+  CHECK(model.parameters()["dense.scale"].is_frozen());
+
+  const Dict<AnyTensor<>> inputs = read_state_dict("tests/io/version1/model_inputs.safetensors");
+  const Dict<AnyTensor<>> recorded = read_state_dict("tests/io/version1/model_outputs.safetensors");
+  const Tensor<float> dense = inputs["dense"].as<float>();
+  const Ids ids = Ids::from_variable_batch({"a", "b"}, inputs["values"].as<Index>(), inputs["lengths"].as<Index>(),
+                                           inputs["strides"].as<Index>())
+                      .with_inverse_indices(inputs["inverse_indices"].as<Index>())
+                      .with_weights(inputs["weights"].as<float>());
+  const auto differing = [&](const Tensor<float>& features) {
+    const auto outputs = state_dict(compile(model).run<std::tuple<Outputs, SparseOutputs>>(features, ids));
+    REQUIRE(outputs.size() == recorded.size());
+    Strings paths;
+    for (const auto& [path, tensor] : outputs) {
+      if (!allclose(tensor, recorded[path], {1e-6, 1e-6})) paths.push_back(path);
+    }
+    return paths;
+  };
+  CHECK(differing(dense) == Strings());
+  CHECK(!differing(dense + 1).empty());
+  CHECK_ERROR("batch of 0 to 8", differing(Tensor<float>::zeros({9, 2})));
 }
 
 TEST_CASE("whatever one field of a graph is changed to, it is refused or runs safely") {

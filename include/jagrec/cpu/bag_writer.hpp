@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -70,7 +71,8 @@ class BagWriter {
         pass_ == Pass::copy ? copy(from, slot, first, count) : add_gradient(from, slot, first, count);
       }
     }
-    values_ += count;
+    // Rows of width 0 take no memory, so their count could overflow. No shape holds this many.
+    values_ = std::min(values_ + count, Index{1} << 62);
   }
 
   void end_bag() {

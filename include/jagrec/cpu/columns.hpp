@@ -13,8 +13,9 @@ template <class Visit>
 void for_each_run(const ColumnPlan& plan, const Shape& matrix, const Cpu& cpu, const Visit& visit) {
   const Index rows = plan.axis == 1 ? matrix[0] : 1;
   const Index depth = plan.axis == 1 ? 1 : matrix[1];
-  const Index grain = grain_for(std::accumulate(plan.output_widths.begin(), plan.output_widths.end(), Index{0}));
-  cpu.parallel_for(rows, grain, [&](Index begin, Index end, int /*worker*/) {
+  const Index width = std::accumulate(plan.output_widths.begin(), plan.output_widths.end(), Index{0});
+  if (width == 0) return;  // Rows without columns take no memory, so there may be any number.
+  cpu.parallel_for(rows, grain_for(width), [&](Index begin, Index end, int /*worker*/) {
     for (Index row = begin; row < end; ++row) {
       for (const ColumnBlock& block : plan.blocks) {
         visit(block, (row * plan.input_widths[block.input] + block.input_column) * depth,

@@ -35,6 +35,7 @@ void for_each_row_block(const Cpu& cpu, const TensorRef& product, Index depth, c
   constexpr Index least_rows = 128;
   constexpr Index multiplies_per_element = 32;  // As many as take the time of touching one element in memory.
   const Index columns = product.shape[1];
+  if (columns == 0) return;  // Rows without columns take no memory, so there may be any number.
   const Index grain = std::max(least_rows, grain_for(columns * depth / multiplies_per_element));
   cpu.parallel_for(product.shape[0], grain, [&](Index begin, Index end, int /*worker*/) {
     body(begin, MatrixMap(product.data<float>() + begin * columns, end - begin, columns));

@@ -70,6 +70,7 @@ class DelimitedReader {
       // A line is only whole once the byte after its ending has come, which may be the second half of a CRLF.
       if (length + 1 < unread.size() || (at_end_ && !unread.empty())) {
         begin_ = std::min(end_, begin_ + length + (unread.substr(length).starts_with("\r\n") ? 2 : 1));
+        if (std::exchange(in_refused_line_, false)) continue;
         ++line_number_;
         return unread.substr(0, length);
       }
@@ -82,10 +83,7 @@ class DelimitedReader {
     std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
     end_ -= begin_;
     begin_ = line_feed_ = 0;
-    if (end_ == buffer_.size()) {
-      ++line_number_;
-      fail_at(0, ": expected a line of at most ", max_line_bytes, " bytes, got a longer one");
-    }
+    if (end_ == buffer_.size()) drop_long_line();
     errno = 0;
     in_->read(buffer_.data() + end_, static_cast<std::streamsize>(buffer_.size() - end_));
     at_end_ = in_->eof();
@@ -95,6 +93,15 @@ class DelimitedReader {
     }
     end_ += in_->gcount();
     if (line_number_ == 0) reject_other_encodings({buffer_.data(), end_});
+  }
+
+  /// Throws once for each such line, so that a caller may go on to the next.
+  void drop_long_line() {
+    buffer_.front() = buffer_.back();  // It may be the line's ending.
+    end_ = 1;
+    if (std::exchange(in_refused_line_, true)) return;
+    ++line_number_;
+    fail_at(0, ": expected a line of at most ", max_line_bytes, " bytes, got a longer one");
   }
 
   void reject_other_encodings(std::string_view start) const {
@@ -165,6 +172,7 @@ class DelimitedReader {
   std::size_t end_ = 0;
   std::size_t line_feed_ = 0;
   bool at_end_ = false;
+  bool in_refused_line_ = false;
   Index line_number_ = 0;
   char delimiter_ = 0;
   std::vector<std::string_view> cells_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -38,7 +39,7 @@ inline StoredGraph read_stored_graph(const Dict<std::string>& metadata) {
     fail("metadata", "expected format version ", format_version, ", got ", metadata[version_entry].substr(0, 20),
          "; a newer jagrec may read it");
   }
-  return from_attribute<StoredGraph>(parse_json(metadata[graph_entry]));
+  return decode_graph(parse_json(metadata[graph_entry]));
 }
 
 /// `write_parameter` is as for `write_safetensors`.
@@ -82,7 +83,8 @@ Exported<B> load(const std::filesystem::path& path, const LoadOptions<B>& option
     }
     return {detail::record_again(stored, parameters, options.ops), parameters};
   } catch (const Error& error) {
-    detail::fail("load", path.string(), ": ", error.what());
+    constexpr std::size_t longest_cause = 2000;  // It may quote the file.
+    detail::fail("load", path.string(), ": ", std::string_view(error.what()).substr(0, longest_cause));
   }
 }
 

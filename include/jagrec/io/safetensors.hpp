@@ -37,7 +37,6 @@ inline const Keys& safetensors_dtypes() {
 
 inline constexpr std::string_view metadata_entry = "__metadata__";
 inline constexpr std::string_view padding_prefix = "__padding__.";
-inline constexpr Index max_header_bytes = 100'000'000;  // As in the format's own reader.
 
 struct SafetensorsEntry {
   std::string dtype{};
@@ -81,8 +80,7 @@ inline void write_safetensors(const Dict<TensorType>& types, const Dict<std::str
   std::string header = write_json(Attribute(Attribute::Record(std::move(names), std::move(entries))));
   header.append(-(std::ssize(header) + 8) & (cache_line_bytes - 1), ' ');
   const std::int64_t header_size = std::ssize(header);
-  if (header_size > max_header_bytes)
-    fail("header", "expected at most ", max_header_bytes, " bytes, got ", header_size);
+  expect_at_most("header", max_json_bytes, "bytes", header_size);
 
   AtomicFile file(path);
   file.write(&header_size, 8);
@@ -108,7 +106,7 @@ inline void write_safetensors(const Safetensors& contents, const std::filesystem
   });
 }
 
-/// A view of an entry's bytes among `data`, or a copy if another writer left them unaligned.
+/// A view of an entry's bytes in the file, which may not be aligned.
 inline AnyTensor<Cpu> view_entry(const SafetensorsEntry& entry, const MappedFile& file, Index data_start) {
   const TensorType type{static_cast<DType>(safetensors_dtypes().index_of(entry.dtype, "dtype")), entry.shape};
   if (!type.present() || type.shape.numel() == dynamic) fail("type", "expected a dtype and sizes, got ", type);
@@ -120,8 +118,16 @@ inline AnyTensor<Cpu> view_entry(const SafetensorsEntry& entry, const MappedFile
     fail("data_offsets", "expected ", range[1], " bytes of data, got ", file.size - data_start,
          "; the file is cut short");
   }
-  const AnyTensor<Cpu> view({.type = type, .address = file.data() + data_start + range[0], .owner = file.memory}, {});
-  return (data_start + range[0]) % size_of(type.dtype) == 0 ? view : view.clone();
+  return {{.type = type, .address = file.data() + data_start + range[0], .owner = file.memory}, {}};
+}
+
+/// What is most often given in place of a safetensors file.
+inline std::string_view describe_other_format(const MappedFile& file) {
+  const std::string_view bytes(reinterpret_cast<const char*>(file.data()), file.size);
+  if (bytes.empty()) return "an empty file";
+  if (bytes.starts_with("PK\3\4")) return "a zip file, as torch.save writes; use safetensors.torch.save_file";
+  if (bytes.starts_with("version https://git-lfs")) return "a Git LFS pointer; run git lfs pull";
+  return "something else";
 }
 
 /// Maps the file. Its tensors keep the mapping alive.
@@ -129,9 +135,10 @@ inline Safetensors read_safetensors(const std::filesystem::path& path) {
   const MappedFile file = map_file(path);
   std::int64_t header_size = 0;
   if (file.size > 8) std::memcpy(&header_size, file.data(), 8);
-  if (header_size < 2 || header_size > max_header_bytes || file.data()[8] != std::byte{'{'}) {
-    fail("header", "expected a safetensors file, got something else");
+  if (header_size < 2 || file.data()[8] != std::byte{'{'}) {
+    fail("header", "expected a safetensors file, got ", describe_other_format(file));
   }
+  expect_at_most("header", max_json_bytes, "bytes", header_size);
   const Index data_start = 8 + header_size;
   if (data_start > file.size)
     fail("header", "expected ", data_start, " bytes, got ", file.size, "; the file is cut short");
@@ -146,6 +153,7 @@ inline Safetensors read_safetensors(const std::filesystem::path& path) {
   for (const std::string& name : header.record().keys()) {
     try {
       if (name == metadata_entry) {
+        if (header[name].is_null()) continue;
         const Attribute::Record& fields = header[name].record();
         metadata = {fields.keys(), from_attribute<std::vector<std::string>>(Attribute(fields.values()))};
         continue;
@@ -166,6 +174,10 @@ inline Safetensors read_safetensors(const std::filesystem::path& path) {
   std::sort(ends.begin(), ends.end());
   if (const auto end = std::mismatch(ends.begin(), ends.end(), begins.begin()).first; end != ends.end()) {
     fail("data", "expected tensors end to end, got a gap or an overlap at byte ", *end);
+  }
+  // Another writer may have left some unaligned. Now that none overlap, the copies are no larger than the file.
+  for (AnyTensor<Cpu>& tensor : tensors) {
+    if (std::bit_cast<std::uintptr_t>(state_of(tensor).address) % size_of(tensor.dtype()) != 0) tensor = tensor.clone();
   }
   return {{std::move(names), std::move(tensors)}, std::move(metadata)};
 }

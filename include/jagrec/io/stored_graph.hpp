@@ -57,6 +57,7 @@ struct StoredGraph {
 template <Eager B>
 StoredGraph store_graph(const Exported<B>& model) {
   const Graph& graph = model.graph();
+  expect_at_most("graph", max_graph_nodes, "nodes", std::ssize(graph.nodes()));
   StoredGraph stored{.input_spec{graph.input_spec()},
                      .hints = graph.hints(),
                      .nodes = graph.nodes(),
@@ -78,6 +79,16 @@ StoredGraph store_graph(const Exported<B>& model) {
                              leaf.first_node,
                              leaf.node_count});
   }
+  return stored;
+}
+
+inline StoredGraph decode_graph(const Attribute& fields) {
+  expect_at_most("graph", max_graph_nodes, "nodes", std::ssize(fields["nodes"].list()));
+  auto stored = from_attribute<StoredGraph>(fields);
+  std::vector<std::string> paths;
+  paths.reserve(stored.parameters.size());
+  for (const StoredParameter& parameter : stored.parameters) paths.push_back(parameter.path);
+  Keys(std::move(paths)).expect_unique("graph", "parameters");  // Before a tensor is copied once for each.
   return stored;
 }
 

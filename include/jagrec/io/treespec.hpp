@@ -82,6 +82,15 @@ inline TorchNode to_torch(const pytree::Spec& spec) {
   return node;
 }
 
+/// `bytes` is the length of the path to `spec`.
+inline void check_path_lengths(const pytree::Spec& spec, Index bytes = 0) {
+  expect_at_most("treespec", max_path_bytes, "bytes in a path", bytes);
+  for (Index i = 0; i < std::ssize(spec.children); ++i) {
+    const Index name = std::ssize(i < spec.names.size() ? spec.names[i] : std::to_string(i));
+    check_path_lengths(spec.children[i], bytes + (bytes > 0 ? 1 : 0) + name);
+  }
+}
+
 class TorchSpecReader {
  public:
   explicit TorchSpecReader(std::vector<bool> present) : present_(std::move(present)) {}
@@ -91,6 +100,7 @@ class TorchSpecReader {
     if (slots_ != present_.size()) {
       fail("treespec", "expected \"present\" to list its ", slots_, " slots, got ", present_.size());
     }
+    check_path_lengths(spec);
     return spec;
   }
 
@@ -137,6 +147,7 @@ class TorchSpecReader {
 };
 
 inline Attribute encode_spec(const pytree::Spec& spec) {
+  check_path_lengths(spec);
   const Attribute treespec(Attribute::List{Attribute(treespec_protocol), to_attribute(to_torch(spec))});
   return to_attribute(TorchSpec{treespec, slots_of(spec)});
 }
@@ -144,7 +155,7 @@ inline Attribute encode_spec(const pytree::Spec& spec) {
 inline pytree::Spec decode_spec(const Attribute& attribute) {
   auto stored = from_attribute<TorchSpec>(attribute);
   const Attribute::List parts = stored.treespec.list();
-  if (parts.size() != 2 || parts[0] != Attribute(treespec_protocol)) {
+  if (parts.size() != 2 || parts[0].integer() != treespec_protocol) {
     fail("treespec", "expected [", treespec_protocol, ", node], got ", text(stored.treespec).substr(0, 40));
   }
   return TorchSpecReader(std::move(stored.present)).read_root(from_attribute<TorchNode>(parts[1]));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -122,7 +123,13 @@ class TableSet {
     Index bytes = 0;
   };
 
+  /// A name may be repeated in the key of each feature, which would let a small file ask for gigabytes.
+  static constexpr std::size_t max_name_bytes = 256;
+
   static void check(const EmbeddingBagConfig& table, std::string_view module) {
+    if (table.name.size() > max_name_bytes) {
+      fail(module, "expected at most ", max_name_bytes, " bytes in a table's name, got ", table.name.size());
+    }
     if (table.num_embeddings < 1 || table.embedding_dim < 1) {
       fail(module, "table \"", table.name, "\": expected at least 1 row and 1 column, got ", table.num_embeddings,
            " by ", table.embedding_dim);

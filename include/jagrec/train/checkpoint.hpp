@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <filesystem>
 #include <optional>
 #include <set>
@@ -38,28 +39,42 @@ struct Manifest {
 
 inline constexpr std::string_view blocks_entry = "jagrec.blocks";
 
-/// Collective. Nothing if the folder has no checkpoint.
-inline std::optional<Manifest> read_manifest(const Communicator& communicator, const std::filesystem::path& folder) {
-  std::string json;
-  std::error_code error;
-  if (communicator.rank() == 0 && (std::filesystem::exists(folder / Manifest::file_name, error) || error)) {
-    const MappedFile file = map_file(folder / Manifest::file_name);
-    if (file.size == 0) fail(Manifest::file_name, "expected JSON, got an empty file");
-    json.assign(reinterpret_cast<const char*>(file.data()), file.size);
-  }
-  json = communicator.broadcast(std::move(json), 0);
-  if (json.empty()) return std::nullopt;
+inline std::string read_manifest_text(const std::filesystem::path& folder) try {
+  const MappedFile file = map_file(folder / Manifest::file_name);
+  if (file.size == 0) fail("JSON", "expected text, got an empty file");
+  expect_at_most("JSON", max_json_bytes, "bytes", file.size);
+  return {reinterpret_cast<const char*>(file.data()), static_cast<std::size_t>(file.size)};
+} catch (const Error& error) {
+  fail(Manifest::file_name, error.what());
+}
+
+inline Manifest parse_manifest(std::string_view json) try {
   const Attribute fields = parse_json(json);
   if (fields["format_version"].integer() != Manifest::current_version) {
-    fail(Manifest::file_name, "expected format version ", Manifest::current_version, ", got ", fields["format_version"],
+    fail("format_version", "expected format version ", Manifest::current_version, ", got ", fields["format_version"],
          "; a newer jagrec may read it");
   }
   const auto manifest = from_attribute<Manifest>(fields);
   if (manifest.ranks < 1 || manifest.steps < 0 || manifest.generation < 0 ||
       std::max(manifest.generation, manifest.steps) > Index{1} << 62) {
-    fail(Manifest::file_name, "expected counts of ranks, steps and generations, got ", fields);
+    fail("fields", "expected counts of ranks, steps and generations, got ", manifest.ranks, ", ", manifest.steps,
+         " and ", manifest.generation);
   }
   return manifest;
+} catch (const Error& error) {
+  fail(Manifest::file_name, error.what());
+}
+
+/// Collective. Nothing if the folder has no checkpoint.
+inline std::optional<Manifest> read_manifest(const Communicator& communicator, const std::filesystem::path& folder) {
+  std::string json;
+  std::error_code error;
+  if (communicator.rank() == 0 && (std::filesystem::exists(folder / Manifest::file_name, error) || error)) {
+    json = read_manifest_text(folder);
+  }
+  json = communicator.broadcast(std::move(json), 0);
+  if (json.empty()) return std::nullopt;
+  return parse_manifest(json);
 }
 
 /// Of earlier checkpoints, and of saves that were killed.
@@ -112,7 +127,11 @@ inline BlockSet read_blocks(const std::filesystem::path& folder, const Manifest&
   for (Index rank = 0; rank < manifest.ranks; ++rank) {
     try {
       const Safetensors file = read_safetensors(folder / manifest.file_of(rank));
-      for (const BlockPlace& place : from_attribute<std::vector<BlockPlace>>(parse_json(file.metadata[blocks_entry]))) {
+      const auto places = from_attribute<std::vector<BlockPlace>>(parse_json(file.metadata[blocks_entry]));
+      // Blocks of one tensor are compared in pairs, so a file may not list many.
+      std::set<std::string> names;
+      for (const BlockPlace& place : places) {
+        if (!names.insert(place.name).second) fail(place.name, "expected one block in a file, got more");
         blocks.add({place, file.tensors[place.name]});
       }
     } catch (const Error& error) {

@@ -1,4 +1,7 @@
-"""Checks examples/onnx against onnx's checker and ONNX Runtime. `.ci/run onnx` builds what it needs and runs it."""
+"""Checks examples/onnx against onnx's checker and ONNX Runtime, and our files against the safetensors package.
+
+`.ci/run onnx` builds what it needs and runs it.
+"""
 
 import json
 import resource
@@ -13,12 +16,15 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
+from safetensors import safe_open
+from safetensors.numpy import load_file
 
 BUILT = (Path(__file__).parents[2] / "bazel-bin").resolve()
 DLRM = BUILT / "examples/dlrm"
 TO_ONNX = BUILT / "examples/onnx/to_onnx"
 CUSTOM_OPS = BUILT / "examples/onnx/libjagrec_ort.so"
 MIXED_MODEL = BUILT / "tests/onnx/mixed_model"
+VERSION_1 = Path(__file__).parents[1] / "io/version1"
 
 # The two sum in different orders, and each approximates the sigmoid in its own way.
 TOLERANCE = 1e-6
@@ -46,6 +52,13 @@ def attribute(node, name):
 
 def leaf_paths(model):
     return [attribute(node, "path").s.decode() for node in leaf_nodes(model)]
+
+
+def read_safetensors(path, entry):
+    """A file's tensors but the padding, and the JSON in one entry of its metadata."""
+    with safe_open(path, "numpy") as file:
+        tensors = {name: file.get_tensor(name) for name in file.keys() if not name.startswith("__padding__.")}
+        return tensors, json.loads(file.metadata()[entry])
 
 
 class InFolder(unittest.TestCase):
@@ -103,6 +116,13 @@ class Dlrm(InFolder):
             [json.loads(attribute(node, "metadata").s)["typename"] for node in leaf_nodes(model)],
             ["jagrec.HashIds", "torchrec.modules.embedding_modules.EmbeddingBagCollection"],
         )
+
+    def test_safetensors_reads_the_weights_that_jagrec_does(self):
+        tensors, graph = read_safetensors(self.folder / "dlrm.safetensors", "jagrec.graph")
+        self.assertCountEqual(tensors, [each["path"] for each in graph["parameters"]])
+        exported = {each.name: onnx.numpy_helper.to_array(each) for each in onnx.load(self.path).graph.initializer}
+        for path, tensor in tensors.items():
+            np.testing.assert_array_equal(tensor, exported[path], path, strict=True)
 
     def test_gives_jagrecs_scores_at_any_batch_size(self):
         self.assertGreater(self.scores.std(), 0.1)  # Scores that were all alike would prove little.
@@ -235,6 +255,29 @@ class MixedModel(InFolder):
 
     def test_names_an_op_that_has_no_onnx_form(self):
         self.assert_refused('the op "permute', "permuting.safetensors", "permuting.onnx")
+
+
+class Version1(unittest.TestCase):
+    def test_safetensors_opens_the_model(self):
+        tensors, graph = read_safetensors(VERSION_1 / "model.safetensors", "jagrec.graph")
+        self.assertCountEqual(tensors, [each["path"] for each in graph["parameters"]])
+        self.assertEqual(
+            {each.dtype.name for each in tensors.values()}, {"float32", "float16", "bfloat16", "uint8", "int64"}
+        )
+        self.assertEqual(tensors["dense.scale"], np.float32(0.1))
+
+    def test_safetensors_opens_the_checkpoint_whose_blocks_make_up_the_weights(self):
+        expected = load_file(VERSION_1 / "weights_3.safetensors")
+        weights = {name: np.zeros_like(weight) for name, weight in expected.items()}
+        for rank in range(2):
+            tensors, places = read_safetensors(VERSION_1 / f"checkpoint/blocks-1-{rank}.safetensors", "jagrec.blocks")
+            self.assertCountEqual(tensors, [place["name"] for place in places])
+            for place in (each for each in places if each["name"] in weights):
+                block = tensors[place["name"]]
+                corner = [place["first_row"], place["first_column"]][: block.ndim]
+                area = tuple(slice(first, first + size) for first, size in zip(corner, block.shape, strict=True))
+                weights[place["name"]][area] = block
+        np.testing.assert_equal(weights, expected)
 
 
 if __name__ == "__main__":

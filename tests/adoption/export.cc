@@ -1,6 +1,10 @@
 // The file that knows the model. serve.cc has only what it saves.
 
-#include "scorer.hpp"
+#include <cstdint>
+#include <jagrec/jagrec.hpp>
+#include <string>
+
+using Ids = jagrec::KeyedJaggedTensor<std::int64_t>;
 
 namespace {
 
@@ -9,12 +13,13 @@ struct Scorer {
   jagrec::EmbeddingBagCollection<B> bags;
   JAGREC_FIELDS(bags)
 
-  auto operator()(const Ids<B>& ids) const { return bags(ids); }
+  auto operator()(const jagrec::KeyedJaggedTensor<std::int64_t, B>& ids) const { return bags(ids); }
 };
 
 }  // namespace
 
-jagrec::KeyedTensor<float> export_scorer(const std::string& path, const Ids<>& ids) {
+/// Saves a model at `path`, and returns its scores for `ids`.
+jagrec::KeyedTensor<float> export_scorer(const std::string& path, const Ids& ids) {
   const Scorer<jagrec::Cpu> model{.bags{{.name = "user", .num_embeddings = 100, .embedding_dim = 4},
                                         {.name = "films", .num_embeddings = 900, .embedding_dim = 8}}};
   jagrec::save(jagrec::trace(model, ids), path);

@@ -1,13 +1,18 @@
 // Loads what export.cc saves, and fails unless it scores as the model did.
 
+#include <cstdint>
 #include <iostream>
+#include <jagrec/jagrec.hpp>
+#include <string>
 
-#include "scorer.hpp"
+using Ids = jagrec::KeyedJaggedTensor<std::int64_t>;
+using Scores = jagrec::KeyedTensor<float>;
+
+Scores export_scorer(const std::string& path, const Ids& ids);
 
 int main() {
-  const auto ids = Ids<>::from_lengths({"user", "films"}, {7, 42, 3, 9}, {1, 1, 2, 0});
-  const auto others = Ids<>::from_lengths({"user", "films"}, {8, 42, 3, 9}, {1, 1, 2, 0});
-  using Scores = jagrec::KeyedTensor<float>;
+  const auto ids = Ids::from_lengths({"user", "films"}, {7, 42, 3, 9}, {1, 1, 2, 0});
+  const auto others = Ids::from_lengths({"user", "films"}, {8, 42, 3, 9}, {1, 1, 2, 0});
   const Scores expected = export_scorer("scorer.safetensors", ids);
 
   const auto program = jagrec::compile(jagrec::load("scorer.safetensors"));

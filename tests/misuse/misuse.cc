@@ -1,13 +1,16 @@
 // Mistakes that must not compile. tests/misuse/check builds each `#if` alone, and looks for the words after it in the
 // compiler's message. With none chosen, the file compiles.
 
+#include <jagrec/cuda/backend.cuh>
 #include <jagrec/graph/trace.hpp>
+#include <jagrec/ops/elementwise.hpp>
+#include <jagrec/passes/compile.hpp>
 #include <jagrec/sparse.hpp>
 
 template <class B>
 struct Model {
   jagrec::Tensor<float, B> weight;
-#if FORGOTTEN_FIELD  // must list every member
+#if FORGOTTEN_FIELD  // jagrec_fields_must_list_every_member
   int forgotten = 0;
 #elif FIXED_BACKEND  // mixes backends
   jagrec::Tensor<float, jagrec::Cpu> bias{};
@@ -20,11 +23,19 @@ struct Model {
   JAGREC_FIELDS(weight)
 #endif
 
+#if OPERATOR_NOT_CONST  // with a const operator()
+  auto operator()(const jagrec::Tensor<float, B>& x) {
+#elif PARAMETER_WITHOUT_BACKEND  // give its type the B of the model
+  auto operator()(const jagrec::Tensor<float>& x) const {
+#else
   auto operator()(const jagrec::Tensor<float, B>& x) const {
+#endif
 #if READS_TRACED_DATA  // a traced tensor has no data
     if (x.data()[0] > 0) return weight;
-#elif READS_TRACED_SIZE  // a traced tensor has no data and no fixed size
-    if (x.size(0) > 1) return weight;
+#elif READS_TRACED_SIZE            // a traced tensor has no data and no fixed size
+      if (x.size(0) > 1) return weight;
+#elif CONSTANT_OUTSIDE_THE_FIELDS  // keep every tensor in the model's fields
+    return x + jagrec::Tensor<float>{1};
 #endif
     return x;
   }
@@ -32,9 +43,14 @@ struct Model {
 
 jagrec::Exported<> trace_model() { return jagrec::trace(Model<jagrec::Cpu>{}, jagrec::Tensor<float>()); }
 
-#if RESULT_ON_ANOTHER_BACKEND  // name the backend in the result
-#include <jagrec/cuda/backend.cuh>
-#include <jagrec/passes/compile.hpp>
+using Cuda = jagrec::Cuda;
 
-void serve(const jagrec::Program<jagrec::Cuda>& program) { program.run<jagrec::Tensor<float>>(); }
+#if RESULT_ON_ANOTHER_BACKEND  // name the backend in the result
+void serve(const jagrec::Program<Cuda>& program) { program.run<jagrec::Tensor<float>>(); }
+#elif TENSOR_ON_ANOTHER_BACKEND  // move it with to(value, backend)
+void serve(const Model<Cuda>& model) { model(jagrec::Tensor<float>()); }
+#elif BAGS_ON_ANOTHER_BACKEND    // move it with to(value, backend)
+void serve(const jagrec::EmbeddingBagCollection<Cuda>& bags, const jagrec::KeyedJaggedTensor<int>& ids) { bags(ids); }
+#elif IDS_ON_ANOTHER_BACKEND     // move it with to(value, backend)
+void serve(const jagrec::EmbeddingCollection<Cuda>& tables, const jagrec::KeyedJaggedTensor<int>& ids) { tables(ids); }
 #endif

@@ -74,6 +74,15 @@ constexpr void require_data() {
                 "a traced tensor has no data and no fixed size: compute with ops, or read a static size from type()");
 }
 
+/// Stops the compilation of a conversion between backends, with a sentence where there would be "no matching call".
+template <class Expected, class Given>
+Expected require_backend(const Given& given) {
+  static_assert(std::same_as<Expected, Given>,
+                "this value is on another backend: move it with to(value, backend), or in a model give its type the B "
+                "of the model");
+  return given;
+}
+
 }  // namespace detail
 
 /// A tensor whose element type is known at run time: what pytree leaves and table weights are. Like Tensor, which

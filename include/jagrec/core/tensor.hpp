@@ -41,6 +41,10 @@ class Tensor : public AnyTensor<B> {
     if (this->dtype() != dtype_of<T>) detail::fail("Tensor", "expected ", dtype_of<T>, ", got ", this->type());
   }
 
+  /// Fails to compile: only `to` moves data between backends.
+  template <Backend Other>
+  Tensor(const Tensor<T, Other>& other) : Tensor(detail::require_backend<Tensor>(other)) {}
+
   /// A tensor with uninitialised elements.
   static Tensor empty(const Shape& shape, const B& backend = {}) {
     return Tensor(AnyTensor<B>::empty({dtype_of<T>, shape}, backend));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <memory>
 #include <tuple>
 #include <utility>
@@ -70,6 +71,9 @@ auto trace(const Model& model, const Arguments&... arguments) {
       .check(graph.hints, detail::first_namesakes(graph.hints));
 
   std::vector<AnyTensor<Traced<B>>> outputs;
+  static_assert(std::invocable<decltype(traced_model)&, const detail::Rebound<Arguments, Traced<B>>&...>,
+                "trace cannot call this model with these arguments: make it a template on B, with a const operator() "
+                "whose parameters have that B");
   const auto result = std::apply(traced_model, inputs);
   static_assert(std::same_as<detail::BackendOf<std::remove_const_t<decltype(result)>>, Traced<B>>,
                 "a traced model must return tensors computed from its fields and arguments");

@@ -112,6 +112,13 @@ class EmbeddingBagCollection : public detail::TableModule<detail::BagCollectionC
     });
   }
 
+  /// Fails to compile, and says how to move the ids.
+  template <IdType Id, Backend Other>
+    requires(!std::same_as<Other, B>)
+  KeyedTensor<float, B> operator()(const KeyedJaggedTensor<Id, Other>& ids) const {
+    return (*this)(KeyedJaggedTensor<Id, B>(ids));
+  }
+
   /// The tables, with their feature names filled in.
   const std::vector<EmbeddingBagConfig>& embedding_bag_configs() const { return this->config().tables.configs(); }
   bool is_weighted() const { return this->config().is_weighted; }

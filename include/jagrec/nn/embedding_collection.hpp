@@ -92,6 +92,13 @@ class EmbeddingCollection : public detail::TableModule<detail::UnpooledCollectio
     return as_leaf(*this, std::tie(ids), [&] { return look_up(ids); });
   }
 
+  /// Fails to compile, and says how to move the ids.
+  template <IdType Id, Backend Other>
+    requires(!std::same_as<Other, B>)
+  Dict<JaggedTensor<float, B>> operator()(const KeyedJaggedTensor<Id, Other>& ids) const {
+    return (*this)(KeyedJaggedTensor<Id, B>(ids));
+  }
+
   /// The tables, with their feature names filled in.
   std::vector<EmbeddingConfig> embedding_configs() const {
     return detail::convert_configs<EmbeddingConfig>(this->config().tables.configs());

@@ -20,14 +20,18 @@
 ///       JAGREC_FIELDS(dense, ids)
 ///     };
 // clang-format off
-#define JAGREC_FIELDS(...)                                                                  \
-  static constexpr const char* jagrec_field_names() { return #__VA_ARGS__; }                \
-  bool jagrec_in_order() const { return ::jagrec::detail::in_memory_order(__VA_ARGS__); }   \
-  _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wshadow\"")             \
-  auto jagrec_apply(const auto& jagrec_function) const {                                    \
-    const auto& [__VA_ARGS__] = *this; /* JAGREC_FIELDS must list every member. */          \
-    return jagrec_function(__VA_ARGS__);                                                    \
-  }                                                                                         \
+#define JAGREC_FIELDS(...)                                                                      \
+  static constexpr const char* jagrec_field_names() { return #__VA_ARGS__; }                    \
+  _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wshadow\"")                 \
+  /* The name is the error message, since g++ does not quote a macro from a system header. */   \
+  auto jagrec_fields_must_list_every_member_in_order() const {                                  \
+    const auto& [__VA_ARGS__] = *this; /* JAGREC_FIELDS must list every member. */              \
+    return ::jagrec::detail::in_memory_order(__VA_ARGS__);                                      \
+  }                                                                                             \
+  auto jagrec_apply(const auto& jagrec_function) const {                                        \
+    const auto& [__VA_ARGS__] = *this;                                                          \
+    return jagrec_function(__VA_ARGS__);                                                        \
+  }                                                                                             \
   _Pragma("GCC diagnostic pop")
 // clang-format on
 
@@ -63,7 +67,7 @@ bool in_memory_order(const Fields&... fields) {
 /// `function(members...)`. Throws if the members were listed out of order, which would swap their names.
 template <HasFields T, class Function>
 auto apply_to_fields(const T& value, const Function& function) {
-  if (!value.jagrec_in_order()) {
+  if (!value.jagrec_fields_must_list_every_member_in_order()) {
     fail("JAGREC_FIELDS", "expected the members in the order of their declaration, got ", field_names<T>());
   }
   return value.jagrec_apply(function);

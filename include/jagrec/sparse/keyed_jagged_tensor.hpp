@@ -38,6 +38,11 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   /// No keys.
   KeyedJaggedTensor() : KeyedJaggedTensor({}, Parts::none()) {}
 
+  /// Fails to compile: only `to` moves data between backends.
+  template <Backend Other>
+  KeyedJaggedTensor(const KeyedJaggedTensor<T, Other>& other)
+      : KeyedJaggedTensor(detail::require_backend<KeyedJaggedTensor>(other)) {}
+
   static KeyedJaggedTensor empty() { return {}; }
 
   /// No samples, with the keys and the form of `other`.

@@ -229,7 +229,7 @@ class LookupSharder {
                                .data_type = table.data_type});
       lookup.weights.push_back(traced_tensor(rewrite_.backend(), weight_of(features[number]).local));
     }
-    return record(lookup, std::move(keys), batch);
+    return record(lookup, keys, batch);
   }
 
   void collect_pooled(const DistributeIds& distribute, const std::vector<LookupFeature>& features, const Values& ids,

@@ -88,6 +88,7 @@ class ShardPass {
     if (lookup->plan.features().empty())
       fail("Sharding", "expected ", node.op, " to look something up, got no features");
     std::vector<bool> reaches_loss;
+    reaches_loss.reserve(node.outputs.size());
     for (const ValueId output : node.outputs) reaches_loss.push_back(read_by_loss_.contains(output));
     const auto outputs = LookupSharder<B>(rewrite_, sharded_, communicator_, *lookup, path).run(reaches_loss);
     for (std::size_t i = 0; i < outputs.size(); ++i) rewrite_.substitute(node.outputs[i], state_of(outputs[i]).value);

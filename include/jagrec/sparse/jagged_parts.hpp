@@ -130,7 +130,7 @@ Tensor<Index, B> offsets_from(const Tensor<Index, B>& lengths) {
   if constexpr (std::same_as<B, Cpu>) {
     // Not through `call`, so that only the backend's memory resource is asked for memory.
     if (lengths.rank() == 1) {
-      const auto offsets = Tensor<Index>::empty({lengths.size(0) + 1}, lengths.backend());
+      const auto offsets = Tensor<Index>::empty(Shape{lengths.size(0) + 1}, lengths.backend());
       sum_lengths(lengths.data(), lengths.size(0), offsets.mutable_data());
       return offsets;
     }

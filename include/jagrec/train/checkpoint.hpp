@@ -54,7 +54,7 @@ inline Manifest parse_manifest(std::string_view json) try {
     fail("format_version", "expected format version ", Manifest::current_version, ", got ", fields["format_version"],
          "; a newer jagrec may read it");
   }
-  const auto manifest = from_attribute<Manifest>(fields);
+  auto manifest = from_attribute<Manifest>(fields);
   if (manifest.ranks < 1 || manifest.steps < 0 || manifest.generation < 0 ||
       std::max(manifest.generation, manifest.steps) > Index{1} << 62) {
     fail("fields", "expected counts of ranks, steps and generations, got ", manifest.ranks, ", ", manifest.steps,

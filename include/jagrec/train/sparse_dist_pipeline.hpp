@@ -192,7 +192,11 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     slot.has_batch = own.has_value();
     std::optional<detail::Rebound<detail::BatchOf<Source>, B>> batch;
     if (own) run_to_end(copy_backend_, [&] { batch.emplace(copy(*own)); });
-    slot.prepare = [batch, this](Slot& self) { prepare(batch, self); };
+    slot.prepare = [batch, this](Slot& self) {
+      std::shared_ptr<detail::Stages<B>> stages;
+      run_to_end(input_backend_, [&] { stages = prepare(batch, self); });
+      self.stages = std::move(stages);
+    };
   }
 
   /// Even on the CPU, since a source may write its next batch over the memory of its last.
@@ -208,17 +212,18 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     }
   }
 
+  /// Runs the input stage, and returns the stages that it was of. Null if no rank has a batch.
   template <class Batch>
-  void prepare(std::optional<Batch> batch, Slot& slot) {
+  std::shared_ptr<detail::Stages<B>> prepare(std::optional<Batch> batch, Slot& slot) {
     if constexpr (detail::Queued<B>) {
       batch = pytree::map(batch, [&](const AnyTensor<B>& leaf) { return detail::lent_to(input_backend_, leaf); });
     }
     batch = detail::keep_in_step(input_channel_, std::move(batch), input_backend_);
-    if (!batch) return;
+    if (!batch) return nullptr;
     if (must_trace_)
       stages_ = this->make_stages(trace(this->model(), *batch), input_channel_, input_backend_, &hoisting_.leave_alone);
-    run_to_end(input_backend_, [&] { slot.carried = stages_->input.template run<Carried>(*slot.workspace, *batch); });
-    slot.stages = stages_;
+    slot.carried = stages_->input.template run<Carried>(*slot.workspace, *batch);
+    return stages_;
   }
 
   void compute_on(const Slot& slot, detail::FunctionRef<void(detail::Stages<B>&, const Carried&)> run) const {

@@ -6,6 +6,7 @@ load("//third_party:mpi.bzl", "mpi")
 load("//third_party:native_rules.bzl", "native_rules")
 load("//third_party:onnx.bzl", "onnx")
 load("//third_party:repositories.bzl", "installed_libraries")
+load("//third_party:torch.bzl", "torch")
 
 native_rules()
 
@@ -16,3 +17,5 @@ cuda_toolkit()
 mpi(name = "mpi")
 
 onnx(name = "onnx")
+
+torch(name = "torch")

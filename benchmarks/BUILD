@@ -1,26 +1,37 @@
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
+load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//third_party:cuda.bzl", "cuda_binary")
 load("//tools:sass_check.bzl", "sass_check")
 
+# The CPU's benchmarks are `manual`, since each takes a minute to compile. CI's tidy step checks that they do.
+
+cc_library(
+    name = "workloads",
+    hdrs = glob(["*.hpp"]),
+    visibility = ["//benchmarks:__subpackages__"],
+    deps = ["//:sparse"],
+)
+
 cc_binary(
-    name = "lookup",
-    srcs = [
-        "lookup.cc",
-        "workloads.hpp",
-    ],
+    name = "costs",
+    srcs = ["costs.cc"],
     copts = ["-march=native"],
+    tags = ["manual"],
     deps = [
+        ":workloads",
         "//:jagrec",
-        "@google_benchmark//:benchmark",
     ],
 )
 
 cc_binary(
     name = "sharding",
-    srcs = glob(["sharding/*"]) + ["workloads.hpp"],
+    srcs = glob(["sharding/*"]),
     copts = ["-march=native"],
-    tags = ["manual"],  # It takes a minute to compile.
-    deps = ["//:jagrec_mpi"],
+    tags = ["manual"],
+    deps = [
+        ":workloads",
+        "//:jagrec_mpi",
+    ],
 )
 
 cc_binary(

@@ -3,23 +3,12 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
-#include <fstream>
-#include <stdexcept>
-#include <string>
 #include <vector>
 
+#include "benchmarks/resident_memory.hpp"
 #include "benchmarks/sharding/model.hpp"
 
 namespace benchmarks {
-
-/// The most that this process has had resident.
-inline double peak_megabytes() {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("VmHWM:")) return std::stod(line.substr(line.find(':') + 1)) * 1024 / 1e6;
-  }
-  throw std::runtime_error("memory: expected VmHWM in /proc/self/status");
-}
 
 /// Prints the peak so far of the fullest rank, after each stage of a job with 1 GB of tables and as much state.
 inline void measure_memory(const jagrec::Communicator& world, jagrec::ShardingType type,

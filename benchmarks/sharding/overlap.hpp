@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdio>
 #include <filesystem>
 #include <functional>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "benchmarks/sharding/model.hpp"
+#include "benchmarks/timing.hpp"
 
 namespace benchmarks {
 
@@ -39,25 +39,6 @@ class SlowTransport : public jagrec::Transport {
  private:
   std::shared_ptr<Transport> inner_;
 };
-
-/// The median seconds of each action, when they take turns.
-inline std::vector<double> median_seconds(const std::vector<std::function<void()>>& actions, int rounds) {
-  std::vector<std::vector<double>> times(actions.size());
-  for (int round = 0; round < rounds; ++round) {
-    for (std::size_t i = 0; i < actions.size(); ++i) {
-      const auto start = std::chrono::steady_clock::now();
-      actions[i]();
-      times[i].push_back(Seconds(std::chrono::steady_clock::now() - start).count());
-    }
-  }
-  std::vector<double> medians;
-  medians.reserve(times.size());
-  for (std::vector<double>& each : times) {
-    std::ranges::sort(each);
-    medians.push_back(each[each.size() / 2]);
-  }
-  return medians;
-}
 
 /// Times a step of both pipelines, with and without the two delays. Each call of `progress` prepares one batch, so it
 /// pays for one of each.

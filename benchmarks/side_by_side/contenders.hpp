@@ -1,0 +1,65 @@
+#pragma once
+
+// Every contender that is written in C++. All of jagrec's go through its public interface, with bounds checks on.
+
+#include <string>
+#include <vector>
+
+#include "benchmarks/side_by_side/contender.hpp"
+
+namespace benchmarks {
+
+using Batches = std::vector<Ids>;
+using Matrices = std::vector<jagrec::Tensor<float>>;
+using jagrec::Cpu;
+
+// lookups.cc
+Contender lookup(const Tables& tables, const Batches& batches, const Cpu& cpu);
+Contender build_look_up_regroup(const Tables& tables, const Batches& batches, const Groups& groups, const Cpu& cpu);
+
+// yardsticks.cc. Each gives a contender for each of its settings.
+std::vector<Contender> fbgemm(const Tables& tables, const Batches& batches, const Cpu& cpu);
+std::vector<Contender> touch_rows(const Tables& tables, const Batches& batches, const Cpu& cpu);
+std::vector<Contender> flat_copy(const std::vector<Matrices>& inputs, const Cpu& cpu);
+
+// types.cc
+/// `keys` and `widths` have a list for each matrix of a turn.
+Contender regroup(const std::vector<Matrices>& inputs, const std::vector<std::vector<std::string>>& keys,
+                  const std::vector<std::vector<Index>>& widths, const Groups& groups, const Cpu& cpu);
+/// `order` is for permute, and `segments` for split and concat.
+Contender batch_operation(const std::string& name, const Batches& batches, const std::vector<Index>& order,
+                          const std::vector<Index>& segments, const Cpu& cpu);
+
+// models.cc
+/// The backward pass and the update, given the gradient of the pooled rows.
+Contender update(const Tables& tables, const Batches& batches, const jagrec::Tensor<float>& gradient,
+                 const std::string& optimizer, float learning_rate, const Cpu& cpu);
+
+/// The dense layers of a DLRM, and what goes with each batch of ids.
+struct Dense {
+  std::vector<Index> bottom;
+  std::vector<Index> top;
+  jagrec::Tensor<float> features;
+  jagrec::Tensor<float> labels;
+};
+
+/// The initial weights of the two below.
+jagrec::Dict<jagrec::AnyTensor<>> dlrm_weights(const Tables& tables, const Dense& dense);
+Contender dlrm_train(const Tables& tables, const Batches& batches, const Dense& dense, float learning_rate,
+                     const Cpu& cpu);
+Contender dlrm_serve(const Tables& tables, const Batches& batches, const Dense& dense, const Cpu& cpu);
+
+/// A batch's buffers, as a service would hold them before it makes a KeyedJaggedTensor.
+struct RawBatch {
+  jagrec::Tensor<std::int64_t> values;
+  jagrec::Tensor<Index> lengths;
+};
+
+inline std::vector<RawBatch> raw(const Batches& batches, const Cpu& cpu) {
+  std::vector<RawBatch> buffers;
+  buffers.reserve(batches.size());
+  for (const Ids& ids : batches) buffers.push_back({to(ids.values(), cpu), to(ids.lengths(), cpu)});
+  return buffers;
+}
+
+}  // namespace benchmarks

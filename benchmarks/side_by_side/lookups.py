@@ -1,0 +1,78 @@
+"""The pooled lookups, against FBGEMM's kernels, the limit, and TorchRec's modules."""
+
+# mypy: disable-error-code="import-not-found"
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any
+
+import native
+import torch
+from torchrec.modules.regroup import KTRegroupAsDict
+
+import torchrec_peers
+from contest import IDS, THREADS, Peer, Row, Setting, compare, cpu_of, expect_agreement
+
+FORMATS = {
+    "mlperf": ["fp32", "fp16", "int8", "int4"],
+    "onehot16": ["fp32"],
+    "onehot64": ["fp32"],
+    "serve1": ["fp32", "int8"],
+    "serve32": ["fp32", "int8"],
+    "cached": ["fp32", "int4"],
+}
+
+# Batches take turns, and hold at least this many ids in all, so that no run finds the last one's cold rows in cache.
+ROTATED_IDS = 8_000_000
+
+Cases = list[tuple[Setting, list[Any]]]
+
+
+def _against_kernels(tables: Any, cases: Cases) -> Iterator[Row]:
+    ordinary = tables.on_ordinary_pages()
+    for setting, batches in cases:
+        cpu = cpu_of(setting.threads)
+        ours = native.lookup(tables, batches, cpu)
+        kernels = {
+            "fbgemm": native.fbgemm(tables, batches, cpu),
+            "fbgemm_default": native.fbgemm(ordinary, batches, cpu),
+        }
+        expect_agreement(ours, [settings[0] for settings in kernels.values()])
+        yield from compare(setting, ours, {**kernels, "limit": native.touch_rows(tables, batches, cpu)})
+
+
+def _peer(module: Callable[[Any], Any], make_batch: Callable[[int], Any], groups: list[list[str]]) -> Peer:
+    regroup = KTRegroupAsDict(groups, [str(i) for i in range(len(groups))])
+    return Peer(lambda turn: regroup([module(make_batch(turn))]), lambda result: list(result.values()))
+
+
+def _against_torchrec(tables: Any, table_format: str, cases: Cases) -> Iterator[Row]:
+    modules = [torchrec_peers.quantized(tables, table_format)]
+    if table_format == "fp32":
+        modules.append(torchrec_peers.without_gradients(torchrec_peers.fused(tables)))
+    keys = torchrec_peers.keys_of(tables)
+    groups = torchrec_peers.two_groups(keys)
+    named = [native.Group(str(i), group) for i, group in enumerate(groups)]
+    for setting, batches in cases:
+        ours = native.build_look_up_regroup(tables, batches, named, cpu_of(setting.threads))
+        make_batch = torchrec_peers.batch_maker(keys, batches)
+        peers = [_peer(module, make_batch, groups) for module in modules]
+        with torch.inference_mode():
+            expect_agreement(ours, peers)
+            rows = compare(setting, ours, {"torchrec": peers})
+        yield from rows
+
+
+def measure(workload: str) -> Iterator[Row]:
+    size = native.batch_size(workload)
+    batches = {ids: native.batches(workload, ids, size, ROTATED_IDS) for ids in IDS}
+    for table_format in FORMATS[workload]:
+        cases = [
+            (Setting(workload, f"batch {size}", table_format, ids, threads), batches[ids])
+            for ids, threads in product(IDS, THREADS)
+        ]
+        tables = native.Tables(workload, table_format, native.Cpu(2))
+        yield from _against_torchrec(tables, table_format, cases)
+        if table_format == "int8":  # FBGEMM's own 8-bit rows end in floats, and TorchRec's in halves.
+            tables = native.Tables(workload, "int8_fp32_scale", native.Cpu(2))
+        yield from _against_kernels(tables, cases)

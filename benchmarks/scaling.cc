@@ -1,6 +1,6 @@
 // How the time and memory of each step grow with a model, and what a 3 GB model costs to save, map and quantize.
 //
-// usage: scaling growth|large FOLDER_FOR_A_MODEL_FILE
+// usage: scaling tenfold|hundredfold|large FOLDER_FOR_A_MODEL_FILE
 
 #include <malloc.h>
 
@@ -136,13 +136,13 @@ void measure_steps(const std::string& name, const Sizes& sizes, const std::files
   step("gradients", [&] { backward->run<Tensor<float>>(workspace, batches); });
 }
 
-void measure_growth(const std::filesystem::path& file) {
-  for (const Index scale : {1, 10, 100}) measure_steps(text("tables=", 200 * scale), {.tables = 200 * scale}, file);
-  for (const Index scale : {1, 10, 100}) {
+void measure_growth(const std::vector<Index>& scales, const std::filesystem::path& file) {
+  for (const Index scale : scales) measure_steps(text("tables=", 200 * scale), {.tables = 200 * scale}, file);
+  for (const Index scale : scales) {
     measure_steps(text("collections=", 50 * scale), {.collections = 50 * scale, .tables = 1}, file);
   }
-  for (const Index scale : {1, 10, 100}) measure_steps(text("nodes=", 500 * scale), {.layers = 250 * scale}, file);
-  for (const Index scale : {1, 10, 100}) measure_steps(text("batch=", 512 * scale), {.samples = 512 * scale}, file);
+  for (const Index scale : scales) measure_steps(text("nodes=", 500 * scale), {.layers = 250 * scale}, file);
+  for (const Index scale : scales) measure_steps(text("batch=", 512 * scale), {.samples = 512 * scale}, file);
 }
 
 void measure_large(const std::filesystem::path& file) {
@@ -161,11 +161,13 @@ void measure_large(const std::filesystem::path& file) {
 
 int main(int argc, char** argv) {
   const std::string_view mode = argc == 3 ? argv[1] : "";
-  if (mode != "growth" && mode != "large") {
-    std::fputs("usage: scaling growth|large FOLDER_FOR_A_MODEL_FILE\n", stderr);
+  if (mode != "tenfold" && mode != "hundredfold" && mode != "large") {
+    std::fputs("usage: scaling tenfold|hundredfold|large FOLDER_FOR_A_MODEL_FILE\n", stderr);
     return 2;
   }
   const std::filesystem::path file = std::filesystem::path(argv[2]) / "jagrec-scaling.safetensors";
-  mode == "growth" ? measure_growth(file) : measure_large(file);
+  if (mode == "tenfold") measure_growth({1, 10}, file);
+  if (mode == "hundredfold") measure_growth({1, 10, 100}, file);
+  if (mode == "large") measure_large(file);
   std::filesystem::remove(file);
 }

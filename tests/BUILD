@@ -161,9 +161,13 @@ doctest_suite(
     tags = ["unsanitized"],
 )
 
-doctest_suite(
-    name = "cpu/pooling_test",
+doctest_bundle(
+    name = "kernel_suites",
     copts = [],  # The kernels are tested at -O2, as users build them.
+    suites = {
+        "cpu/matrix_kernels_test": {},
+        "cpu/pooling_test": {},
+    },
     tags = ["threads"],
 )
 

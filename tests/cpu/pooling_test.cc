@@ -1,17 +1,12 @@
 // Every pooling kernel that this processor runs, against a naive reference.
 
 #include "tests/support/batches.hpp"
+#include "tests/support/instruction_sets.hpp"
 
 using namespace jagrec;
 using namespace test;
 
 namespace {
-
-std::vector<InstructionSet> supported_sets() {
-  std::vector sets{InstructionSet::portable, InstructionSet::neon, InstructionSet::avx2, InstructionSet::avx512};
-  std::erase_if(sets, [](InstructionSet set) { return !is_supported(set); });
-  return sets;
-}
 
 /// Number `d` of a row, read straight from the documented layouts.
 double number_at(const AnyTensor<>& weight, const EmbeddingBagConfig& table, Index row, Index d) {

@@ -5,15 +5,19 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <future>
 #include <iostream>
 #include <jagrec/dist/mpi.hpp>
 #include <memory>
 #include <sstream>
+#include <thread>
 
 #include "tests/dist/on_ranks.hpp"
+#include "tests/support/files.hpp"
 
 using namespace jagrec;
 
@@ -23,11 +27,18 @@ const MpiSession* session = nullptr;
 
 const Communicator& world() { return session->world(); }
 
-void print_error_of(const std::function<void()>& call) {
+/// Then waits until `ranks` have, since mpirun kills the rest when the first one exits.
+void print_error_of(int ranks, const std::function<void()>& call) {
   try {
     call();
   } catch (const Error& error) {
     std::cout << detail::text("rank ", world().rank(), " caught: ", error.what(), '\n') << std::flush;
+  }
+  const std::filesystem::path folder = std::getenv("TEST_TMPDIR");
+  test::write_file(folder / detail::text("printed-", world().rank()), "");
+  const auto is_note = [](const auto& entry) { return entry.path().filename().string().starts_with("printed-"); };
+  while (std::ranges::count_if(std::filesystem::directory_iterator(folder), is_note) < ranks) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
 }
 
@@ -72,7 +83,7 @@ TEST_CASE("long messages") {
 }
 
 TEST_CASE("abort") {
-  print_error_of([] {
+  print_error_of(3, [] {
     const Communicator channel = world().duplicate();
     world().barrier();
     world().rank() == 1 ? world().abort("the disk is gone") : channel.barrier();
@@ -81,11 +92,11 @@ TEST_CASE("abort") {
 }
 
 TEST_CASE("leave") {
-  if (world().rank() != 1) print_error_of([] { world().barrier(); });
+  if (world().rank() != 1) print_error_of(2, [] { world().barrier(); });
 }
 
 TEST_CASE("mismatch") {
-  print_error_of([] {
+  print_error_of(3, [] {
     world().rank() == 0 ? void(world().all_gather(0)) : world().barrier();
     world().barrier();
   });

@@ -1,6 +1,5 @@
 #include <atomic>
 #include <memory_resource>
-#include <numeric>
 #include <thread>
 
 #include "tests/support/allocations.hpp"
@@ -51,8 +50,7 @@ TEST_CASE("allocations are counted, be they by new or by malloc") {
   std::free(block);
 }
 
-TEST_CASE(
-    "after warm-up a request over the caller's spans allocates nothing, even with products too large for the stack") {
+TEST_CASE("after warm-up a request over the caller's spans allocates nothing, whatever its products' sizes") {
   const Keys keys{"a", "b"};
   const EmbeddingBagCollection<> bags{{"a", 5, 150}, {"b", 5, 150}};
   const DLRM<> model(quantize(bags, DataType::int8), {3, {300, 150}, {4, 1}});
@@ -92,19 +90,6 @@ TEST_CASE("with a pool, neither do batches from lengths, variable batches or key
   };
   CHECK(allocations_when_warm(serve, 2) == 0);
   CHECK(pooled == bags(example));
-}
-
-TEST_CASE("a product that is cut into tiles is the whole product") {
-  for (const Index rows : {1, 130}) {
-    const Tensor<float> x = random_tensor({rows, 300}, 1);
-    const Tensor<float> weight = random_tensor({131, 300}, 2);
-    std::vector<double> expected(rows * 131);
-    for (Index i = 0; i < rows * 131; ++i) {
-      const float* const row = x.data() + i / 131 * 300;
-      expected[i] = std::inner_product(row, row + 300, weight.data() + i % 131 * 300, 0.0);
-    }
-    CHECK(distance(linear(x, weight).to_vector(), expected) < 1e-5);
-  }
 }
 
 TEST_CASE("while versions are swapped, each request sees one whole, and a bad file leaves the last one serving") {

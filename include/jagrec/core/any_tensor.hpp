@@ -49,6 +49,7 @@ struct TensorState {
   std::int8_t batch_axis = 0;     // The axis that tracing makes dynamic.
   bool frozen = false;
   bool read_only = false;
+  bool rises = false;  // It is the offsets of a batch, and so has been checked.
   std::shared_ptr<const TensorHints> hints{};
 
   bool deferred() const { return address == nullptr && type.bytes() > 0; }

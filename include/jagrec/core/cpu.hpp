@@ -21,7 +21,7 @@ struct CpuOptions {
   int threads = 1;
   /// Where tensors are allocated; it must outlive them. By default the heap, with huge pages for large tensors.
   std::pmr::memory_resource* memory = nullptr;
-  /// The lookup kernels to use. By default the best that the processor runs.
+  /// The kernels to use. By default the best that the processor runs.
   std::optional<InstructionSet> instruction_set{};
 };
 

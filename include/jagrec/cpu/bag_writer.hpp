@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -26,8 +27,11 @@ class BagWriter {
  public:
   enum class Direction : std::uint8_t { forward, backward };
 
-  BagWriter(std::string_view operation, const KernelCall& call, Direction direction)
-      : operation_(operation), call_(call), pass_(direction == Direction::forward ? Pass::measure : Pass::backward) {}
+  BagWriter(std::string_view operation, const Cpu& cpu, const KernelCall& call, Direction direction)
+      : operation_(operation),
+        cpu_(cpu),
+        call_(call),
+        pass_(direction == Direction::forward ? Pass::measure : Pass::backward) {}
 
   Index input_count() const { return std::ssize(call_.operands) / JaggedSlot::count; }
   Scratch& scratch() const { return call_.scratch; }
@@ -52,16 +56,31 @@ class BagWriter {
   /// `add_all` adds every bag in order, and does the same each time that it is called.
   [[gnu::noinline]] void write(FunctionRef<void()> add_all) {
     if (pass_ == Pass::backward) {
-      for (const TensorRef& output : call_.outputs) Cpu().fill_zero(output.address, output.bytes());
+      for (const TensorRef& output : call_.outputs) cpu_.fill_zero(output.address, output.bytes());
       return add_all();
     }
     add_all();
-    call_.allocate(JaggedSlot::values, call_.operands[JaggedSlot::values].shape.with_size(0, values_));
-    call_.allocate(JaggedSlot::weights, {values_});
-    offsets_ = call_.allocate(JaggedSlot::offsets, {bags_ + 1}).data<Index>();
-    offsets_[0] = values_ = bags_ = 0;
-    pass_ = Pass::copy;
+    start_copying();
     add_all();
+  }
+
+  /// As above, where `add_piece(writer, i)` adds whole bags for each i below `count`. Threads share the pieces.
+  [[gnu::noinline]] void write(Index count, FunctionRef<void(BagWriter&, Index)> add_piece) {
+    if (pass_ == Pass::backward) {
+      return write([&] {
+        for (Index i = 0; i < count; ++i) add_piece(*this, i);
+      });
+    }
+    const std::span<std::array<Index, 2>> starts = scratch().take<std::array<Index, 2>>(count);
+    for (Index i = 0; i < count; add_piece(*this, i++)) starts[i] = {values_, bags_};
+    const Index grain = grain_for((values_ + bags_) / std::max<Index>(count, 1));
+    start_copying();
+    cpu_.parallel_for(count, grain, [&](Index begin, Index end, int /*worker*/) {
+      BagWriter own = *this;
+      own.values_ = starts[begin][0];
+      own.bags_ = starts[begin][1];
+      for (Index i = begin; i < end; ++i) add_piece(own, i);
+    });
   }
 
   /// Extends the open bag with `count` values, and their weights, from `first` on.
@@ -83,10 +102,7 @@ class BagWriter {
   /// Adds `count` of a key's stored bags, from `first` on.
   [[gnu::noinline]] void add_bags(const BagSource& from, Index key, Index first, Index count) {
     const Index* const offsets = from.offsets(key) + first;
-    if (pass_ == Pass::copy) {
-      Index* const ends = offsets_ + bags_;
-      for (Index bag = 1, shift = values_ - offsets[0]; bag <= count; ++bag) ends[bag] = offsets[bag] + shift;
-    }
+    if (pass_ == Pass::copy) copy_shifted(offsets + 1, count, values_ - offsets[0], offsets_ + bags_ + 1);
     bags_ += count;
     add_values(from, offsets[0], offsets[count] - offsets[0]);
   }
@@ -111,6 +127,15 @@ class BagWriter {
 
  private:
   enum class Pass : std::uint8_t { measure, copy, backward };
+
+  /// Allocates what has been measured.
+  void start_copying() {
+    call_.allocate(JaggedSlot::values, call_.operands[JaggedSlot::values].shape.with_size(0, values_));
+    call_.allocate(JaggedSlot::weights, {values_});
+    offsets_ = call_.allocate(JaggedSlot::offsets, {bags_ + 1}).data<Index>();
+    offsets_[0] = values_ = bags_ = 0;
+    pass_ = Pass::copy;
+  }
 
   const TensorRef& incoming(Index slot) const { return call_.operands.last(2)[slot]; }
   const TensorRef& gradient_of(const BagSource& from, Index slot) const { return call_.outputs[2 * from.input + slot]; }
@@ -146,6 +171,7 @@ class BagWriter {
   }
 
   std::string_view operation_;
+  const Cpu& cpu_;
   const KernelCall& call_;
   Pass pass_;
   Index values_ = 0;
@@ -157,14 +183,14 @@ template <class T>
 concept Rearranging = requires(const T& op, BagWriter& writer) { rearrange(op, writer); };
 
 template <Rearranging T>
-void kernel(const T& op, const Cpu& /*cpu*/, const KernelCall& call) {
-  BagWriter writer(T::name, call, BagWriter::Direction::forward);
+void kernel(const T& op, const Cpu& cpu, const KernelCall& call) {
+  BagWriter writer(T::name, cpu, call, BagWriter::Direction::forward);
   rearrange(op, writer);
 }
 
 template <Rearranging T>
-void kernel(const RearrangeGradient<T>& op, const Cpu& /*cpu*/, const KernelCall& call) {
-  BagWriter writer(T::name, call, BagWriter::Direction::backward);
+void kernel(const RearrangeGradient<T>& op, const Cpu& cpu, const KernelCall& call) {
+  BagWriter writer(T::name, cpu, call, BagWriter::Direction::backward);
   rearrange(op.forward, writer);
 }
 

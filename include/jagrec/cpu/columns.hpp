@@ -1,9 +1,31 @@
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <numeric>
+#include <span>
 
 #include "jagrec/cpu/cast.hpp"
+#include "jagrec/cpu/simd/sets.hpp"
 #include "jagrec/ops/columns.hpp"
+
+namespace jagrec::detail {
+
+/// A ColumnBlock of one call, in bytes.
+struct ColumnRun {
+  const std::byte* from;
+  std::byte* to;
+  Index from_stride;
+  Index to_stride;
+  Index bytes;
+};
+
+}  // namespace jagrec::detail
+
+#define JAGREC_KERNELS "jagrec/cpu/copy_columns.inc"
+#include "jagrec/cpu/simd/for_each_set.inc"
 
 namespace jagrec::detail {
 
@@ -25,7 +47,33 @@ void for_each_run(const ColumnPlan& plan, const Shape& matrix, const Cpu& cpu, c
   });
 }
 
+/// Runs a plan along axis 1 that converts nothing.
+inline void copy_blocks(const ColumnPlan& plan, const Cpu& cpu, const KernelCall& call) {
+  const Index element = size_of(call.operands[0].dtype);
+  const std::span<ColumnRun> runs = call.scratch.take<ColumnRun>(std::ssize(plan.blocks));
+  Index row_bytes = 0;
+  bool has_whole_lines = true;
+  for (ColumnRun* run = runs.data(); const ColumnBlock& block : plan.blocks) {
+    *run = {element_at(call.operands[block.input], block.input_column),
+            element_at(call.outputs[block.output], block.output_column), plan.input_widths[block.input] * element,
+            plan.output_widths[block.output] * element, block.width * element};
+    has_whole_lines = has_whole_lines && run->bytes % cache_line_bytes == 0;
+    row_bytes += run++->bytes;
+  }
+  const Index rows = call.operands[0].shape[0];
+  const bool stream = has_whole_lines && rows * row_bytes >= streamed_output_bytes;
+  const auto copy = JAGREC_KERNEL_FOR(cpu.instruction_set(), copy_columns);
+  // A task's first row is not prefetched, so it has several.
+  const Index grain = std::max<Index>(grain_for(row_bytes / element), rows / (8 * cpu.threads()));
+  cpu.parallel_for(rows, grain, [&](Index begin, Index end, int /*worker*/) {
+    copy(runs, begin, end, stream);
+    finish_streaming();
+  });
+}
+
 inline void kernel(const GatherColumns& op, const Cpu& cpu, const KernelCall& call) {
+  if (std::ranges::all_of(call.outputs, [](const TensorRef& output) { return output.bytes() == 0; })) return;
+  if (op.plan().axis == 1 && call.outputs[0].dtype == call.operands[0].dtype) return copy_blocks(op.plan(), cpu, call);
   for_each_run(op.plan(), call.operands[0].shape, cpu,
                [&](const ColumnBlock& block, Index from, Index to, Index count) {
                  const TensorRef& input = call.operands[block.input];

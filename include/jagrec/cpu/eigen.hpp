@@ -19,18 +19,6 @@ namespace jagrec::detail {
 using ArrayMap = Eigen::Map<Eigen::ArrayXf>;
 using ConstArrayMap = Eigen::Map<const Eigen::ArrayXf>;
 
-using RowMajorMatrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-using MatrixMap = Eigen::Map<RowMajorMatrix>;
-using ConstMatrixMap = Eigen::Map<const RowMajorMatrix, Eigen::Unaligned, Eigen::OuterStride<>>;
-
-inline ConstMatrixMap map_matrix(const float* data, Index rows, Index columns, Index row_stride) {
-  return {data, rows, columns, Eigen::OuterStride<>(row_stride)};
-}
-
-inline ConstMatrixMap map_matrix(const TensorRef& matrix) {
-  return map_matrix(matrix.data<const float>(), matrix.shape[0], matrix.shape[1], matrix.shape[1]);
-}
-
 inline float dot_product(const float* a, const float* b, Index size) {
   return (ConstArrayMap(a, size) * ConstArrayMap(b, size)).sum();
 }

@@ -24,60 +24,66 @@ inline void kernel(const Dot& /*op*/, const Cpu& cpu, const KernelCall& call) {
 
 /// One sample of an interaction, in a worker's scratch.
 struct InteractionSample {
-  Index row;
-  ConstMatrixMap vectors;  // The dense vector, then the sparse ones.
-  MatrixMap pairs;         // Zeros, with a row and a column for each vector.
-  MatrixMap spare;         // Uninitialised, and shaped like `vectors`.
+  Index count;
+  Index width;
+  float* vectors;  // The dense vector, then the sparse ones.
+  float* pairs;    // Uninitialised, with a row and a column for each vector.
+  float* spare;    // Uninitialised, and shaped like `vectors`.
 };
 
+/// Calls `body(row, sample, packed)`, where `packed` has room for the sample's product.
 template <class Body>
 void for_each_interaction_sample(const Cpu& cpu, const KernelCall& call, const Body& body) {
+  const Index rows = call.operands[0].shape[0];
+  if (rows == 0) return;
   const Index width = call.operands[0].shape[1];
   const Index sparse_width = call.operands[1].shape[1];
   const Index count = 1 + sparse_width / width;
-  // Whole cache lines, so that every worker's arithmetic sees the same alignment.
-  const Index per_worker = whole_lines(count * (2 * width + count));
+  const Index matrix = whole_lines(count * width);
+  const Index sample_floats = 2 * matrix + whole_lines(count * count);
+  const Index per_worker = sample_floats + Product{.columns = width, .depth = count}.packed_floats();
   const std::span<float> scratch = call.scratch.take<float>(per_worker * cpu.threads());
-  cpu.parallel_for(call.operands[0].shape[0], grain_for(per_worker), [&](Index begin, Index end, int worker) {
-    float* const vectors = scratch.data() + worker * per_worker;
-    InteractionSample sample{begin, map_matrix(vectors, count, width, width),
-                             MatrixMap(vectors + 2 * count * width, count, count),
-                             MatrixMap(vectors + count * width, count, width)};
-    for (; sample.row < end; ++sample.row) {
-      std::copy_n(call.operands[0].data<const float>() + sample.row * width, width, vectors);
-      std::copy_n(call.operands[1].data<const float>() + sample.row * sparse_width, sparse_width, vectors + width);
-      std::fill_n(sample.pairs.data(), count * count, 0.0F);
-      body(sample);
+  cpu.parallel_for(rows, grain_for(sample_floats), [&](Index begin, Index end, int worker) {
+    float* const own = scratch.data() + worker * per_worker;
+    const InteractionSample sample{count, width, own, own + 2 * matrix, own + matrix};
+    for (Index row = begin; row < end; ++row) {
+      std::copy_n(call.operands[0].data<const float>() + row * width, width, own);
+      std::copy_n(call.operands[1].data<const float>() + row * sparse_width, sparse_width, own + width);
+      body(row, sample, own + sample_floats);
     }
   });
 }
 
 inline void kernel(const Interaction& /*op*/, const Cpu& cpu, const KernelCall& call) {
-  for_each_interaction_sample(cpu, call, [&](InteractionSample& sample) {
-    auto& [row, vectors, pairs, spare] = sample;
-    add_product(pairs, vectors, vectors.transpose());
-    float* out = call.outputs[0].data<float>() + row * call.outputs[0].shape[1];
-    out = std::copy_n(vectors.data(), vectors.cols(), out);
-    for (Index i = 0; i + 1 < pairs.rows(); ++i) out = std::copy_n(&pairs(i, i + 1), pairs.rows() - i - 1, out);
+  const InstructionSet set = cpu.instruction_set();
+  for_each_interaction_sample(cpu, call, [&](Index row, const InteractionSample& sample, float* /*packed*/) {
+    const auto [count, width, vectors, pairs, spare] = sample;
+    const MatrixView all{vectors, width};
+    const Product products{all, all.transposed(), nullptr, pairs, count, count, count, width};
+    // Four columns at a time, from the top down to the diagonal.
+    for (Index column = 1; column < count; column += 4)
+      JAGREC_KERNEL_FOR(set, multiply_by_dots)(products.part(0, column, column + 3, 4));
+    float* out = std::copy_n(vectors, width, call.outputs[0].data<float>() + row * call.outputs[0].shape[1]);
+    for (Index i = 0; i + 1 < count; ++i) out = std::copy(pairs + i * count + i + 1, pairs + (i + 1) * count, out);
   });
 }
 
 void kernel(const std::same_as<InteractionGradient> auto& /*op*/, const Cpu& cpu, const KernelCall& call) {
-  for_each_interaction_sample(cpu, call, [&](InteractionSample& sample) {
-    auto& [row, vectors, pairs, gradients] = sample;
-    const Index count = vectors.rows();
-    const Index width = vectors.cols();
-    const float* incoming = call.operands[2].data<const float>() + row * call.operands[2].shape[1];
-    gradients.setZero();
-    std::copy_n(incoming, width, gradients.data());
-    incoming += width;
+  const InstructionSet set = cpu.instruction_set();
+  for_each_interaction_sample(cpu, call, [&](Index row, const InteractionSample& sample, float* packed) {
+    const auto [count, width, vectors, pairs, gradients] = sample;
+    const float* const of_dense = call.operands[2].data<const float>() + row * call.operands[2].shape[1];
+    const float* of_pair = of_dense + width;
     for (Index i = 0; i < count; ++i) {
-      for (Index j = i + 1; j < count; ++j) pairs(i, j) = pairs(j, i) = *incoming++;
+      pairs[i * count + i] = 0;
+      for (Index j = i + 1; j < count; ++j) pairs[i * count + j] = pairs[j * count + i] = *of_pair++;
     }
-    add_product(gradients, map_matrix(pairs.data(), count, count, count), vectors);
+    const Product product{{pairs, count}, {vectors, width}, nullptr, gradients, width, count, width, count};
+    JAGREC_KERNEL_FOR(set, multiply_by_panels)(product, packed);
     const Index sparse_width = (count - 1) * width;
-    std::copy_n(gradients.data(), width, call.outputs[0].data<float>() + row * width);
-    std::copy_n(gradients.data() + width, sparse_width, call.outputs[1].data<float>() + row * sparse_width);
+    ArrayMap(call.outputs[0].data<float>() + row * width, width) =
+        ConstArrayMap(gradients, width) + ConstArrayMap(of_dense, width);
+    std::copy_n(gradients + width, sparse_width, call.outputs[1].data<float>() + row * sparse_width);
   });
 }
 

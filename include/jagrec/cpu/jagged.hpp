@@ -12,27 +12,26 @@ namespace jagrec::detail {
 
 /// Checks the contents of a batch where it enters the library. It allocates nothing.
 inline void check_jagged(const Cpu& /*cpu*/, std::string_view operation, std::span<const TensorRef> slots,
-                         Index key_count) {
-  for_each_bag_count(operation, slots, key_count, [&](Index key, Index bags) {
-    check_inverse_row(operation, slots[JaggedSlot::inverse], key, bags);
-  });
+                         Index key_count, bool offsets_rise) {
+  if (slots[JaggedSlot::strides].present()) {
+    for_each_bag_count(operation, slots, key_count, [&](Index key, Index bags) {
+      check_inverse_row(operation, slots[JaggedSlot::inverse], key, bags);
+    });
+  }
   const TensorRef& offsets = slots[JaggedSlot::offsets];
   check_offsets(operation, {offsets.data<const Index>(), static_cast<std::size_t>(offsets.shape[0])},
-                slots[JaggedSlot::values].shape[0]);
+                slots[JaggedSlot::values].shape[0], offsets_rise);
 }
 
-inline void sum_lengths(const Index* lengths, Index bags, Index* offsets) {
-  Index total = offsets[0] = 0;
-  for (Index bag = 0; bag < bags; ++bag) {
-    if (lengths[bag] < 0 || __builtin_add_overflow(total, lengths[bag], &total)) {
-      reject_length(LengthsToOffsets::name, lengths[bag], bag);
-    }
-    offsets[bag + 1] = total;
-  }
+inline void write_offsets(const Index* lengths, Index bags, Index* offsets) {
+  if (sum_lengths(lengths, bags, offsets)) return;
+  Index bag = 0;
+  while (lengths[bag] >= 0 && offsets[bag + 1] >= 0) ++bag;
+  reject_length(LengthsToOffsets::name, lengths[bag], bag);
 }
 
 inline void kernel(const LengthsToOffsets& /*op*/, const Cpu& /*cpu*/, const KernelCall& call) {
-  sum_lengths(call.operands[0].data<const Index>(), call.operands[0].shape[0], call.outputs[0].data<Index>());
+  write_offsets(call.operands[0].data<const Index>(), call.operands[0].shape[0], call.outputs[0].data<Index>());
 }
 
 inline void kernel(const OffsetsToLengths& /*op*/, const Cpu& /*cpu*/, const KernelCall& call) {

@@ -6,15 +6,19 @@
 #include <span>
 #include <string_view>
 
+#include "jagrec/cpu/offsets.hpp"
 #include "jagrec/ops/jagged.hpp"
 #include "jagrec/ops/rejections.hpp"
 
 namespace jagrec::detail {
 
-/// Throws, on behalf of `operation`, unless the offsets rise from 0 to the number of values.
-[[gnu::noinline]] inline void check_offsets(std::string_view operation, std::span<const Index> offsets, Index values) {
+/// Throws, on behalf of `operation`, unless the offsets rise from 0 to the number of values. If they are
+/// `known_to_rise`, it reads only the two ends.
+[[gnu::noinline]] inline void check_offsets(std::string_view operation, std::span<const Index> offsets, Index values,
+                                            bool known_to_rise = false) {
   if (offsets.front() != 0) reject_first_offset(operation, offsets.front());
-  if (const auto drop = std::ranges::is_sorted_until(offsets); drop != offsets.end()) {
+  if (!known_to_rise && !never_fall(offsets.data(), std::ssize(offsets) - 1)) {
+    const auto drop = std::ranges::is_sorted_until(offsets);
     reject_falling_offset(operation, *drop, drop[-1], drop - offsets.begin());
   }
   if (offsets.back() != values) reject_last_offset(operation, offsets.back(), values);
@@ -129,9 +133,7 @@ class JaggedView {
 
   /// Throws unless one key can be read.
   void check_key(Index key) const {
-    const Index* const first = offsets(key);
-    const Index* const last = offsets(key + 1);
-    if (*first < 0 || *last > value_count() || !std::is_sorted(first, last + 1)) check_all_offsets();
+    if (*offsets(key + 1) > value_count() || !never_fall(offsets(key), bag_count(key))) check_all_offsets();
     check_inverse_indices(key);
   }
 

@@ -1,74 +1,67 @@
 #pragma once
 
 #include <algorithm>
-#include <concepts>
 
 #include "jagrec/cpu/broadcast.hpp"
-#include "jagrec/cpu/eigen.hpp"
+#include "jagrec/cpu/product/kernels.hpp"
 #include "jagrec/ops/linear.hpp"
 
 namespace jagrec::detail {
 
-/// c += a·b, where each of `a` and `b` is a ConstMatrixMap or its transpose. Every product goes through here, since
-/// each kind of operand costs a second to compile. Eigen packs an operand on the stack if that takes at most 128 KiB,
-/// and otherwise calls malloc, so it is handed tiles of that size. They run as fast as the whole.
-template <class Left, class Right>
-void add_product(MatrixMap c, const Left& a, const Right& b) {
-  constexpr Index most_packed = (128 << 10) / sizeof(float);
-  constexpr Index side = 128;
-  const Index depth = c.rows() == 1 ? most_packed : most_packed / side;  // A product of one row packs nothing.
-  for (Index row = 0; row < c.rows(); row += side) {
-    for (Index column = 0; column < c.cols(); column += side) {
-      auto tile = c.block(row, column, std::min(side, c.rows() - row), std::min(side, c.cols() - column));
-      for (Index first = 0; first < a.cols(); first += depth) {
-        const Index count = std::min(depth, a.cols() - first);
-        tile.noalias() += a.block(row, first, tile.rows(), count) * b.block(first, column, count, tile.cols());
-      }
-    }
-  }
+/// Whether packing `b` would cost more than it saves: there are few rows to share that, or few columns to fill a panel.
+inline bool suits_dots(const Product& product) {
+  const bool is_contiguous = product.a.column_stride == 1 && product.b.row_stride == 1;
+  return is_contiguous && (product.rows <= 64 || product.columns <= 4);
 }
 
-/// Calls `body(first_row, block)` for blocks of the rows of a product whose inner size is `depth`.
-template <class Body>
-void for_each_row_block(const Cpu& cpu, const TensorRef& product, Index depth, const Body& body) {
-  // Each block packs the right operand again, which takes a few percent of the time at this height.
-  constexpr Index least_rows = 128;
-  constexpr Index multiplies_per_element = 32;  // As many as take the time of touching one element in memory.
-  const Index columns = product.shape[1];
-  if (columns == 0) return;  // Rows without columns take no memory, so there may be any number.
-  const Index grain = std::max(least_rows, grain_for(columns * depth / multiplies_per_element));
-  cpu.parallel_for(product.shape[0], grain, [&](Index begin, Index end, int /*worker*/) {
-    body(begin, MatrixMap(product.data<float>() + begin * columns, end - begin, columns));
+/// Cuts `c` into a part for each task.
+inline void multiply(const Product& product, const Cpu& cpu, Scratch& scratch) {
+  // Rows without columns take no memory, so there may be any number.
+  if (product.rows == 0 || product.columns == 0) return;
+  if (product.depth == 0) {
+    for (Index i = 0; i < product.rows * product.columns; ++i)
+      product.c[i] = product.bias != nullptr ? product.bias[i % product.columns] : 0;
+    return;
+  }
+  // Each part packs its columns of `b` again, so rows are cut only as far as the threads need.
+  constexpr double multiplies_per_task = 1 << 20;
+  const bool by_dots = suits_dots(product);
+  const double work =
+      static_cast<double>(std::max<Index>(product.rows, 8) * product.columns) * static_cast<double>(product.depth);
+  const auto wanted = static_cast<Index>(std::clamp(work / multiplies_per_task, 1.0, 4.0 * (cpu.threads() - 1) + 1));
+  const auto pieces = [](Index size, Index piece) { return (size + piece - 1) / piece; };
+  const Index part_columns = by_dots ? 4 * pieces(product.columns, 4 * wanted) : Product::block_columns;
+  const Index across = pieces(product.columns, part_columns);
+  const Index part_rows = Product::block_rows * pieces(product.rows, Product::block_rows * pieces(wanted, across));
+
+  const Index room = by_dots ? 0 : product.packed_floats();
+  float* const packed = scratch.take<float>(room * cpu.threads()).data();
+  const InstructionSet set = cpu.instruction_set();
+  cpu.parallel_for(pieces(product.rows, part_rows) * across, 1, [&](Index task, Index /*end*/, int worker) {
+    const Product part = product.part(task / across * part_rows, task % across * part_columns, part_rows, part_columns);
+    by_dots ? JAGREC_KERNEL_FOR(set, multiply_by_dots)(part)
+            : JAGREC_KERNEL_FOR(set, multiply_by_panels)(part, packed + worker * room);
   });
+}
+
+inline MatrixView view_matrix(const TensorRef& matrix) { return {matrix.data<const float>(), matrix.shape[1]}; }
+
+inline void multiply_into(const KernelCall& call, const MatrixView& a, const MatrixView& b, Index depth,
+                          const float* bias, const Cpu& cpu) {
+  const TensorRef& c = call.outputs[0];
+  multiply({a, b, bias, c.data<float>(), c.shape[1], c.shape[0], c.shape[1], depth}, cpu, call.scratch);
 }
 
 inline void kernel(const LinearOp& /*op*/, const Cpu& cpu, const KernelCall& call) {
-  const float* x = call.operands[0].data<const float>();
-  const ConstMatrixMap weight = map_matrix(call.operands[1]);
-  const TensorRef& bias = call.operands[2];
-  const Index depth = weight.cols();
-  for_each_row_block(cpu, call.outputs[0], depth, [&](Index first, MatrixMap y) {
-    for (Index row = 0; row < y.rows(); ++row) {
-      float* const start = y.data() + row * y.cols();
-      bias.present() ? std::copy_n(bias.data<const float>(), y.cols(), start) : std::fill_n(start, y.cols(), 0.0F);
-    }
-    add_product(y, map_matrix(x + first * depth, y.rows(), depth, depth), weight.transpose());
-  });
+  const TensorRef& weight = call.operands[1];
+  multiply_into(call, view_matrix(call.operands[0]), view_matrix(weight).transposed(), weight.shape[1],
+                call.operands[2].data<const float>(), cpu);
 }
 
-void kernel(const std::same_as<MatMul> auto& op, const Cpu& cpu, const KernelCall& call) {
-  const ConstMatrixMap a = map_matrix(call.operands[0]);
-  const ConstMatrixMap b = map_matrix(call.operands[1]);
-  for_each_row_block(cpu, call.outputs[0], b.rows(), [&](Index first, MatrixMap c) {
-    c.setZero();
-    if (b.rows() == 0) return;
-    if (op.transpose_left) {
-      const ConstMatrixMap columns = map_matrix(a.data() + first, a.rows(), c.rows(), a.cols());
-      add_product(c, columns.transpose(), b);
-    } else {
-      add_product(c, map_matrix(a.data() + first * a.cols(), c.rows(), a.cols(), a.cols()), b);
-    }
-  });
+inline void kernel(const MatMul& op, const Cpu& cpu, const KernelCall& call) {
+  const MatrixView a = view_matrix(call.operands[0]);
+  const TensorRef& b = call.operands[1];
+  multiply_into(call, op.transpose_left ? a.transposed() : a, view_matrix(b), b.shape[0], nullptr, cpu);
 }
 
 }  // namespace jagrec::detail

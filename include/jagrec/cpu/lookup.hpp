@@ -78,11 +78,10 @@ class LookupCall {
 
   static constexpr float unit_weight = 1;
 
-  // Tuned with //benchmarks:lookup.
+  // Tuned with benchmarks/compare.
   static constexpr Index prefetch_bytes = 16 << 10;        // In flight ahead of the row being added.
   static constexpr Index most_lookahead = 32;              // Rows, where they are narrow.
   static constexpr Index cached_tables_bytes = 512 << 10;  // Tables that stay in L2 gain nothing from prefetch.
-  static constexpr Index streamed_output_bytes = 8 << 20;  // A larger output would only evict the hot rows.
 
   /// Sizes the outputs, writes their offsets, and makes the offsets of bags of one id.
   void prepare_unpooled() {
@@ -99,8 +98,8 @@ class LookupCall {
       const Index* const offsets = batches_[feature.input].offsets(feature.key);
       const Index bags = batches_[feature.input].bag_count(feature.key);
       call_.allocate(feature.output, {offsets[bags] - offsets[0], plan_.output_widths()[feature.output]});
-      auto* const restarted = call_.allocate(std::ssize(jobs_) + feature.output, {bags + 1}).data<Index>();
-      for (Index bag = 0; bag <= bags; ++bag) restarted[bag] = offsets[bag] - offsets[0];
+      const TensorRef& restarted = call_.allocate(std::ssize(jobs_) + feature.output, {bags + 1});
+      copy_shifted(offsets, bags + 1, -offsets[0], restarted.data<Index>());
     }
   }
 
@@ -144,7 +143,7 @@ class LookupCall {
     }
     job.bad_ids = 0;
     if (feature.bad_ids == BadIds::throw_error) return;
-    if (!std::is_sorted(run.offsets, run.offsets + run.bags + 1)) reject_lookup(plan_, batches_);
+    if (!never_fall(run.offsets, run.bags)) reject_lookup(plan_, batches_);
     job.bad_ids = repair_ids(run, feature.bad_ids, call_.scratch);
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <numeric>
 #include <span>
@@ -23,15 +24,19 @@ struct Occurrence {
 /// Stable, so that a row's gradient is summed in one order whatever the threads do. A radix sort over only the bits
 /// that row numbers have is several times faster than std::stable_sort here. Returns whichever span holds the result.
 inline std::span<Occurrence> sort_by_row(std::span<Occurrence> from, std::span<Occurrence> to, Index rows) {
-  constexpr unsigned digit_bits = 8;
-  constexpr std::uint64_t digits = 1U << digit_bits;
-  for (unsigned shift = 0; static_cast<std::uint64_t>(rows - 1) >> shift != 0; shift += digit_bits) {
-    const auto digit = [shift](const Occurrence& item) {
-      return (static_cast<std::uint64_t>(item.row) >> shift) % digits;
-    };
-    std::array<Index, digits> starts{};
+  // Digits of more bits scatter over more lines than L1 keeps, and few items do not repay counting many digits.
+  constexpr Index most_bits = 8;
+  const auto bits = static_cast<Index>(std::bit_width(static_cast<std::uint64_t>(rows - 1)));
+  const Index widest = std::clamp<Index>(std::bit_width(from.size()), 4, most_bits);
+  const Index passes = (bits + widest - 1) / widest;
+  for (Index pass = 0; pass < passes; ++pass) {
+    const Index digit_bits = (bits + passes - 1) / passes;
+    const Index digits = Index{1} << digit_bits;
+    const auto digit = [=](const Occurrence& item) { return (item.row >> (pass * digit_bits)) & (digits - 1); };
+    std::array<Index, Index{1} << most_bits> starts;
+    std::fill_n(starts.begin(), digits, 0);
     for (const Occurrence& item : from) ++starts[digit(item)];
-    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), Index{0});
+    std::exclusive_scan(starts.begin(), starts.begin() + digits, starts.begin(), Index{0});
     for (const Occurrence& item : from) to[starts[digit(item)]++] = item;
     std::swap(from, to);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "jagrec/cpu/bag_writer.hpp"
 #include "jagrec/ops/permute.hpp"
@@ -26,18 +27,20 @@ inline void rearrange(const PermuteKeys& op, BagWriter& out) {
     inputs[i] = out.unchecked_input(i, op.key_counts[i]);
     first_keys[i] = keys;
   }
-  const auto for_each_key = [&](const auto& visit) {
-    for (Index to = 0; const Index index : op.indices) {
-      const Index input = std::ranges::upper_bound(first_keys, index) - first_keys.begin() - 1;
-      visit(inputs[input], index - first_keys[input], to++);
-    }
+  const auto source_of = [&](Index to) {
+    const Index input = std::ranges::upper_bound(first_keys, op.indices[to]) - first_keys.begin() - 1;
+    return std::pair(&inputs[input], op.indices[to] - first_keys[input]);
   };
   // Only what is read is checked, so that taking one key of many costs as much as that key.
-  for_each_key([&](const BagSource& from, Index key, Index to) {
-    from.check_key(key);
-    copy_variable_rows(from, key, out, to);
+  for (Index to = 0; to < std::ssize(op.indices); ++to) {
+    const auto [from, key] = source_of(to);
+    from->check_key(key);
+    copy_variable_rows(*from, key, out, to);
+  }
+  out.write(std::ssize(op.indices), [&](BagWriter& writer, Index to) {
+    const auto [from, key] = source_of(to);
+    writer.add_key(*from, key);
   });
-  out.write([&] { for_each_key([&](const BagSource& from, Index key, Index /*to*/) { out.add_key(from, key); }); });
 }
 
 }  // namespace jagrec::detail

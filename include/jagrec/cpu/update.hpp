@@ -11,8 +11,12 @@
 
 #include "jagrec/cpu/eigen.hpp"
 #include "jagrec/cpu/occurrences.hpp"
+#include "jagrec/cpu/simd/sets.hpp"
 #include "jagrec/cpu/update_rules.hpp"
 #include "jagrec/ops/update.hpp"
+
+#define JAGREC_KERNELS "jagrec/cpu/sum_uses.inc"
+#include "jagrec/cpu/simd/for_each_set.inc"
 
 namespace jagrec::detail {
 
@@ -88,7 +92,7 @@ inline void add_update_tasks(const ParameterUpdate& update, std::span<const Occu
   for (Index row = 0; row < dense_rows; row += grain)
     tasks.push_back({&update, row, std::min(row + grain, dense_rows)});
   while (!uses.empty()) {
-    Index count = std::min(grain, std::ssize(uses));
+    Index count = std::min(8 * grain, std::ssize(uses));  // A task's first rows are not prefetched.
     while (count < std::ssize(uses) && uses[count].row == uses[count - 1].row) ++count;
     tasks.push_back({.update = &update, .uses = uses.first(count)});
     uses = uses.subspan(count);
@@ -97,25 +101,25 @@ inline void add_update_tasks(const ParameterUpdate& update, std::span<const Occu
 
 /// `sum` and `widened` each have room for one row.
 template <class Rule>
-void run_update_task(const Rule& rule, const UpdateTask& task, float* sum, float* widened) {
-  constexpr Index lookahead = 8;  // Uses; enough to cover a miss to memory.
+void run_update_task(const Rule& rule, const UpdateTask& task, InstructionSet set, float* sum, float* widened) {
   const RowUpdater<Rule> update_row(rule, *task.update, widened);
   const Index width = task.update->weight.shape.numel(1);
   for (Index row = task.begin; row < task.end; ++row)
     update_row(row, task.update->dense.data<const float>() + row * width);
 
   const std::span<const Occurrence> uses = task.uses;
-  ArrayMap gradient(sum, uses.empty() ? 0 : width);
-  for (Index i = 0; i < std::ssize(uses);) {
-    const Index row = uses[i].row;
-    for (gradient.setZero(); i < std::ssize(uses) && uses[i].row == row; ++i) {
-      if (const Index ahead = i + lookahead; ahead < std::ssize(uses)) {
-        if (uses[ahead].row != uses[ahead - 1].row) update_row.prefetch(uses[ahead].row);
-        for (Index at = 0; at < width; at += floats_per_line) __builtin_prefetch(uses[ahead].gradient + at);
-      }
-      gradient += uses[i].scale * ConstArrayMap(uses[i].gradient, width);
+  const auto sum_row = JAGREC_KERNEL_FOR(set, sum_uses);
+  const bool into_l1 = prefers_prefetch_into_l1();
+  constexpr Index lookahead = 32;  // Uses. Half as many are 10% slower on mlperf.
+  for (Index begin = 0, end = 0, fetched = 0; begin < std::ssize(uses); begin = end) {
+    while (end < std::ssize(uses) && uses[end].row == uses[begin].row) ++end;
+    // A row with many uses reads their gradients in order, which needs no help.
+    for (fetched = std::max(fetched, end); fetched < std::min(end + lookahead, std::ssize(uses)); ++fetched) {
+      if (uses[fetched].row != uses[fetched - 1].row) update_row.prefetch(uses[fetched].row, into_l1);
+      prefetch_range(uses[fetched].gradient, width * Index{sizeof(float)}, into_l1);
     }
-    update_row(row, sum);
+    sum_row(uses.subspan(begin, end - begin), width, sum);
+    update_row(uses[begin].row, sum);
   }
 }
 
@@ -133,9 +137,10 @@ void apply_updates(const std::same_as<Cpu> auto& cpu, std::span<const ParameterU
   const Index room = whole_lines(widest);
   float* const rows = scratch.take<float>(2 * room * cpu.threads()).data();
 
+  const InstructionSet set = cpu.instruction_set();
   cpu.parallel_for(std::ssize(tasks), 1, [&](Index task, Index /*end*/, int worker) {
     float* const sum = rows + 2 * room * worker;
-    std::visit([&](const auto& rule) { run_update_task(rule, tasks[task], sum, sum + room); },
+    std::visit([&](const auto& rule) { run_update_task(rule, tasks[task], set, sum, sum + room); },
                tasks[task].update->rule);
   });
 }

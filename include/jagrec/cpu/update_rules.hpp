@@ -6,6 +6,7 @@
 
 #include "jagrec/cpu/cast.hpp"
 #include "jagrec/cpu/eigen.hpp"
+#include "jagrec/cpu/simd/prefetch.hpp"
 #include "jagrec/ops/update.hpp"
 
 namespace jagrec::detail {
@@ -23,13 +24,12 @@ class RowUpdater {
     }
   }
 
-  void prefetch(Index row) const {
-    for (Index at = row * width_; at < (row + 1) * width_; at += floats_per_line) {
-      __builtin_prefetch(element_at(weights_, at), 1);
-      if constexpr (std::same_as<Rule, Adagrad> || std::same_as<Rule, Adam>) __builtin_prefetch(state_[0] + at, 1);
-      if constexpr (std::same_as<Rule, Adam>) __builtin_prefetch(state_[1] + at, 1);
+  [[gnu::always_inline]] void prefetch(Index row, bool into_l1) const {
+    prefetch_range(element_at(weights_, row * width_), width_ * size_of(weights_.dtype), into_l1);
+    const Index state_width = std::same_as<Rule, RowWiseAdagrad> ? 1 : width_;
+    for (const float* const state : state_) {
+      if (state != nullptr) prefetch_range(state + row * state_width, state_width * Index{sizeof(float)}, into_l1);
     }
-    if constexpr (std::same_as<Rule, RowWiseAdagrad>) __builtin_prefetch(state_[0] + row, 1);
   }
 
   /// A row of 16-bit weights is widened, updated and rounded to nearest.

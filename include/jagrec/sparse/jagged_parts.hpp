@@ -81,8 +81,9 @@ struct JaggedParts {
         if (operand != nullptr) order.add(*operand);
       }
       order.start();
-      check_jagged(values.backend(), operation, refs, key_count);
+      check_jagged(values.backend(), operation, refs, key_count, state_of(offsets).rises);
       order.finish();
+      state_of(offsets).rises = true;
     }
     return std::move(*this);
   }
@@ -102,12 +103,21 @@ struct JaggedParts {
 
   /// Bags [first, first + count). Their values and weights are views; their offsets restart at 0.
   JaggedParts view_bags(Index first, Index count) const {
-    std::vector<Index> restarted = offsets.rows(first, count + 1).to_vector();
-    const Index start = restarted.front();
-    for (Index& offset : restarted) offset -= start;
-    const Index total = restarted.back();
+    Tensor<Index> ends = on_host(offsets.rows(first, count + 1));
+    const Index start = ends.data()[0];
+    const Index total = ends.data()[count] - start;
+    if (start != 0) {
+      const auto restarted = Tensor<Index>::empty(ends.shape(), host_of(offsets.backend()));
+      copy_shifted(ends.data(), count + 1, -start, restarted.mutable_data());
+      ends = restarted;
+    }
     return {values.rows(start, total), weights ? std::optional(weights->rows(start, total)) : std::nullopt,
-            Tensor<Index, B>(std::move(restarted), offsets.backend())};
+            Tensor<Index, B>(transfer(ends, offsets.backend()))};
+  }
+
+  static Cpu host_of([[maybe_unused]] const B& backend) {
+    if constexpr (std::same_as<B, Cpu>) return backend;
+    return {};
   }
 
   JaggedParts with_slots(const std::vector<AnyTensor<B>>& slots) const {
@@ -130,12 +140,20 @@ Tensor<Index, B> offsets_from(const Tensor<Index, B>& lengths) {
   if constexpr (std::same_as<B, Cpu>) {
     // Not through `call`, so that only the backend's memory resource is asked for memory.
     if (lengths.rank() == 1) {
-      const auto offsets = Tensor<Index>::empty(Shape{lengths.size(0) + 1}, lengths.backend());
-      sum_lengths(lengths.data(), lengths.size(0), offsets.mutable_data());
+      auto offsets = Tensor<Index>::empty(Shape{lengths.size(0) + 1}, lengths.backend());
+      write_offsets(lengths.data(), lengths.size(0), offsets.mutable_data());
+      state_of(offsets).rises = true;
       return offsets;
     }
   }
   return Tensor<Index, B>(call(LengthsToOffsets{}, lengths).front());
+}
+
+/// Offsets that a caller gave, who may have written to them since they were a batch's.
+template <Backend B>
+Tensor<Index, B> to_be_checked(Tensor<Index, B> offsets) {
+  state_of(offsets).rises = false;
+  return offsets;
 }
 
 /// The offsets of a flattened jagged type, which has a slot for lengths and one for offsets, and may fill either.

@@ -34,12 +34,12 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
 
   /// Throws unless the lengths add up to the number of values.
   static JaggedTensor from_lengths(Tensor<T, B> values, const Tensor<Index, B>& lengths) {
-    return from_offsets(std::move(values), detail::offsets_from(lengths));
+    return checked({.values = std::move(values), .offsets = detail::offsets_from(lengths)});
   }
 
   /// Throws unless the offsets rise from 0 to the number of values.
   static JaggedTensor from_offsets(Tensor<T, B> values, Tensor<Index, B> offsets) {
-    return checked({.values = std::move(values), .offsets = std::move(offsets)});
+    return checked({.values = std::move(values), .offsets = detail::to_be_checked(std::move(offsets))});
   }
 
   /// A bag for each tensor, and optionally a tensor of weights for each.

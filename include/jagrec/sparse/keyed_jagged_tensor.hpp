@@ -49,11 +49,12 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   static KeyedJaggedTensor empty_like(const KeyedJaggedTensor& other) { return other.slice(0, 0); }
 
   static KeyedJaggedTensor from_lengths(Keys keys, Tensor<T, B> values, const Tensor<Index, B>& lengths) {
-    return from_offsets(std::move(keys), std::move(values), detail::offsets_from(lengths));
+    return checked(std::move(keys), {.values = std::move(values), .offsets = detail::offsets_from(lengths)});
   }
 
   static KeyedJaggedTensor from_offsets(Keys keys, Tensor<T, B> values, Tensor<Index, B> offsets) {
-    return checked(std::move(keys), {.values = std::move(values), .offsets = std::move(offsets)});
+    return checked(std::move(keys),
+                   {.values = std::move(values), .offsets = detail::to_be_checked(std::move(offsets))});
   }
 
   /// `bags_per_key` has a count for each key, or a row for each key with a count for each rank.
@@ -201,7 +202,7 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
 
   /// The bags that a key stores. Their values and weights are views. Throws if the key is missing or repeated.
   JaggedTensor<T, B> operator[](std::string_view key) const {
-    return take_keys(keys_.index_of(key, "KeyedJaggedTensor"), 1, first_bags()).stored_bags();
+    return bags_of(keys_.index_of(key, "KeyedJaggedTensor"), first_bags());
   }
 
   void operator[](Index) const = delete;  // Or a 0 would pass for a null string.
@@ -210,8 +211,9 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   JaggedDict<T, B> to_dict() const {
     keys_.expect_unique("to_dict", "keys");
     std::vector<JaggedTensor<T, B>> features;
-    for (const KeyedJaggedTensor& key : split(std::vector<Index>(keys_.size(), 1)))
-      features.push_back(key.stored_bags());
+    features.reserve(keys_.size());
+    const std::vector<Index> bags = first_bags();
+    for (Index key = 0; key < keys_.size(); ++key) features.push_back(bags_of(key, bags));
     return {{keys_, std::move(features)}, parts_.strides, parts_.inverse};
   }
 
@@ -244,6 +246,7 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
     };
     const std::vector<Index> bags = first_bags();
     std::vector<KeyedJaggedTensor> pieces;
+    pieces.reserve(segments.size());
     Index first = 0;
     for (const Index count : segments) {
       if (count < 0 || count > keys_.size() - first) reject();
@@ -322,6 +325,15 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
 
   JaggedTensor<T, B> stored_bags() const {
     return detail::JaggedAccess::make<JaggedTensor<T, B>>(Parts{parts_.values, parts_.weights, parts_.offsets});
+  }
+
+  JaggedTensor<T, B> bags_of(Index key, const std::vector<Index>& first_bags) const {
+    if constexpr (Eager<B>) {
+      const Index first = first_bags[key];
+      return detail::JaggedAccess::make<JaggedTensor<T, B>>(parts_.view_bags(first, first_bags[key + 1] - first));
+    } else {
+      return take_keys(key, 1, first_bags).stored_bags();
+    }
   }
 
   /// What `take_keys` needs to make views. A trace cannot read the offsets, and records an op.

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "jagrec/core/table_format.hpp"
-#include "jagrec/cpu/pooling/prefetch.hpp"
+#include "jagrec/cpu/simd/prefetch.hpp"
 
 namespace jagrec::detail {
 

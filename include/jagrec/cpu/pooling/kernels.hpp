@@ -1,29 +1,22 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
-#include "jagrec/core/instruction_set.hpp"
-#include "jagrec/cpu/pooling/avx2.hpp"
-#include "jagrec/cpu/pooling/avx512.hpp"
-#include "jagrec/cpu/pooling/neon.hpp"
-#include "jagrec/cpu/pooling/portable.hpp"
+#include "jagrec/cpu/pooling/bag_run.hpp"
+#include "jagrec/cpu/simd/sets.hpp"
+
+#define JAGREC_KERNELS "jagrec/cpu/pooling/pool_bags.inc"
+#include "jagrec/cpu/simd/for_each_set.inc"
 
 namespace jagrec::detail {
-namespace {
 
 /// The kernels with the widest vectors that `set` allows and the rows can use.
-inline PoolKernels select_pool_kernels([[maybe_unused]] InstructionSet set, DataType format,
-                                       [[maybe_unused]] Index width, bool weighted) {
-#if defined(__x86_64__)
-  if (set == InstructionSet::avx512 && width > avx2::Lanes::count) return avx512::kernels_for(format, weighted);
-  if (set >= InstructionSet::avx2) return avx2::kernels_for(format, weighted);
-#elif defined(__aarch64__)
-  if (set == InstructionSet::neon) return neon::kernels_for(format, weighted);
-#endif
-  return portable::kernels_for(format, weighted);
+inline PoolKernels select_pool_kernels(InstructionSet set, DataType format, Index width, bool weighted) {
+  if (set == InstructionSet::avx512 && width <= 8) set = InstructionSet::avx2;
+  return JAGREC_KERNEL_FOR(set, kernels_for)(format, weighted);
 }
-
-}  // namespace
 
 /// Pools every column of a run. Returns false, having read nothing out of bounds, if it meets a bad id or offset.
 inline bool pool_run(const PoolKernels& kernels, const BagRun& run) {
@@ -46,13 +39,6 @@ inline bool pool_run(const PoolKernels& kernels, const BagRun& run) {
     }
   }
   return true;
-}
-
-/// Orders a thread's streaming stores before its later ones.
-inline void finish_streaming() {
-#if defined(__x86_64__)
-  _mm_sfence();
-#endif
 }
 
 }  // namespace jagrec::detail

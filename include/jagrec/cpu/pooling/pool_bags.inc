@@ -1,8 +1,4 @@
-// The pooling kernel, written once and included in a namespace for each instruction set. That namespace supplies
-// `Lanes`, its vector type and operations, and JAGREC_TARGET, its function attribute, which a template parameter cannot
-// carry.
-
-#define JAGREC_UNROLL _Pragma("GCC unroll 16")
+// The pooling kernel. See simd/for_each_set.inc.
 
 /// Pools `N` vectors' worth of columns, from `column` on, with each bag's sums in registers. DataType::int8 stands for
 /// both of the 8-bit formats.
@@ -53,7 +49,7 @@ JAGREC_TARGET bool pool_bags(const BagRun& given, Index column) {
           factor *= scale;
         }
         JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] =
-            Lanes::multiply_add(Lanes::load<Format>(row + v * vector_bytes), factor, sums[v]);
+            Lanes::multiply_add(Lanes::load<Format>(row + v * vector_bytes), Lanes::broadcast(factor), sums[v]);
       } else {
         JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] += Lanes::load<Format>(row + v * vector_bytes);
       }
@@ -91,5 +87,3 @@ inline PoolKernels kernels_for(DataType format, bool weighted) {
   if (format == DataType::int4) return kernels_of<DataType::int4, true>(Lanes::Blocks{});
   return kernels_of<DataType::int8, true>(Lanes::Blocks{});
 }
-
-#undef JAGREC_UNROLL

@@ -56,13 +56,12 @@ inline Index repair_ids(BagRun& run, BadIds policy, Scratch& scratch) {
 }
 
 /// Prefetches the rows that a kernel's own lookahead skips. With small batches that is all of them.
-inline void prefetch_first_rows(const BagRun& run) {
+[[gnu::always_inline]] inline void prefetch_first_rows(const BagRun& run) {
   if (run.lookahead == 0) return;
   const Index stop = std::min(run.offsets[0] + run.lookahead, run.offsets[run.bags]);
   for (Index i = run.offsets[0]; i < stop; ++i) {
-    const std::uintptr_t row = row_address(run.table.first, run.table.row_bytes, run.ids[i]);
-    for (Index at = 0; at < run.table.row_bytes; at += cache_line_bytes) prefetch(row + at, run.prefetch_into_l1);
-    if (run.table.row_bytes % cache_line_bytes != 0) prefetch(row + run.table.row_bytes - 1, run.prefetch_into_l1);
+    prefetch_range(row_address(run.table.first, run.table.row_bytes, run.ids[i]), run.table.row_bytes,
+                   run.prefetch_into_l1);
   }
 }
 

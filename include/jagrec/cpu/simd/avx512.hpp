@@ -4,23 +4,25 @@
 
 #include <immintrin.h>
 
-#include "jagrec/cpu/pooling/avx2.hpp"
+#include "jagrec/cpu/simd/avx2.hpp"
+
+#define JAGREC_AVX512 __attribute__((target("avx512f,avx2,fma,f16c")))
 
 namespace jagrec::detail {
 namespace {
 namespace avx512 {
-#define JAGREC_TARGET __attribute__((target("avx512f,avx2,fma,f16c")))
 
 /// The members of portable::Lanes, for sixteen floats.
 struct Lanes {
   using Vector = __m512;
   static constexpr Index count = 16;
+  static constexpr int registers = 32;
   using Blocks = std::integer_sequence<int, 8, 4, 2, 1>;
   using UnweightedBlocks = std::integer_sequence<int, 8, 6, 4, 3, 2, 1>;
 
   // The masked forms give the same instructions as the plain ones, in which g++ 12 sees an uninitialised variable.
   template <DataType Format>
-  JAGREC_TARGET static Vector load(const std::byte* from) {
+  JAGREC_AVX512 static Vector load(const std::byte* from) {
     constexpr __mmask16 all = 0xFFFF;
     if constexpr (Format == DataType::fp32) {
       return _mm512_loadu_ps(from);
@@ -42,25 +44,35 @@ struct Lanes {
     }
   }
 
-  JAGREC_TARGET static ScaleAndBias load_half_scale_and_bias(const std::byte* from) {
+  JAGREC_AVX512 static ScaleAndBias load_half_scale_and_bias(const std::byte* from) {
     return avx2::Lanes::load_half_scale_and_bias(from);
   }
 
-  JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) {
-    return _mm512_fmadd_ps(a, _mm512_set1_ps(b), c);
+  JAGREC_AVX512 static Vector load(const float* from) { return _mm512_loadu_ps(from); }
+  JAGREC_AVX512 static Vector load_first(const float* from, Index lanes) {
+    return _mm512_maskz_loadu_ps(first(lanes), from);
+  }
+  JAGREC_AVX512 static Vector broadcast(float number) { return _mm512_set1_ps(number); }
+  JAGREC_AVX512 static Vector multiply_add(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
+
+  JAGREC_AVX512 static Quad fold(Vector vector) {
+    const __m512d pairs = _mm512_castps_pd(vector);
+    return avx2::Lanes::fold(_mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xFF, pairs, 0)) +
+                             _mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xFF, pairs, 1)));
   }
 
-  JAGREC_TARGET static void store(float* to, Vector vector) { _mm512_storeu_ps(to, vector); }
+  JAGREC_AVX512 static void store(float* to, Vector vector) { _mm512_storeu_ps(to, vector); }
 
-  JAGREC_TARGET static void store_first(float* to, Vector vector, Index lanes) {
-    _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1U << lanes) - 1), vector);
+  JAGREC_AVX512 static void store_first(float* to, Vector vector, Index lanes) {
+    _mm512_mask_storeu_ps(to, first(lanes), vector);
   }
 
-  JAGREC_TARGET static void stream(float* to, Vector vector) { _mm512_stream_ps(to, vector); }
+  JAGREC_AVX512 static void stream(float* to, Vector vector) { _mm512_stream_ps(to, vector); }
+
+ private:
+  static __mmask16 first(Index lanes) { return static_cast<__mmask16>((1U << lanes) - 1); }
 };
 
-#include "jagrec/cpu/pooling/pool_bags.inc"
-#undef JAGREC_TARGET
 }  // namespace avx512
 }  // namespace
 }  // namespace jagrec::detail

@@ -4,23 +4,25 @@
 
 #include <immintrin.h>
 
-#include "jagrec/cpu/pooling/portable.hpp"
+#include "jagrec/cpu/simd/portable.hpp"
+
+#define JAGREC_AVX2 __attribute__((target("avx2,fma,f16c")))
 
 namespace jagrec::detail {
 namespace {
 namespace avx2 {
-#define JAGREC_TARGET __attribute__((target("avx2,fma,f16c")))
 
 /// The members of portable::Lanes, for eight floats.
 struct Lanes {
   using Vector = __m256;
   static constexpr Index count = 8;
+  static constexpr int registers = 16;
   using Blocks = std::integer_sequence<int, 8, 4, 2, 1>;
   // Adding straight from memory needs no spare register.
   using UnweightedBlocks = std::integer_sequence<int, 16, 12, 8, 6, 4, 2, 1>;
 
   template <DataType Format>
-  JAGREC_TARGET static Vector load(const std::byte* from) {
+  JAGREC_AVX2 static Vector load(const std::byte* from) {
     const auto* const block = reinterpret_cast<const __m128i_u*>(from);
     if constexpr (Format == DataType::fp32) {
       return _mm256_loadu_ps(reinterpret_cast<const float*>(from));
@@ -37,27 +39,35 @@ struct Lanes {
     }
   }
 
-  JAGREC_TARGET static ScaleAndBias load_half_scale_and_bias(const std::byte* from) {
+  JAGREC_AVX2 static ScaleAndBias load_half_scale_and_bias(const std::byte* from) {
     const __m128 pair = _mm_cvtph_ps(_mm_cvtsi32_si128(load_unaligned<int>(from)));
     return {pair[0], pair[1]};
   }
 
-  JAGREC_TARGET static Vector multiply_add(Vector a, float b, Vector c) {
-    return _mm256_fmadd_ps(a, _mm256_set1_ps(b), c);
+  JAGREC_AVX2 static Vector load(const float* from) { return _mm256_loadu_ps(from); }
+  JAGREC_AVX2 static Vector load_first(const float* from, Index lanes) {
+    return _mm256_maskload_ps(from, first(lanes));
+  }
+  JAGREC_AVX2 static Vector broadcast(float number) { return _mm256_set1_ps(number); }
+  JAGREC_AVX2 static Vector multiply_add(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
+  JAGREC_AVX2 static Quad fold(Vector vector) {
+    return _mm256_castps256_ps128(vector) + _mm256_extractf128_ps(vector, 1);
   }
 
-  JAGREC_TARGET static void store(float* to, Vector vector) { _mm256_storeu_ps(to, vector); }
+  JAGREC_AVX2 static void store(float* to, Vector vector) { _mm256_storeu_ps(to, vector); }
 
-  JAGREC_TARGET static void store_first(float* to, Vector vector, Index lanes) {
-    const __m256i positions = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
-    _mm256_maskstore_ps(to, _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(lanes)), positions), vector);
+  JAGREC_AVX2 static void store_first(float* to, Vector vector, Index lanes) {
+    _mm256_maskstore_ps(to, first(lanes), vector);
   }
 
-  JAGREC_TARGET static void stream(float* to, Vector vector) { _mm256_stream_ps(to, vector); }
+  JAGREC_AVX2 static void stream(float* to, Vector vector) { _mm256_stream_ps(to, vector); }
+
+ private:
+  JAGREC_AVX2 static __m256i first(Index lanes) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(lanes)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  }
 };
 
-#include "jagrec/cpu/pooling/pool_bags.inc"
-#undef JAGREC_TARGET
 }  // namespace avx2
 }  // namespace
 }  // namespace jagrec::detail

@@ -7,22 +7,36 @@
 #include <cstring>
 #include <utility>
 
-#include "jagrec/cpu/pooling/bag_run.hpp"
 #include "jagrec/cpu/row_codec.hpp"
 
 // Every instruction set's kernels have internal linkage. Otherwise a file built with wider -m flags could lend its copy
 // of them to the whole program, and crash it on a processor that lacks those instructions.
 namespace jagrec::detail {
 namespace {
-namespace portable {
-#define JAGREC_TARGET
 
 /// Four floats in the compiler's own vector type, which it lowers to whatever the target has.
-struct Lanes {
-  using Vector = float __attribute__((vector_size(16)));
-  static constexpr Index count = 4;
+using Quad = float __attribute__((vector_size(16)));
 
-  /// The numbers of vectors that have a kernel; a row is pooled in blocks of these. Each costs every user compile time.
+[[gnu::always_inline]] inline void transpose(Quad (&rows)[4]) {
+  const auto& [a, b, c, d] = rows;
+  const Quad ab_low{a[0], b[0], a[1], b[1]};
+  const Quad ab_high{a[2], b[2], a[3], b[3]};
+  const Quad cd_low{c[0], d[0], c[1], d[1]};
+  const Quad cd_high{c[2], d[2], c[3], d[3]};
+  rows[0] = Quad{ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
+  rows[1] = Quad{ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
+  rows[2] = Quad{ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
+  rows[3] = Quad{ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+}
+
+namespace portable {
+
+struct Lanes {
+  using Vector = Quad;
+  static constexpr Index count = 4;
+  static constexpr int registers = 16;
+
+  /// The numbers of vectors in which a row is pooled. Each has a kernel, which costs every user compile time.
   using Blocks = std::integer_sequence<int, 4, 1>;
   using UnweightedBlocks = Blocks;
 
@@ -39,16 +53,30 @@ struct Lanes {
   }
 
   static ScaleAndBias load_half_scale_and_bias(const std::byte* from) { return load_scale_and_bias<Float16>(from); }
-  static Vector multiply_add(Vector a, float b, Vector c) { return a * b + c; }
+  static Vector load(const float* from) { return load_unaligned<Vector>(reinterpret_cast<const std::byte*>(from)); }
+
+  /// Loads 1 to `count` lanes, and zeros the rest.
+  static Vector load_first(const float* from, Index lanes) {
+    return lanes == count ? load(from) : Vector{from[0], lanes > 1 ? from[1] : 0, lanes > 2 ? from[2] : 0, 0};
+  }
+
+  static Vector broadcast(float number) { return Vector{number, number, number, number}; }
+  static Vector multiply_add(Vector a, Vector b, Vector c) { return a * b + c; }
+
+  /// Four numbers with the same sum.
+  static Quad fold(Vector vector) { return vector; }
+
   static void store(float* to, Vector vector) { std::memcpy(to, &vector, sizeof vector); }
 
-  /// Stores fewer than `count` lanes.
+  /// Stores 1 to `count` lanes.
   static void store_first(float* to, Vector vector, Index lanes) {
+    if (lanes == count) return store(to, vector);
     to[0] = vector[0];
     if (lanes > 1) to[1] = vector[1];
     if (lanes > 2) to[2] = vector[2];
   }
 
+  /// Stores around the cache, where the set can. `to` is aligned.
   static void stream(float* to, Vector vector) { store(to, vector); }
 
  private:
@@ -61,8 +89,6 @@ struct Lanes {
   }
 };
 
-#include "jagrec/cpu/pooling/pool_bags.inc"
-#undef JAGREC_TARGET
 }  // namespace portable
 }  // namespace
 }  // namespace jagrec::detail

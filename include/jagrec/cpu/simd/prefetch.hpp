@@ -8,16 +8,11 @@
 #include <cstdint>
 
 #include "jagrec/core/host_memory.hpp"
-
-// nvcc passes `#pragma GCC unroll` on to the host compiler, here and in the kernels, but warns that it does not know
-// it.
-#if defined(__NVCC_DIAG_PRAGMA_SUPPORT__)
-#pragma nv_diag_suppress 1675
-#endif
+#include "jagrec/cpu/simd/unroll.hpp"
 
 namespace jagrec::detail {
 
-/// Whether rows should be prefetched into L1 and not L2. On //benchmarks:lookup's mlperf, L2 is 20% faster on AMD's
+/// Whether rows should be prefetched into L1 and not L2. On the mlperf workload, L2 is 20% faster on AMD's
 /// Zen 4, and L1 is 12% faster on Zen 5. Other processors have not been measured.
 inline bool prefers_prefetch_into_l1() {
 #if defined(__x86_64__)
@@ -46,15 +41,25 @@ template <Index Bytes = 1>
   // NOLINTBEGIN(performance-no-int-to-ptr)
   if (into_l1) {
     asm("" : "+r"(address));  // Or g++ computes every address before the branch, and runs out of registers.
-#pragma GCC unroll 8
-    for (Index at = 0; at < Bytes; at += cache_line_bytes)
-      __builtin_prefetch(reinterpret_cast<void*>(address + at), 0, 3);
+    JAGREC_UNROLL for (Index at = 0; at < Bytes; at += cache_line_bytes)
+        __builtin_prefetch(reinterpret_cast<void*>(address + at), 0, 3);
   } else {
-#pragma GCC unroll 8
-    for (Index at = 0; at < Bytes; at += cache_line_bytes)
-      __builtin_prefetch(reinterpret_cast<void*>(address + at), 0, 2);
+    JAGREC_UNROLL for (Index at = 0; at < Bytes; at += cache_line_bytes)
+        __builtin_prefetch(reinterpret_cast<void*>(address + at), 0, 2);
   }
   // NOLINTEND(performance-no-int-to-ptr)
+}
+
+/// Asks for every cache line of a range. Its callers must be inlined too: g++ takes a function that only prefetches for
+/// one without effects, and drops the calls.
+[[gnu::always_inline]] inline void prefetch_range(std::uintptr_t first, Index bytes, bool into_l1) {
+  const std::uintptr_t end = first + bytes;
+  for (std::uintptr_t line = first - first % cache_line_bytes; line < end; line += cache_line_bytes)
+    prefetch(line, into_l1);
+}
+
+[[gnu::always_inline]] inline void prefetch_range(const void* first, Index bytes, bool into_l1) {
+  prefetch_range(reinterpret_cast<std::uintptr_t>(first), bytes, into_l1);
 }
 
 }  // namespace jagrec::detail

@@ -4,17 +4,17 @@
 
 #include <arm_neon.h>
 
-#include "jagrec/cpu/pooling/portable.hpp"
+#include "jagrec/cpu/simd/portable.hpp"
 
 namespace jagrec::detail {
 namespace {
 namespace neon {
-#define JAGREC_TARGET
 
 /// The members of portable::Lanes, with fused multiplication and widening instructions.
 struct Lanes {
   using Vector = float32x4_t;
   static constexpr Index count = 4;
+  static constexpr int registers = 32;
   using Blocks = std::integer_sequence<int, 16, 8, 4, 2, 1>;
   using UnweightedBlocks = Blocks;
 
@@ -39,14 +39,16 @@ struct Lanes {
     return {pair[0], pair[1]};
   }
 
-  static Vector multiply_add(Vector a, float b, Vector c) { return vfmaq_n_f32(c, a, b); }
+  static Vector load(const float* from) { return vld1q_f32(from); }
+  static Vector load_first(const float* from, Index lanes) { return portable::Lanes::load_first(from, lanes); }
+  static Vector broadcast(float number) { return vdupq_n_f32(number); }
+  static Vector multiply_add(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
+  static Quad fold(Vector vector) { return vector; }
   static void store(float* to, Vector vector) { vst1q_f32(to, vector); }
   static void store_first(float* to, Vector vector, Index lanes) { portable::Lanes::store_first(to, vector, lanes); }
   static void stream(float* to, Vector vector) { store(to, vector); }
 };
 
-#include "jagrec/cpu/pooling/pool_bags.inc"
-#undef JAGREC_TARGET
 }  // namespace neon
 }  // namespace
 }  // namespace jagrec::detail

@@ -1,0 +1,35 @@
+#pragma once
+
+// The vector operations of each instruction set. for_each_set.inc compiles a kernel over them.
+
+#include "jagrec/core/instruction_set.hpp"
+#include "jagrec/cpu/simd/avx2.hpp"
+#include "jagrec/cpu/simd/avx512.hpp"
+#include "jagrec/cpu/simd/neon.hpp"
+#include "jagrec/cpu/simd/portable.hpp"
+#include "jagrec/cpu/simd/prefetch.hpp"
+#include "jagrec/cpu/simd/unroll.hpp"
+
+/// The copy of `name` that was compiled for `set`.
+#if defined(__x86_64__)
+#define JAGREC_KERNEL_FOR(set, name) \
+  ((set) == InstructionSet::avx512 ? avx512::name : (set) == InstructionSet::avx2 ? avx2::name : portable::name)
+#elif defined(__aarch64__)
+#define JAGREC_KERNEL_FOR(set, name) ((set) == InstructionSet::neon ? neon::name : portable::name)
+#else
+#define JAGREC_KERNEL_FOR(set, name) (static_cast<void>(set), portable::name)
+#endif
+
+namespace jagrec::detail {
+
+/// An output this large is written around the cache, where it would only evict what is still wanted.
+inline constexpr Index streamed_output_bytes = 8 << 20;
+
+/// Orders a thread's streaming stores before its later ones.
+inline void finish_streaming() {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
+}
+
+}  // namespace jagrec::detail

@@ -1,0 +1,148 @@
+// Every kernel for products, regroups and offsets that this processor runs, against naive references.
+
+#include <jagrec/cpu/interaction.hpp>
+#include <jagrec/cpu/linear.hpp>
+#include <limits>
+#include <numeric>
+
+#include "tests/support/batches.hpp"
+#include "tests/support/instruction_sets.hpp"
+
+using namespace jagrec;
+using namespace test;
+
+namespace {
+
+/// Small whole numbers, whose sums of products are exact in any order.
+Tensor<float> whole_numbers(const Shape& shape, unsigned seed) {
+  std::mt19937 random(seed);
+  Floats numbers(shape.numel());
+  for (float& number : numbers) number = static_cast<float>(random() % 15) - 7;
+  return Tensor<float>(numbers).reshape(shape);
+}
+
+Tensor<float> transposed(const Tensor<float>& x) {
+  const auto result = Tensor<float>::empty({x.size(1), x.size(0)});
+  const Floats from = x.to_vector();
+  float* const to = result.mutable_data();
+  for (Index i = 0, rows = x.size(0), columns = x.size(1); i < rows * columns; ++i)
+    to[i % columns * rows + i / columns] = from[i];
+  return result;
+}
+
+/// x·weightᵀ + bias.
+Floats naive_linear(const Tensor<float>& x, const Tensor<float>& weight, const Floats& bias) {
+  const Index depth = x.size(1);
+  Floats product;
+  for (Index row = 0; row < x.size(0); ++row) {
+    for (Index column = 0; column < weight.size(0); ++column) {
+      const float* const left = x.data() + row * depth;
+      product.push_back(std::inner_product(left, left + depth, weight.data() + column * depth, bias[column]));
+    }
+  }
+  return product;
+}
+
+}  // namespace
+
+TEST_CASE("products are exact at every remainder of a tile, a panel and a block, in all three layouts") {
+  constexpr std::array<std::array<Index, 3>, 12> sizes{{{0, 3, 2},
+                                                        {3, 0, 2},
+                                                        {3, 2, 0},
+                                                        {1, 1, 1},
+                                                        {1, 7, 33},
+                                                        {5, 6, 16},
+                                                        {11, 13, 19},
+                                                        {65, 4, 7},
+                                                        {65, 5, 3},
+                                                        {66, 64, 8},
+                                                        {97, 83, 5},
+                                                        {67, 259, 261}}};
+  for (const auto& size : sizes) {
+    const auto [rows, columns, depth] = size;
+    const Tensor<float> x = whole_numbers({rows, depth}, 1);
+    const Tensor<float> weight = whole_numbers({columns, depth}, 2);
+    const Tensor<float> bias = whole_numbers({columns}, 3);
+    const Floats plain = naive_linear(x, weight, Floats(columns));
+    const Floats biased = naive_linear(x, weight, bias.to_vector());
+    for (const InstructionSet set : supported_sets()) {
+      INFO(set, ' ', x.type(), ' ', weight.type());
+      const Cpu cpu({.threads = 3, .instruction_set = set});
+      CHECK(linear(to(x, cpu), weight, bias).to_vector() == biased);
+      CHECK(detail::call_float(detail::MatMul{}, to(x, cpu), transposed(weight)).to_vector() == plain);
+      CHECK(detail::call_float(detail::MatMul{true}, to(transposed(x), cpu), transposed(weight)).to_vector() == plain);
+    }
+  }
+}
+
+TEST_CASE("a product's bits do not depend on the threads") {
+  for (const Index rows : {9, 100}) {
+    const Tensor<float> x = random_tensor({rows, 300}, 1);
+    const Tensor<float> weight = random_tensor({rows == 9 ? 810 : 90, 300}, 2);
+    CHECK(linear(to(x, Cpu({.threads = 3})), weight) == linear(x, weight));
+  }
+}
+
+TEST_CASE("an interaction has each pair's product, at any count of vectors") {
+  for (const Index count : {2, 5, 6, 11}) {
+    const Tensor<float> vectors = whole_numbers({count, 19}, 4);
+    const Floats products = naive_linear(vectors, vectors, Floats(count));
+    Floats expected = vectors.rows(0, 1).to_vector();
+    for (Index i = 0; i < count; ++i)
+      expected.insert(expected.end(), products.begin() + i * count + i + 1, products.begin() + (i + 1) * count);
+    for (const InstructionSet set : supported_sets()) {
+      const Tensor<float> dense = to(vectors.rows(0, 1), Cpu({.instruction_set = set}));
+      CHECK(pairwise_interaction(dense, vectors.rows(1, count - 1).reshape({1, dynamic})).to_vector() == expected);
+    }
+  }
+}
+
+TEST_CASE("a regroup copies runs of any length, and streams a large output") {
+  const KTRegroupAsDict<> regroup{{"x", {"c", "a"}}, {"y", {"b", "a"}}};
+  for (const auto& [rows, unit] : {std::pair<Index, Index>{3, 1}, {3, 7}, {300, 1024}}) {
+    const Tensor<float> values = whole_numbers({rows, 6 * unit}, 5);
+    for (const InstructionSet set : supported_sets()) {
+      const KeyedTensor<float> keyed({"a", "b", "c"}, {unit, 2 * unit, 3 * unit}, to(values, Cpu({2, nullptr, set})));
+      const Dict<Tensor<float>> groups = regroup(keyed);
+      const auto bytes = [](const Tensor<float>& x) {
+        return std::string(reinterpret_cast<const char*>(x.clone().data()), x.type().bytes());
+      };
+      CHECK((bytes(groups["x"].columns(0, 3 * unit)) == bytes(keyed["c"])));
+      CHECK((bytes(groups["x"].columns(3 * unit, unit)) == bytes(keyed["a"])));
+      CHECK((bytes(groups["y"].columns(0, 2 * unit)) == bytes(keyed["b"])));
+      CHECK((bytes(groups["y"].columns(2 * unit, unit)) == bytes(keyed["a"])));
+    }
+  }
+}
+
+TEST_CASE("a falling offset or a bad length is found wherever it lies") {
+  constexpr Index greatest = std::numeric_limits<Index>::max();
+  for (Index bags = 2; bags < 12; ++bags) {
+    const Tensor<Index> values = Tensor<Index>::zeros({bags});
+    for (Index at = 1; at < bags; ++at) {
+      for (const Index bad : {Index{-1}, -greatest - 1, bags + 1, greatest}) {
+        Ints offsets(bags + 1);
+        std::iota(offsets.begin(), offsets.end(), 0);
+        offsets[at] = bad;
+        CHECK_ERROR("offset", JaggedTensor<Index>::from_offsets(values, offsets));
+      }
+      for (const Index bad : {Index{-1}, greatest}) {
+        Ints lengths(bags, 1);
+        lengths[at] = bad;
+        CHECK_ERROR(text("got ", bad), JaggedTensor<Index>::from_lengths(values, lengths));
+      }
+    }
+  }
+}
+
+TEST_CASE("a batch's offsets are checked again when a caller refills them") {
+  const Ids batch = Ids::from_lengths({"a"}, {7, 8}, {1, 1});
+  batch.offsets().mutable_data()[1] = 5;
+  CHECK_ERROR("offset", Ids::from_offsets({"a"}, batch.values(), batch.offsets()));
+  CHECK_ERROR("offset", JaggedTensor<Index>::from_offsets(batch.values(), batch.offsets()));
+}
+
+TEST_CASE("threads share a large permutation") {
+  const Ids batch = random_batch({"a", "b", "c"}, {.samples = 20'000, .weighted = true});
+  CHECK((to(batch, Cpu({.threads = 3})).permute({2, 0, 0, 1}) == batch.permute({2, 0, 0, 1})));
+}

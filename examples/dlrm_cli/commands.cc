@@ -8,7 +8,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <functional>
 #include <iostream>
 #include <jagrec/jagrec.hpp>
 #include <stdexcept>
@@ -116,8 +115,7 @@ Trained fit(const TrainOptions& options, const Cpu& cpu, const Backend& backend,
   if (options.pipeline == "sparse-dist") {
     run_epochs(jagrec::SparseDistPipeline(loss, make_optimizer(options), sharded), options, cpu, world);
   } else if (options.pipeline == "compiled") {
-    run_epochs(jagrec::CompiledPipeline(loss, make_optimizer(options), std::identity(), {}, sharded), options, cpu,
-               world);
+    run_epochs(jagrec::CompiledPipeline(loss, make_optimizer(options), sharded), options, cpu, world);
   } else {
     run_epochs(jagrec::TrainPipeline(loss, make_optimizer(options), sharded), options, cpu, world);
   }
@@ -182,17 +180,17 @@ void import_checkpoint(const ImportOptions& options, int gpu) {
   if (!std::isfinite(options.dense_shift)) throw std::runtime_error("expected --dense-shift to be a finite number");
   check_out(options.out, options.checkpoint, "or join the checkpoint's files");
   const std::vector<fs::path> files(options.checkpoint.begin(), options.checkpoint.end());
-  const TorchRecCheckpoint checkpoint(jagrec::read_state_dict(files));
+  const auto tensors = jagrec::read_state_dict(files);
   const Backend backend = make_backend({}, gpu);
   const Model model = [&] {
     try {
-      return model_of(checkpoint, options, backend);
+      return model_of(TorchRecCheckpoint(tensors), options, backend);
     } catch (const std::exception& error) {
       throw std::runtime_error(options.checkpoint.front() + ": " + error.what());
     }
   }();
   jagrec::save(model, options.out);
-  std::cerr << "saved " << (checkpoint.has_cross_net() ? "DLRM_DCN" : "DLRM") << " as " << options.out << '\n';
+  std::cerr << "saved " << options.out << '\n';
 }
 
 void predict(const PredictOptions& options, int gpu) {

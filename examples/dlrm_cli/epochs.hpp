@@ -48,7 +48,8 @@ class Epoch {
       : log_(options.data, {.batch_size = options.batch, .backend = cpu}, world) {
     if (log_.skip_to(start.log)) return;
     throw std::runtime_error(name_of(options.data) + ": expected the log that " + options.checkpoint +
-                             " was trained on, got one whose first " + std::to_string(start.log.rows) + " rows differ");
+                             " was trained on, got one whose first " + std::to_string(start.log.rows) +
+                             " rows differ, or end within a batch");
   }
 
   std::optional<Batch> next() {

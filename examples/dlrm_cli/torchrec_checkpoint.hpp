@@ -15,9 +15,18 @@ class TorchRecCheckpoint {
  public:
   explicit TorchRecCheckpoint(jagrec::Dict<jagrec::AnyTensor<>> tensors) : tensors_(std::move(tensors)) {
     // DLRMTrain puts "model." before every name, and DistributedDataParallel "module.".
+    const std::string first_table = std::string(bags) + "t_cat_0.weight";
+    std::vector<std::string> prefixes;
+    std::string other;
     for (const std::string& name : tensors_.keys()) {
-      if (const auto at = name.find(bags); at != std::string::npos) prefix_ = name.substr(0, at);
+      if (name.ends_with(first_table)) prefixes.push_back(name.substr(0, name.size() - first_table.size()));
+      if (other.empty() && name.find("embedding_bags.") != std::string::npos) other = ", which has " + name;
     }
+    if (prefixes.empty())
+      throw std::runtime_error(first_table + ": expected this tensor, got a state dict without it" + other);
+    if (prefixes.size() > 1)
+      throw std::runtime_error("expected one model, got \"" + prefixes[0] + "\" and \"" + prefixes[1] + '"');
+    prefix_ = prefixes.front();
   }
 
   bool has_cross_net() const { return has(cross_layer(0)); }
@@ -75,13 +84,18 @@ class TorchRecCheckpoint {
     if (tensor.rank() != 2 || tensor.numel() == 0) {
       throw std::runtime_error(prefix_ + path + ": expected a matrix of at least one element");
     }
+    if (tensor.dtype() == jagrec::DType::uint8) {
+      throw std::runtime_error(prefix_ + path +
+                               ": expected floats, got quantized bytes; import the float model with --dtype");
+    }
     return tensor;
   }
 
   std::vector<jagrec::Index> layer_sizes(const std::string& mlp) const {
     std::vector<jagrec::Index> sizes;
-    const auto next_layer = [&] { return mlp + "._mlp." + std::to_string(sizes.size()) + "._linear.weight"; };
-    while (sizes.empty() || has(next_layer())) sizes.push_back(matrix(next_layer()).shape()[0]);
+    const auto next_layer = [&] { return mlp + "._mlp." + std::to_string(sizes.size()) + "._linear."; };
+    while (sizes.empty() || has(next_layer() + "weight") || has(next_layer() + "bias"))
+      sizes.push_back(matrix(next_layer() + "weight").shape()[0]);
     return sizes;
   }
 

@@ -88,7 +88,7 @@ TEST_CASE("a compiled pipeline's transform gets the batch on the model's stream,
   };
   CompileSchedule at_once;
   at_once.compile_on_iter = 0;
-  CompiledPipeline pipeline(ClickLoss<Cuda>::make(stream.cuda()), Optimizer<Cuda>(Sgd{1}), transform, at_once);
+  CompiledPipeline pipeline(ClickLoss<Cuda>::make(stream.cuda()), Optimizer<Cuda>(Sgd{1}), {}, transform, at_once);
   TrainPipeline expected(ClickLoss<Cpu>::make({}), Optimizer<>(Sgd{1}));
   for (const Index samples : {2, 2, 3}) {
     check_same(pipeline.step(batch_of(0, samples)), expected.step(batch_of(0, samples)), reordering);

@@ -102,8 +102,8 @@ TEST_CASE("NCCL's calls take their turn in the stream, and the host does not wai
 
     host.barrier();
     const emulator::Counters before = emulator::counters();
-    world.all_to_all(send, receive, cuda.stream());
-    world.all_reduce({from, 3}, cuda.stream());
+    detail::DeviceCollectives{world}.all_to_all(send, receive, cuda.stream());
+    detail::DeviceCollectives{world}.all_reduce({from, 3}, cuda.stream());
     CHECK((emulator::counters() - before).host_waits == 0);
     host.barrier();
     CHECK(received.to_vector() == (rank == 0 ? Floats{1, 0, 0} : Floats{2, 3, 10}));
@@ -136,7 +136,7 @@ TEST_CASE("NCCL's errors are thrown with the group ended, and a failed job's com
   const std::vector<Message> messages(2, {memory.get(), 4});
   const Cuda of_other_device = with_own_stream(devices[1]);
   CHECK_ERROR("NCCL: cannot queue an all-to-all: invalid argument",
-              worlds[2].all_to_all(messages, messages, of_other_device.stream()));
+              detail::DeviceCollectives{worlds[2]}.all_to_all(messages, messages, of_other_device.stream()));
   CHECK(ncclGroupEnd() == ncclInvalidUsage);
   CHECK_FALSE(waits_to_end(worlds[2]));
 }

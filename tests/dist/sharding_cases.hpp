@@ -135,7 +135,7 @@ TEST_CASE(
     CHECK(base ==
           train([](const auto& model, const auto& options) { return SparseDistPipeline(model, Adagrad{}, options); }));
     CHECK(base == train([](const auto& model, const auto& options) {
-            return CompiledPipeline(model, Adagrad{}, std::identity(), {.compile_on_iter = 1}, options);
+            return CompiledPipeline(model, Adagrad{}, options, std::identity(), {.compile_on_iter = 1});
           }));
     CHECK(!same_weights(base, materialize(deferred_zoo()), {1e-4, 1e-4}));
   });

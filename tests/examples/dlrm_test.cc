@@ -161,6 +161,10 @@ TEST_CASE_FIXTURE(Sandbox, "import names the tensor that is missing, left over o
     return dlrm("import --checkpoint edited --out model");
   };
   check_refused(edited("t_cat_25", "t_cat_26"), "t_cat_25.weight: expected this tensor");
+  check_refused(edited("t_cat_0.", "t_hat_0."),
+                "t_cat_0.weight: expected this tensor, got a state dict without it, which has");
+  check_refused(edited("_mlp.1._linear.weight", "_mlp.1._linear.height"),
+                "_mlp.1._linear.weight: expected this tensor");
   check_refused(edited("over_arch.model.1.bias", "over_arch.model.1.gain"), "model.1.gain: the model has no such");
   check_refused(edited("[6,13]", "[13,6]"), "edited: load_state_dict: dense_arch.model._mlp.0._linear.");
   check_refused(

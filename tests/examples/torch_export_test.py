@@ -14,6 +14,7 @@ from unittest import mock
 
 import numpy
 import torch
+from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
 from torch.utils import _pytree as pytree
@@ -28,6 +29,7 @@ from torchrec import (
     KeyedTensor,
     PoolingType,
 )
+from torchrec.models.dlrm import DLRM
 from torchrec.modules.feature_processor_ import PositionWeightedModule, PositionWeightedModuleCollection
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
 from torchrec.modules.regroup import KTRegroupAsDict
@@ -397,6 +399,15 @@ class Formats(unittest.TestCase):
                 self.assertEqual(pytree.tree_structure(loaded), pytree.tree_structure((tree,)))
                 self.assertEqual(list(map(id, pytree.tree_leaves(loaded))), list(map(id, slots)))
                 assert_same(Leaf(module)(tree), module(tree))
+
+
+class StateDictTest(unittest.TestCase):
+    def test_torchrec_loads_what_jagrec_wrote(self) -> None:
+        folder = Path(__file__).parents[1] / "torchrec/checkpoints"
+        tables = [EmbeddingBagConfig(3 + i % 5, 4, f"t_cat_{i}", feature_names=[f"cat_{i}"]) for i in range(26)]
+        model = DLRM(EmbeddingBagCollection(tables), 13, [6, 4], [8, 6, 1])
+        model.load_state_dict(load_file(folder / "saved_back.safetensors"), strict=True)
+        assert_close(dict(model.state_dict()), load_file(folder / "dlrm.safetensors"), rtol=0, atol=0)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ Dict<AnyTensor<>> edited(const Dict<AnyTensor<>>& tensors, const std::string& na
 TEST_CASE("a state dict has TorchRec's names and nothing else, and loads into a deferred model without a copy") {
   const auto path = fresh_folder() / "weights.safetensors";
   const DLRM_DCN<> trained = materialize(small_dcn(1));
-  save_state_dict(state_dict(trained), path);
+  write_state_dict(state_dict(trained), path);
   CHECK(read_file(path).find("padding") == std::string::npos);
   const Dict<AnyTensor<>> tensors = read_state_dict(path);
   CHECK(tensors.size() == state_dict(trained).size() - 1);
@@ -129,6 +129,16 @@ TEST_CASE("what TorchRec saved is saved back with the same names, types and numb
   DLRM<> model(EmbeddingBagCollection<>::deferred(tables), {13, {6, 4}, {8, 6, 1}});
   load_state_dict(model, read_state_dict("tests/torchrec/checkpoints/sharded"));
   const auto path = fresh_folder() / "back.safetensors";
-  save_state_dict(state_dict(model), path);
+  write_state_dict(state_dict(model), path);
   CHECK(allclose(read_state_dict(path), theirs, {0, 0}));
+  // torch_export_test.py loads this one into TorchRec.
+  CHECK((read_file(path) == read_file("tests/torchrec/checkpoints/saved_back.safetensors")));
+}
+
+TEST_CASE("a tensor of a type that jagrec lacks is left out of a state dict") {
+  const auto path = fresh_folder() / "weights.safetensors";
+  write_state_dict(Dict<AnyTensor<>>{{"mask", Tensor<std::uint8_t>{1, 0}}, {"weight", Tensor<float>{2}}}, path);
+  std::string bytes = read_file(path);
+  write_file(path, bytes.replace(bytes.find("U8"), 2, "I8"));
+  CHECK(read_state_dict(path).keys() == Keys{"weight"});
 }

@@ -138,3 +138,20 @@ TEST_CASE("a program that could not serve the same requests is not published, un
   live.publish(compile(version(2, {"a"}, 3)), {.check_interface = false});
   CHECK(live.run<Tensor<float>>(ids).size(1) == 3);
 }
+
+TEST_CASE("a program that allows fewer sizes is not published, and a swap can be undone") {
+  const auto bounded = [](std::optional<Index> most) {
+    return compile(trace(collection_t({"a"}), mark_dynamic(random_batch({"a"}, {}), {.samples{"batch", 0, most}})));
+  };
+  LiveProgram live(bounded(8));
+  CHECK_ERROR("args.0.offsets, dimension 0, expected batch of 0 to 8", live.publish(bounded(4)));
+  const auto first = live.publish(bounded(std::nullopt));
+  CHECK(live.publish(*first) != first);
+
+  const auto negate = [](const auto& x) { return -x; };
+  LiveProgram any_size(compile(trace(negate, Tensor<float>{1, 2})));
+  CHECK_ERROR("at args.0", any_size.publish(compile(trace(negate, mark_static(Tensor<float>{1, 2}, 0)))));
+}
+
+static_assert(!std::is_copy_constructible_v<Workspace<>>);
+static_assert(![]<class Vector>(Vector /*tag*/) { return requires { Tensor<float>::borrow(Vector()); }; }(Floats()));

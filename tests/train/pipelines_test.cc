@@ -1,6 +1,7 @@
 #include <atomic>
 #include <thread>
 
+#include "tests/dist/on_ranks.hpp"
 #include "tests/dist/zoo.hpp"
 #include "tests/support/user_leaf.hpp"
 
@@ -105,6 +106,17 @@ Strings steps_that(bool moved, const Staged<Cpu>& model, const Strings& leave_al
   return steps;
 }
 
+template <class B>
+struct Classes {
+  EmbeddingBagCollection<B> classes;
+  std::vector<FloatsOn<B>> spare;
+  JAGREC_FIELDS(classes, spare)
+
+  auto operator()(const FloatsOn<B>& x) const {
+    return mean(tanh(linear(x, classes.weight("t").template as<float>()) / 50));
+  }
+};
+
 /// Writes every batch over the last, and fails once.
 struct ReusingSource {
   int position = 0;
@@ -201,6 +213,64 @@ TEST_CASE("evaluation changes no weight, and in mid-epoch neither takes training
   CHECK(pipeline.optimizer().steps() == 4);
 }
 
+TEST_CASE("the first batch that runs fixes the structure, whatever the second has") {
+  auto source = requests(0, 4);
+  source.batches[1].features = {{"raw", random_batch({"a", "b", "z"}, {.weighted = true})}};
+  SparseDistPipeline pipeline(staged(), Sgd{});
+  CHECK(numbers_from(pipeline, source, 5) == Ints{0, 1, 2, 3, -1});
+}
+
+TEST_CASE("reset and a loaded checkpoint drop what was fetched") {
+  const auto folder = fresh_folder();
+  SparseDistPipeline pipeline(staged(), Sgd{});
+  auto source = requests(0, 2);
+  CHECK(numbers_from(pipeline, source, 2) == Ints{0, 1});
+  pipeline.reset();
+  source = requests(10, 15);
+  CHECK(numbers_from(pipeline, source, 1) == Ints{10});
+  pipeline.save_checkpoint(folder);
+  CHECK(numbers_from(pipeline, source, 1) == Ints{11});
+  CHECK(pipeline.load_checkpoint(folder).has_value());
+  source = requests(11, 13);
+  CHECK(numbers_from(pipeline, source, 3) == Ints{11, 12, -1});
+}
+
+TEST_CASE("batches that wait are not stranded when the mode changes on the other source") {
+  SparseDistPipeline pipeline(staged(), Sgd{});
+  auto first = requests(0, 6);
+  auto second = requests(10, 11);
+  CHECK(numbers_from(pipeline, first, 2) == Ints{0, 1});
+  pipeline.eval();
+  CHECK(numbers_from(pipeline, second, 2) == Ints{10, -1});
+  pipeline.train();
+  CHECK(numbers_from(pipeline, second, 2) == Ints{10, -1});
+  CHECK(numbers_from(pipeline, first, 2) == Ints{2, 3});
+}
+
+TEST_CASE("a checkpoint restores the state of a table that is read densely, and refuses a model with fewer tensors") {
+  const auto folder = fresh_folder();
+  const Tensor<float> x = random_tensor({2, 2}, 1);
+  for (const UpdateRule& table_rule : {UpdateRule(Sgd{}), UpdateRule(RowWiseAdagrad{})}) {
+    TrainPipeline saved(Classes<Cpu>{collection_t({"a"}), {Tensor<float>{1}}}, Optimizer<>(Adam{}, table_rule));
+    saved.step(x);
+    saved.save_checkpoint(folder);
+    TrainPipeline loaded(Classes<Cpu>{collection_t({"a"}), {Tensor<float>{1}}}, Optimizer<>(Adam{}, table_rule));
+    loaded.load_checkpoint(folder);
+    for (int step = 0; step < 2; ++step) CHECK(loaded.step(x) == saved.step(x));
+    TrainPipeline fewer(Classes<Cpu>{collection_t({"a"}), {}}, Optimizer<>(Adam{}, table_rule));
+    CHECK_ERROR("spare.0: the checkpoint has this tensor", fewer.load_checkpoint(folder));
+  }
+}
+
+TEST_CASE("a rank whose data has ended has the others' scalars") {
+  on_ranks([](const Communicator& world) {
+    using Scaled = std::pair<Tensor<float>, Tensor<float>>;
+    const Scaled batch{Tensor<float>{1, 2}, Tensor<float>{7}.reshape({})};
+    const auto kept = detail::keep_in_step(world, world.rank() == 1 ? std::optional(batch) : std::nullopt, Cpu{});
+    CHECK((kept->first.numel() == (world.rank() == 1 ? 2 : 0) && kept->second.item() == 7));
+  });
+}
+
 TEST_CASE("an exception in any stage reaches the caller in its turn, and the other batches still run") {
   const Ints expected{0, 1, -2, 3, -2, -2, 6, 7, -1};
   TrainPipeline sequential(staged(), Sgd{});
@@ -226,7 +296,7 @@ TEST_CASE("a compiled pipeline transforms the batch after moving it, and compile
       events.push_back(text(hook, graph.hints().empty() ? 0 : graph.hints().back().size.min));
     };
   };
-  CompiledPipeline pipeline(model, Adam{}, pin,
+  CompiledPipeline pipeline(model, Adam{}, {}, pin,
                             {.compile_on_iter = 2, .pre_compile = note("pre "), .post_compile = note("post ")});
   TrainPipeline reference(staged(), Adam{});
   for (const int number : {0, 1, 2, 6, 3})

@@ -64,6 +64,10 @@ class Tensor : public AnyTensor<B> {
         backend));
   }
 
+  /// A temporary would be gone before the tensor is used. The constructor takes one over.
+  template <std::same_as<std::vector<T>> Temporary>
+  static Tensor borrow(Temporary&& elements, const B& backend = {}) = delete;
+
   /// The first element, in the backend's memory. Rows lie `row_stride()` elements apart.
   const T* data() const {
     this->expect_elements("Tensor::data");

@@ -45,6 +45,8 @@ class Transport {
   virtual void abort(std::string_view reason) noexcept = 0;
 };
 
+namespace detail {
+
 /// As Transport, for a GPU's memory. A call only queues its work on `stream`, a cudaStream_t.
 class DeviceTransport {
  public:
@@ -55,6 +57,10 @@ class DeviceTransport {
   /// Notes, from any thread, that the job has failed, so that the destructor does not wait for the other ranks.
   virtual void abort() noexcept = 0;
 };
+
+struct DeviceCollectives;
+
+}  // namespace detail
 
 /// Bytes that one rank has handed to its transports.
 struct Traffic {
@@ -70,9 +76,8 @@ class Communicator {
  public:
   Communicator() = default;
 
-  /// Without a `device` transport, a GPU's tensors travel through the host.
-  explicit Communicator(std::shared_ptr<Transport> host, std::shared_ptr<DeviceTransport> device = nullptr)
-      : host_(std::move(host)), device_(std::move(device)), counts_(std::make_shared<Counts>()) {
+  /// A GPU's tensors travel through the host. See `with_nccl`.
+  explicit Communicator(std::shared_ptr<Transport> host) : host_(std::move(host)), counts_(std::make_shared<Counts>()) {
     if (!host_) detail::fail("Communicator", "expected a transport, got a null pointer");
   }
 
@@ -81,7 +86,6 @@ class Communicator {
 
   /// Null in a job of one process.
   const std::shared_ptr<Transport>& transport() const { return host_; }
-  bool has_device_transport() const { return device_ != nullptr; }
 
   /// Of this communicator, its copies and its duplicates, so far.
   Traffic traffic() const { return counts_ ? Traffic{counts_->sent, counts_->reduced} : Traffic{}; }
@@ -101,24 +105,18 @@ class Communicator {
     if (size() > 1 && device_) device_->abort();
   }
 
-  /// Collective. With a `stream`, the memory is a GPU's, and there must be a device transport.
-  void all_to_all(std::span<const Message> send, std::span<const Message> receive, void* stream = nullptr) const {
-    if (std::ssize(send) != size() || std::ssize(receive) != size() || send[rank()].bytes != receive[rank()].bytes) {
-      detail::fail("all_to_all", "expected a message to and from each of ", size(), " ranks, equal for this one");
-    }
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) counts_->sent += send[peer].bytes;
-    }
-    if (stream != nullptr) return device().all_to_all(send, receive, stream);
+  /// Collective. As Transport's.
+  void all_to_all(std::span<const Message> send, std::span<const Message> receive) const {
+    check_and_count(send, receive);
     if (host_) return host_->all_to_all(send, receive);
     if (send[0].bytes > 0) std::memcpy(receive[0].data, send[0].data, send[0].bytes);
   }
 
-  /// Collective, with a `stream` as above.
-  void all_reduce(std::span<float> numbers, void* stream = nullptr) const {
+  /// Collective. As Transport's.
+  void all_reduce(std::span<float> numbers) const {
     if (size() == 1) return;
     counts_->reduced += static_cast<Index>(numbers.size_bytes());
-    stream != nullptr ? device().all_reduce(numbers, stream) : host_->all_reduce(numbers);
+    host_->all_reduce(numbers);
   }
 
   /// Collective. Each rank's `value`, in order.
@@ -146,22 +144,50 @@ class Communicator {
   void barrier() const { all_gather(char{}); }
 
  private:
+  friend detail::DeviceCollectives;
+
   struct Counts {
     std::atomic<Index> sent{0};
     std::atomic<Index> reduced{0};
   };
 
-  DeviceTransport& device() const {
-    if (!device_) detail::fail("Communicator", "expected a device transport to go with a stream, got none");
-    return *device_;
+  void check_and_count(std::span<const Message> send, std::span<const Message> receive) const {
+    if (std::ssize(send) != size() || std::ssize(receive) != size() || send[rank()].bytes != receive[rank()].bytes) {
+      detail::fail("all_to_all", "expected a message to and from each of ", size(), " ranks, equal for this one");
+    }
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) counts_->sent += send[peer].bytes;
+    }
   }
 
   std::shared_ptr<Transport> host_;
-  std::shared_ptr<DeviceTransport> device_;
+  std::shared_ptr<detail::DeviceTransport> device_;
   std::shared_ptr<Counts> counts_;
 };
 
 namespace detail {
+
+/// A communicator's collectives on a GPU's memory, which need it to have a device transport.
+struct DeviceCollectives {
+  const Communicator& ranks;
+
+  static Communicator with(Communicator host, std::shared_ptr<DeviceTransport> device) {
+    host.device_ = std::move(device);
+    return host;
+  }
+
+  bool exist() const { return ranks.device_ != nullptr; }
+
+  void all_to_all(std::span<const Message> send, std::span<const Message> receive, void* stream) const {
+    ranks.check_and_count(send, receive);
+    ranks.device_->all_to_all(send, receive, stream);
+  }
+
+  void all_reduce(std::span<float> numbers, void* stream) const {
+    ranks.counts_->reduced += static_cast<Index>(numbers.size_bytes());
+    ranks.device_->all_reduce(numbers, stream);
+  }
+};
 
 /// `action()`. If that throws, the other ranks are told, since they would otherwise wait for this one for ever.
 template <class Action>

@@ -95,7 +95,7 @@ class NcclTransport : public DeviceTransport {
 inline Communicator with_nccl(const Communicator& host, const Cuda& cuda) {
   if (host.size() == 1) return host;
   return detail::or_abort(host, [&] {
-    return Communicator(host.transport(), std::make_shared<detail::NcclTransport>(host, cuda.device()));
+    return detail::DeviceCollectives::with(host, std::make_shared<detail::NcclTransport>(host, cuda.device()));
   });
 }
 

@@ -60,8 +60,8 @@ void all_to_all([[maybe_unused]] const B& backend, const Communicator& communica
                 std::span<const Message> receive, [[maybe_unused]] Scratch& scratch) {
   if constexpr (!Queued<B>) {
     communicator.all_to_all(send, receive);
-  } else if (communicator.has_device_transport()) {
-    communicator.all_to_all(send, receive, backend.stream());
+  } else if (const DeviceCollectives direct{communicator}; direct.exist()) {
+    direct.all_to_all(send, receive, backend.stream());
   } else {
     std::vector<Message> outgoing;
     std::vector<Message> incoming;
@@ -82,9 +82,9 @@ void all_reduce([[maybe_unused]] const B& backend, const Communicator& communica
   const auto count = static_cast<std::size_t>(numbers.shape.numel());
   if constexpr (!Queued<B>) {
     communicator.all_reduce({numbers.data<float>(), count});
-  } else if (communicator.has_device_transport()) {
+  } else if (const DeviceCollectives direct{communicator}; direct.exist()) {
     const auto scope = device_scope(backend);
-    communicator.all_reduce({numbers.data<float>(), count}, backend.stream());
+    direct.all_reduce({numbers.data<float>(), count}, backend.stream());
   } else {
     Scratch scratch;
     const TensorRef copy = host_ref(backend, numbers, scratch);

@@ -15,6 +15,10 @@ namespace jagrec {
 /// Working memory for one kernel call. A workspace keeps it between calls, so that they stop allocating.
 class Scratch {
  public:
+  Scratch() = default;
+  Scratch(Scratch&&) noexcept = default;
+  Scratch& operator=(Scratch&&) noexcept = default;
+
   /// `count` uninitialised items on the host, valid until `reset`. Take them before going parallel.
   template <class T>
     requires std::is_trivially_copyable_v<T>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -41,6 +42,13 @@ class BlockSet {
   }
 
   bool contains(const std::string& name) const { return blocks_.contains(name); }
+  const Shape& whole_of(const std::string& name) const { return blocks_.at(name).front().place.whole; }
+
+  std::set<std::string> names() const {
+    std::set<std::string> all;
+    for (const auto& entry : blocks_) all.insert(entry.first);
+    return all;
+  }
 
   /// Throws unless the set has each element of this block exactly once, in a tensor of that type and size.
   void expect(const BlockPlace& place, const TensorType& type) const {

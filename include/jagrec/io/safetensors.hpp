@@ -35,6 +35,8 @@ inline const Keys& safetensors_dtypes() {
   return names;
 }
 
+inline bool is_known_dtype(std::string_view name) { return !name.empty() && safetensors_dtypes().contains(name); }
+
 inline constexpr std::string_view metadata_entry = "__metadata__";
 inline constexpr std::string_view padding_prefix = "__padding__.";
 
@@ -108,8 +110,9 @@ inline void write_safetensors(const Safetensors& contents, const std::filesystem
 
 /// A view of an entry's bytes in the file, which may not be aligned.
 inline AnyTensor<Cpu> view_entry(const SafetensorsEntry& entry, const MappedFile& file, Index data_start) {
-  const TensorType type{static_cast<DType>(safetensors_dtypes().index_of(entry.dtype, "dtype")), entry.shape};
-  if (!type.present() || type.shape.numel() == dynamic) fail("type", "expected a dtype and sizes, got ", type);
+  if (!is_known_dtype(entry.dtype)) fail("dtype", "expected floats, I32, I64 or U8, got \"", entry.dtype, '"');
+  const TensorType type{static_cast<DType>(safetensors_dtypes().index_of(entry.dtype)), entry.shape};
+  if (type.shape.numel() == dynamic) fail("type", "expected a dtype and sizes, got ", type);
   const std::vector<Index>& range = entry.data_offsets;
   if (range.size() != 2 || range[0] < 0 || range[1] < range[0] || range[1] - range[0] != type.bytes()) {
     fail("data_offsets", "expected a range of ", type.bytes(), " bytes, got ", to_attribute(range));
@@ -130,8 +133,9 @@ inline std::string_view describe_other_format(const MappedFile& file) {
   return "something else";
 }
 
-/// Maps the file. Its tensors keep the mapping alive.
-inline Safetensors read_safetensors(const std::filesystem::path& path) {
+/// Maps the file. Its tensors keep the mapping alive. One of a type that jagrec lacks, such as BOOL, is an error unless
+/// it `skips_other_dtypes`.
+inline Safetensors read_safetensors(const std::filesystem::path& path, bool skips_other_dtypes = false) {
   const MappedFile file = map_file(path);
   std::int64_t header_size = 0;
   if (file.size > 8) std::memcpy(&header_size, file.data(), 8);
@@ -158,11 +162,15 @@ inline Safetensors read_safetensors(const std::filesystem::path& path) {
         metadata = {fields.keys(), from_attribute<std::vector<std::string>>(Attribute(fields.values()))};
         continue;
       }
-      const auto entry = from_attribute<SafetensorsEntry>(header[name]);
+      auto entry = from_attribute<SafetensorsEntry>(header[name]);
+      const std::vector<Index>& range = entry.data_offsets;
+      const bool is_skipped = skips_other_dtypes && !is_known_dtype(entry.dtype) && range.size() == 2 &&
+                              range[0] >= 0 && range[1] >= range[0];
+      if (is_skipped) entry = SafetensorsEntry{"U8", Shape{range[1] - range[0]}, range};
       AnyTensor<Cpu> tensor = view_entry(entry, file, data_start);
       begins.push_back(entry.data_offsets[0]);
       ends.push_back(entry.data_offsets[1]);
-      if (name.starts_with(padding_prefix)) continue;
+      if (is_skipped || name.starts_with(padding_prefix)) continue;
       names.push_back(name);
       tensors.push_back(std::move(tensor));
     } catch (const Error& error) {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <initializer_list>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -27,8 +28,8 @@ struct StateDictOptions {
   std::string prefix{};
   /// If false, tensors that the model lacks are ignored, and the model keeps those that the dict lacks.
   bool strict = true;
-  /// Where the weights go.
-  B backend{};
+  /// Where the weights go. By default each goes where the one that it replaces is, so a deferred model needs it.
+  std::optional<B> backend{};
 };
 
 namespace detail {
@@ -37,7 +38,7 @@ namespace detail {
 inline constexpr std::string_view torch_shards_entry = "DCP_SHARDING_INFO";
 
 inline void collect_shards(const std::filesystem::path& path, std::map<std::string, std::vector<TensorShard>>& shards) {
-  const Safetensors file = read_safetensors(path);
+  const Safetensors file = read_safetensors(path, /*skips_other_dtypes=*/true);
   const Attribute places =
       file.metadata.contains(torch_shards_entry) ? parse_json(file.metadata[torch_shards_entry]) : Attribute();
   for (const auto& [name, tensor] : file.tensors) {
@@ -61,7 +62,10 @@ inline std::vector<std::filesystem::path> safetensors_files(const std::filesyste
   for (const auto& entry : std::filesystem::directory_iterator(path, error)) {
     if (entry.path().extension() == ".safetensors") files.push_back(entry.path());
   }
-  if (files.empty()) fail("read_state_dict", path.string(), ": expected .safetensors files in the folder, got none");
+  if (files.empty())
+    fail("read_state_dict", path.string(),
+         ": expected .safetensors files in the folder, got none; torch.distributed.checkpoint writes them through "
+         "HuggingFaceStorageWriter");
   return files;
 }
 
@@ -77,7 +81,7 @@ class StateDictLoader {
     for (const std::string& name : stored_.keys()) {
       if (!options_.strict || !name.starts_with(options_.prefix) || own.contains(name.substr(options_.prefix.size())))
         continue;
-      fail(operation, name, ": the model has no such tensor; it has ", own.keys());
+      fail(operation, name, ": the model has no such tensor");
     }
     std::map<std::string, std::string> names;
     std::map<std::string, AnyTensor<B>> loaded;
@@ -111,7 +115,7 @@ class StateDictLoader {
     }
     AnyTensor<B> weight =
         transfer(stored.dtype() == own.dtype() ? stored.contiguous() : call(Cast{own.dtype()}, stored).front(),
-                 options_.backend);
+                 options_.backend.value_or(own.backend()));
     state_of(weight).frozen = own.is_frozen();
     return weight;
   }
@@ -130,6 +134,7 @@ class StateDictLoader {
 }  // namespace detail
 
 /// The tensors of safetensors files, or of folders of them, in the order of their names. They are mapped as by `load`.
+/// Those of a type that jagrec lacks, such as BOOL, are left out.
 /// Shards that torch.distributed.checkpoint wrote are merged, as by `merge_shards`, into copies.
 inline Dict<AnyTensor<Cpu>> read_state_dict(const std::vector<std::filesystem::path>& paths) {
   std::map<std::string, std::vector<TensorShard>> shards;
@@ -182,7 +187,7 @@ void load_state_dict(Model& model, const Dict<AnyTensor<Cpu>>& tensors,
 /// Writes `state_dict(model)` as a file that Python reads with `safetensors.torch.load_file`, and that has only what
 /// TorchRec's `load_state_dict` expects: no counts of bad ids. It appears whole or not at all.
 template <Eager B>
-void save_state_dict(const Dict<AnyTensor<B>>& tensors, const std::filesystem::path& path) {
+void write_state_dict(const Dict<AnyTensor<B>>& tensors, const std::filesystem::path& path) {
   // With the widest elements first, every tensor is aligned without padding.
   std::vector<std::string> names(tensors.keys().begin(), tensors.keys().end());
   std::erase_if(names, [](const std::string& name) { return name.ends_with(detail::counter_suffix); });
@@ -197,7 +202,7 @@ void save_state_dict(const Dict<AnyTensor<B>>& tensors, const std::filesystem::p
   try {
     detail::write_safetensors({names, std::move(types)}, {{"format", "pt"}}, path, write_tensor, /*alignment=*/1);
   } catch (const Error& error) {
-    detail::fail("save_state_dict", path.string(), ": ", error.what());
+    detail::fail("write_state_dict", path.string(), ": ", error.what());
   }
 }
 

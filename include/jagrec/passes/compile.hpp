@@ -39,6 +39,9 @@ template <Eager B = Cpu>
 class Workspace {
  public:
   Workspace() = default;
+  /// A copy would share the memory.
+  Workspace(Workspace&&) noexcept = default;
+  Workspace& operator=(Workspace&&) noexcept = default;
 
   /// For a program that `Sharding::apply` made. Runs that overlap in time need duplicates of the communicator.
   template <std::same_as<Communicator> Ranks>
@@ -113,6 +116,7 @@ class Program {
   }
 
   const Graph& graph() const { return exported_.graph(); }
+  const Dict<AnyTensor<B>>& parameters() const { return exported_.parameters(); }
 
   /// Runs on the backend value of the first tensor among the arguments. They must have the structure that was traced,
   /// though keys may come in any order, and with others among them. `Result` is what the model returned.

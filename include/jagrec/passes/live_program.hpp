@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -12,7 +13,8 @@
 namespace jagrec {
 
 struct PublishOptions {
-  /// Whether to refuse a program that could not serve the requests that the present one does.
+  /// Whether to refuse a program that could not serve the requests that the first one did. If false, later programs
+  /// are compared with this one.
   bool check_interface = true;
 };
 
@@ -34,9 +36,11 @@ class InterfaceChecker {
       const TensorType after = input_type(next, input++);
       // A keyed batch's sizes go with its keys, of which a program takes those that it needs.
       const bool goes_with_keys = parent.type == keyed_jagged_type && path.position > 0;
-      if (before.dtype != after.dtype || !(goes_with_keys || may_equal(before.shape, after.shape)))
+      const auto admits = [](Index given, Index wanted) { return wanted == given || wanted == dynamic; };
+      if (before.dtype != after.dtype || !(goes_with_keys || std::ranges::equal(before.shape, after.shape, admits)))
         differ(path, before, after);
     });
+    for (const SizeHint& hint : next.hints()) compare_bounds(present, hint);
     Index output = 0;
     for_each_slot(next.output_spec(), {.root = output_root}, [&](const Path& path, const auto& slot, const auto&) {
       if (slot.type != leaf_type) return;
@@ -47,6 +51,21 @@ class InterfaceChecker {
   }
 
  private:
+  static void compare_bounds(const Graph& present, const SizeHint& wanted) {
+    SizeHint given;
+    const Index fixed = present.types()[present.parameter_paths().size() + wanted.input].shape[wanted.axis];
+    if (fixed != dynamic && wanted.scale == 1)
+      given.size = DynamicSize{"", fixed - wanted.offset, fixed - wanted.offset};
+    for (const SizeHint& hint : present.hints()) {
+      if (hint.input == wanted.input && hint.axis == wanted.axis) given = hint;
+    }
+    constexpr Index unbounded = std::numeric_limits<Index>::max();
+    if (wanted.size.min <= given.size.min && wanted.size.max.value_or(unbounded) >= given.size.max.value_or(unbounded))
+      return;
+    const std::string input = present.input_spec().leaf_paths(input_root)[wanted.input];
+    differ({.root = text(input, ", dimension ", wanted.axis)}, describe_size(given), describe_size(wanted));
+  }
+
   static void compare(const pytree::Spec& before, const pytree::Spec& after, const Path& path, bool is_input) {
     if (before.type != after.type || before.children.size() != after.children.size()) differ(path, before, after);
     if (is_input && before.type == keyed_jagged_type) {
@@ -77,7 +96,8 @@ class InterfaceChecker {
 template <Eager B = Cpu>
 class LiveProgram {
  public:
-  explicit LiveProgram(Program<B> program) : current_(std::make_shared<const Program<B>>(std::move(program))) {}
+  explicit LiveProgram(Program<B> program)
+      : interface_(program.graph()), current_(std::make_shared<const Program<B>>(std::move(program))) {}
 
   /// The program that is serving. Keep it to make several runs on one version.
   std::shared_ptr<const Program<B>> current() const {
@@ -93,15 +113,19 @@ class LiveProgram {
 
   /// Serves later requests with `program`, and returns the one before it. That is freed by whoever lets go of it last,
   /// so keep it for a moment if no request should pay for unmapping its weights. Throws, with nothing changed, if the
-  /// new one takes or gives other types, or needs a key that the old one did not.
+  /// new one takes or gives other types than the first, allows fewer sizes, or needs another key.
   std::shared_ptr<const Program<B>> publish(Program<B> program, const PublishOptions& options = {}) {
     auto next = std::make_shared<const Program<B>>(std::move(program));
-    if (options.check_interface) detail::InterfaceChecker::check(current()->graph(), next->graph());
+    const std::scoped_lock publishing(interface_mutex_);
+    options.check_interface ? detail::InterfaceChecker::check(interface_, next->graph())
+                            : void(interface_ = next->graph());
     const std::scoped_lock lock(mutex_);
     return std::exchange(current_, std::move(next));
   }
 
  private:
+  std::mutex interface_mutex_;
+  Graph interface_;  // What requests are known to fit. It is not the latest graph, so that a swap can be undone.
   mutable std::mutex mutex_;  // Held only to copy the pointer. std::atomic<std::shared_ptr> locks too.
   std::shared_ptr<const Program<B>> current_;
 };

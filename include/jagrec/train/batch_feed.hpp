@@ -39,7 +39,7 @@ class BatchFeed {
   const void* ended_ = nullptr;
 };
 
-/// The structure of a batch like this one that has no samples. All of its elements are zero.
+/// The structure of a batch like this one that has no samples.
 template <Eager B>
 std::string describe_empty(const pytree::Flattened<B>& batch) {
   TreeMetadata empty{batch.spec};
@@ -56,6 +56,18 @@ std::string describe_empty(const pytree::Flattened<B>& batch) {
   return write_json(to_attribute(empty));
 }
 
+/// The bytes of a batch's scalars, which are the same on every rank and not any sample's.
+template <Eager B>
+std::string scalars_of(const pytree::Flattened<B>& batch) {
+  std::string bytes;
+  for (const AnyTensor<B>& leaf : batch.leaves) {
+    if (leaf.rank() > 0) continue;
+    bytes.resize(bytes.size() + leaf.type().bytes());
+    copy_to_host(leaf, bytes.data() + bytes.size() - leaf.type().bytes());
+  }
+  return bytes;
+}
+
 /// Collective. This rank's batch; or if its data has ended before another's, one of no samples, so that it still serves
 /// its shards; or nothing if all have ended.
 template <class Batch, Eager B>
@@ -66,14 +78,19 @@ std::optional<Batch> keep_in_step(const Communicator& communicator, std::optiona
   if (example == has_batch.end() || std::ranges::count(has_batch, 0) == 0) return own;
 
   const auto root = static_cast<int>(example - has_batch.begin());
-  const std::string description =
-      communicator.broadcast(own && communicator.rank() == root ? describe_empty(pytree::flatten(*own)) : "", root);
+  const bool is_root = own && communicator.rank() == root;
+  const std::string description = communicator.broadcast(is_root ? describe_empty(pytree::flatten(*own)) : "", root);
+  const std::string scalars = communicator.broadcast(is_root ? scalars_of(pytree::flatten(*own)) : "", root);
   if (own) return own;
   const auto empty = from_attribute<TreeMetadata>(parse_json(description));
   std::vector<AnyTensor<B>> leaves;
+  std::size_t scalar = 0;
   for (const StoredType& type : empty.tensors) {
-    const TensorRef leaf = ref_of(leaves.emplace_back(AnyTensor<B>::empty({type.dtype, type.shape}, backend)));
-    backend.fill_zero(leaf.address, leaf.bytes());
+    const AnyTensor<Cpu> on_host = AnyTensor<Cpu>::empty({type.dtype, type.shape});
+    const TensorRef leaf = ref_of(on_host);
+    Cpu().fill_zero(leaf.address, leaf.bytes());
+    if (leaf.shape.rank() == 0) scalar += scalars.copy(leaf.data<char>(), leaf.bytes(), scalar);
+    leaves.push_back(transfer(on_host, backend));
   }
   return pytree::unflatten<Batch>(empty.spec, leaves);
 }

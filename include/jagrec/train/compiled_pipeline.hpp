@@ -24,7 +24,7 @@ struct CompileSchedule {
 /// and traces and runs what that returns, so the hints that it sets are the ones that count. A batch that breaks the
 /// compiled graph's hints or structure is compiled for in turn. In all else it is a TrainPipeline.
 ///
-///     CompiledPipeline pipeline(model, Adagrad{}, [](Batch<Cuda> batch) {
+///     CompiledPipeline pipeline(model, Adagrad{}, {}, [](Batch<Cuda> batch) {
 ///       batch.dense = mark_static(batch.dense, 0);
 ///       return batch;
 ///     });
@@ -34,8 +34,8 @@ class CompiledPipeline : public detail::PipelineBase<Model> {
   using B = detail::BackendOf<Model>;
 
  public:
-  CompiledPipeline(Model model, Optimizer<B> optimizer, Transform transform = {}, CompileSchedule schedule = {},
-                   PipelineOptions<B> options = {})
+  CompiledPipeline(Model model, Optimizer<B> optimizer, PipelineOptions<B> options = {}, Transform transform = {},
+                   CompileSchedule schedule = {})
       : Base(std::move(model), std::move(optimizer), std::move(options)),
         transform_(std::move(transform)),
         schedule_(std::move(schedule)) {

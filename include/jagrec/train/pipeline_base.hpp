@@ -73,8 +73,8 @@ class PipelineBase {
   }
 
   /// Collective. Restores what `save_checkpoint` wrote, under any sharding or none, and returns its position; or
-  /// nothing if the folder has no checkpoint. Throws, with nothing changed, if it is damaged or is of another model or
-  /// optimizer.
+  /// nothing if the folder has no checkpoint. Throws, with nothing changed, if it is incomplete or is of another model
+  /// or optimizer.
   std::optional<Dict<Index>> load_checkpoint(const std::filesystem::path& folder) {
     std::optional<Dict<Index>> position;
     on_checkpoint("load_checkpoint", folder, [&](TrainingState<B>& state) { position = state.load(folder); });
@@ -183,13 +183,9 @@ class PipelineBase {
 
   template <class Action>
   void on_checkpoint(std::string_view operation, const std::filesystem::path& folder, const Action& action) {
-    std::set<std::string> tables;
-    for_each_table(model_, {}, [&](const std::string&, const EmbeddingBagConfig&, const AnyTensor<B>& weight) {
-      tables.insert(identity_of(weight));
-    });
     std::vector<typename TrainingState<B>::Weight> weights;
     map_distinct_leaves<B>(model_, [&](const Path& path, const AnyTensor<B>& weight) {
-      weights.push_back({path.str(), weight.shape(), tables.contains(identity_of(weight)), local(weight)});
+      weights.push_back({path.str(), weight.shape(), local(weight)});
       return weight;
     });
     TrainingState<B> state(communicator_, std::move(weights), optimizer_);

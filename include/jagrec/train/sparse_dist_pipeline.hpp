@@ -3,6 +3,7 @@
 #include <concepts>
 #include <deque>
 #include <exception>
+#include <filesystem>
 #include <functional>
 #include <future>
 #include <memory>
@@ -55,7 +56,7 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
   /// changes with the source, as for an evaluation in mid-epoch, they wait until the mode changes back.
   ///
   /// What `source.next()` or the input stage throws is thrown when that batch's turn comes. Sources are told apart by
-  /// their addresses.
+  /// their addresses, so `reset` before another takes the place of one that was left early.
   template <BatchSource Source>
   auto progress(Source& source) {
     using Result = typename Base::template ResultOf<detail::BatchOf<Source>>;
@@ -66,6 +67,19 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
           result.emplace(this->template compute<Result>(stages, carried));
         });
     return result;
+  }
+
+  /// Drops the batches that were fetched and have not run. Every rank must call it, if one does.
+  void reset() {
+    queue_ = Queue();
+    waiting_ = Queue();
+  }
+
+  /// As TrainPipeline's. Batches that were fetched before a checkpoint is loaded are dropped.
+  std::optional<Dict<Index>> load_checkpoint(const std::filesystem::path& folder) {
+    std::optional<Dict<Index>> position = Base::load_checkpoint(folder);
+    if (position) reset();
+    return position;
   }
 
   /// What moved to the input stage, what stayed, and why. It has no steps until the first batch has been traced.
@@ -123,17 +137,19 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
 
   void advance(const void* source, Fetch fetch_next,
                detail::FunctionRef<void(detail::Stages<B>&, const Carried&)> run) {
-    if (source != queue_.source && this->is_training() != queue_.is_training) std::swap(queue_, waiting_);
+    const bool resumes = source == waiting_.source && this->is_training() == waiting_.is_training;
+    if (source != queue_.source && (resumes || this->is_training() != queue_.is_training)) std::swap(queue_, waiting_);
     queue_.source = source;
     queue_.is_training = this->is_training();
     std::deque<Slot>& slots = queue_.slots;
     while (true) {
-      if (slots.empty() || !slots.front().is_prepared) overlap(fetch_next, [] {});
+      if (slots.empty() || !slots.front().is_prepared) overlap(fetch_next, /*prepares=*/true, [] {});
       Slot slot = std::move(slots.front());
       slots.pop_front();
       if (slot.error) std::rethrow_exception(slot.error);
       if (slot.stages) {
-        overlap(fetch_next, [&] { compute_on(slot, run); });
+        // Until a batch has run, each is traced. If this one does, the next must not be.
+        overlap(fetch_next, /*prepares=*/this->has_run(), [&] { compute_on(slot, run); });
         return spare_workspaces_.push_back(std::move(slot.workspace));
       }
       if (slot.source != source) continue;
@@ -143,14 +159,14 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     }
   }
 
-  /// Runs `work` while the first slot is prepared, and the second fetched.
-  void overlap(Fetch fetch_next, detail::FunctionRef<void()> work) {
+  /// Runs `work` while the second slot is fetched and, if it `prepares`, the first prepared.
+  void overlap(Fetch fetch_next, bool prepares, detail::FunctionRef<void()> work) {
     std::deque<Slot>& slots = queue_.slots;
     const auto fetch_into = [this, fetch_next](Slot& slot) { attempt(slot, fetch_next); };
     if (slots.empty()) fetch_into(slots.emplace_back(Slot{queue_.source}));
     Slot& next = slots.front();
     if (!next.workspace) next.workspace = take_workspace();
-    must_trace_ = !this->has_run();
+    must_trace_ = !this->has_run();  // A copy, since the compute stage writes that.
     // The input stage reads frozen weights, which the caller may have written since the last call.
     if constexpr (detail::Queued<B>) input_backend_.wait_for(this->backend());
 
@@ -158,7 +174,7 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     if (slots.size() == 1)
       fetched = fetcher_.start([&, &last = slots.emplace_back(Slot{queue_.source})] { fetch_into(last); });
     std::future<void> prepared = preparer_.start([&] {
-      if (!std::exchange(next.is_prepared, true) && !next.error) attempt(next, next.prepare);
+      if (prepares && !std::exchange(next.is_prepared, true) && !next.error) attempt(next, next.prepare);
     });
     std::exception_ptr error;
     try {

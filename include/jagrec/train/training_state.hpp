@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -22,7 +23,6 @@ class TrainingState {
   struct Weight {
     std::string path;
     Shape whole;
-    bool is_table;
     LocalWeight<B> local;
   };
 
@@ -61,6 +61,7 @@ class TrainingState {
     Dict<Index> position(numbers.keys(), from_attribute<std::vector<Index>>(Attribute(numbers.values())));
 
     const BlockSet reader = read_blocks(folder, *manifest);
+    std::set<std::string> unclaimed = reader.names();
     std::map<std::string, std::vector<Tensor<float, B>>> states;
     std::vector<std::pair<BlockPlace, AnyTensor<B>>> targets;
     for (const Weight& weight : weights_) {
@@ -68,14 +69,16 @@ class TrainingState {
       if (tensor.is_deferred())
         fail(weight.path, "expected elements, got a deferred tensor; materialize the model first");
       if (!state_of(tensor).read_only) targets.emplace_back(place_of(weight), tensor);
-      const std::vector<Shape> shapes =
-          state_shapes(weight.is_table ? optimizer_.table_rule_ : optimizer_.dense_rule_, tensor.shape());
-      for (std::size_t i = 0; i < shapes.size() && reader.contains(state_name(weight, 0)); ++i) {
+      const std::vector<Shape> shapes = stored_state_shapes(reader, weight);
+      unclaimed.erase(weight.path);
+      for (std::size_t i = 0; i < shapes.size(); ++i) {
+        unclaimed.erase(state_name(weight, i));
         states[weight.path].push_back(Tensor<float, B>::empty(shapes[i], tensor.backend()));
         targets.emplace_back(place_of_state(weight, i, shapes[i]), states[weight.path].back());
       }
     }
     for (const auto& [place, tensor] : targets) reader.expect(place, tensor.type());
+    if (!unclaimed.empty()) fail(*unclaimed.begin(), "the checkpoint has this tensor, and the model does not");
     communicator_.barrier();
 
     for (const auto& [place, tensor] : targets) read(reader, place, tensor);
@@ -89,6 +92,16 @@ class TrainingState {
 
   static std::string state_name(const Weight& weight, std::size_t i) {
     return text(weight.path, ".optimizer_state.", i);
+  }
+
+  /// Those of whichever rule the stored state is of. Which one trains a weight depends on how the graph reads it.
+  std::vector<Shape> stored_state_shapes(const BlockSet& reader, const Weight& weight) const {
+    if (!reader.contains(state_name(weight, 0))) return {};
+    const int rank = reader.whole_of(state_name(weight, 0)).rank();
+    const std::size_t count = reader.contains(state_name(weight, 1)) ? 2 : 1;
+    const std::vector<Shape> of_table = state_shapes(optimizer_.table_rule_, weight.local.tensor.shape());
+    const bool is_table = of_table.size() == count && of_table.front().rank() == rank;
+    return is_table ? of_table : state_shapes(optimizer_.dense_rule_, weight.local.tensor.shape());
   }
 
   BlockPlace place_of(const Weight& weight) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <cstddef>
@@ -25,6 +26,28 @@ std::optional<T> parse_exactly(std::string_view cell, Format... format) {
   T value{};
   const auto [end, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value, format...);
   return error == std::errc() && end == cell.data() + cell.size() ? std::optional(value) : std::nullopt;
+}
+
+/// The number that a cell of only digits spells, which is 0 if it is empty. Nothing for any other cell, or one that is
+/// long enough to overflow. It is the common case of the two parsers below, and several times as fast.
+template <unsigned Base>
+std::optional<std::int64_t> parse_digits(std::string_view cell) {
+  static constexpr std::array<std::uint8_t, 256> digits = [] {
+    std::array<std::uint8_t, 256> table{};
+    table.fill(0xFF);
+    for (unsigned digit = 0; digit < Base; ++digit) {
+      table["0123456789abcdef"[digit]] = table["0123456789ABCDEF"[digit]] = static_cast<std::uint8_t>(digit);
+    }
+    return table;
+  }();
+  std::uint64_t number = 0;
+  unsigned seen = 0;
+  for (const char letter : cell) {
+    const unsigned digit = digits[static_cast<unsigned char>(letter)];
+    number = number * Base + digit;
+    seen |= digit;
+  }
+  return seen < 16 && cell.size() <= 16 ? std::optional(static_cast<std::int64_t>(number)) : std::nullopt;
 }
 
 /// Empty, or what pandas, R or a database writes for a missing value.

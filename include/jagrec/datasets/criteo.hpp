@@ -142,7 +142,7 @@ class CriteoReader {
 
   float read_count(std::size_t feature) const {
     const std::string_view cell = rows_.cells()[columns_->features[feature]];
-    if (cell.empty()) return 0;
+    if (const auto plain = detail::parse_digits<10>(cell)) return static_cast<float>(static_cast<double>(*plain));
     if (const auto number = detail::parse_whole_number(cell, rows_.delimiter() == ';'))
       return static_cast<float>(*number);
     expect_missing(feature, "a whole number without thousands separators");
@@ -150,7 +150,9 @@ class CriteoReader {
   }
 
   std::int64_t read_category(std::size_t feature) const {
-    if (const auto id = detail::parse_hexadecimal(rows_.cells()[columns_->features[feature]])) return *id;
+    const std::string_view cell = rows_.cells()[columns_->features[feature]];
+    if (const auto plain = detail::parse_digits<16>(cell)) return *plain;
+    if (const auto id = detail::parse_hexadecimal(cell)) return *id;
     expect_missing(feature, "a hexadecimal id of up to 16 digits");
     return 0;
   }

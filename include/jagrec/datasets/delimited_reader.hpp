@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
@@ -18,6 +19,7 @@
 
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/core/error.hpp"
+#include "jagrec/cpu/simd/unroll.hpp"
 
 namespace jagrec::detail {
 
@@ -44,7 +46,7 @@ class DelimitedReader {
       if (row.starts_with("\xEF\xBB\xBF")) row.remove_prefix(3);  // On any line, since files get joined.
       if (delimiter_ == 0 && !find_delimiter(row)) continue;
       if (is_blank(row)) continue;
-      split(row);
+      is_plain(row) ? split_plain(row) : split(row);
       return true;
     }
     return false;
@@ -131,6 +133,28 @@ class DelimitedReader {
            static_cast<std::size_t>(std::count(row.begin(), row.end(), '\t')) <= most_stray_tabs;
   }
 
+  /// Whether it has nothing to trim or unquote.
+  bool is_plain(std::string_view row) const {
+    const auto has = [&](char letter) { return letter != delimiter_ && row.find(letter) != std::string_view::npos; };
+    return !has('"') && !has(' ') && !has('\t');
+  }
+
+  /// Without a branch for each letter, since the processor cannot guess where a cell ends.
+  void split_plain(std::string_view row) {
+    if (cell_ends_.size() <= row.size()) cell_ends_.resize(row.size() + 1);
+    std::uint32_t* end = cell_ends_.data();
+    const char delimiter = delimiter_;
+    JAGREC_UNROLL_4 for (std::size_t at = 0; at < row.size(); ++at) {
+      *end = static_cast<std::uint32_t>(at);
+      end += row[at] == delimiter ? 1 : 0;
+    }
+    *end = static_cast<std::uint32_t>(row.size());
+    cells_.resize(end - cell_ends_.data() + 1);
+    for (std::size_t i = 0, first = 0; i < cells_.size(); first = cell_ends_[i++] + 1) {
+      cells_[i] = std::string_view(row.data() + first, cell_ends_[i] - first);
+    }
+  }
+
   void split(std::string_view row) {
     cells_.clear();
     const char* at = row.data();
@@ -175,6 +199,7 @@ class DelimitedReader {
   bool in_refused_line_ = false;
   Index line_number_ = 0;
   char delimiter_ = 0;
+  std::vector<std::uint32_t> cell_ends_;
   std::vector<std::string_view> cells_;
 };
 

@@ -24,19 +24,19 @@
 namespace benchmarks {
 namespace {
 
-using Floats = jagrec::Tensor<float>;
-using Tables = jagrec::EmbeddingBagCollection<>;
+using Numbers = jagrec::Tensor<float>;
+using Collection = jagrec::EmbeddingBagCollection<>;
 
 /// Looks up each of `batches` in turn, through a compiled program.
 template <class Batch>
-std::function<void()> lookups(const Tables& tables, const std::vector<Batch>& batches) {
+std::function<void()> lookups(const Collection& tables, const std::vector<Batch>& batches) {
   return [batches, program = jagrec::compile(jagrec::trace(tables, batches.front())),
           workspace = std::make_shared<jagrec::Workspace<>>(), turn = std::size_t{0}]() mutable {
     program.template run<jagrec::KeyedTensor<float>>(*workspace, batches[turn++ % batches.size()]);
   };
 }
 
-std::vector<Ids> zipf_batches(const Workload& workload, const Tables& tables, int count) {
+std::vector<Ids> zipf_batches(const Workload& workload, const Collection& tables, int count) {
   std::mt19937_64 random(1);
   std::vector<Ids> batches(count);
   for (Ids& batch : batches) batch = make_batch(workload, tables.output_keys(), /*zipf=*/true, random);
@@ -44,7 +44,7 @@ std::vector<Ids> zipf_batches(const Workload& workload, const Tables& tables, in
 }
 
 template <class B>
-struct Loss {
+struct MeanLogit {
   jagrec::DLRM<B> dlrm;
   JAGREC_FIELDS(dlrm)
 
@@ -56,9 +56,9 @@ struct Loss {
 /// It must come first, since it reads the process's peak.
 void measure_training_memory() {
   const Workload workload = lookup_workloads().front();
-  const Loss<jagrec::Cpu> loss{{make_tables(workload), {13, {512, 256, 128}, {1024, 1024, 512, 256, 1}}}};
+  const MeanLogit<jagrec::Cpu> loss{{make_tables(workload), {13, {512, 256, 128}, {1024, 1024, 512, 256, 1}}}};
   jagrec::TrainPipeline pipeline(loss, jagrec::Adagrad{0.001F});
-  const Floats dense = Floats::zeros({workload.batch_size, 13});
+  const Numbers dense = Numbers::zeros({workload.batch_size, 13});
   for (const Ids& ids : zipf_batches(workload, loss.dlrm.embedding_bag_collection(), 3)) pipeline.step(dense, ids);
   const double held = 2 * static_cast<double>(jagrec::size_in_bytes(loss)) / 1e6;
   std::printf("training: a peak of %.0f MB, for %.0f MB of weights and state: %.3f times\n", peak_megabytes(), held,
@@ -72,10 +72,10 @@ void measure_node() {
     for (int i = 0; i < nodes; ++i) x = -x;
     return x;
   };
-  const Floats x{1};
+  const Numbers x{1};
   const auto program = jagrec::compile(jagrec::trace(chain, x));
   jagrec::Workspace<> workspace;
-  const double time = median_seconds({[&] { program.run<Floats>(workspace, x); }}, 1001).front();
+  const double time = median_seconds({[&] { program.run<Numbers>(workspace, x); }}, 1001).front();
   std::printf("a compiled node: %.3f us\n", 1e6 * time / nodes);
 }
 
@@ -86,10 +86,10 @@ void measure_variable_batch() {
   const Workload user{"", {features.begin(), features.begin() + 20}, 1};
   const Workload items{"", {features.begin() + 20, features.begin() + 40}, candidates};
   const Workload both{"", {features.begin(), features.begin() + 40}, 0};
-  const Tables tables = make_tables(both);
+  const Collection tables = make_tables(both);
   const std::vector<jagrec::EmbeddingBagConfig> configs = table_configs(both);
   const auto part = [&](Index first) {
-    Tables some = Tables::deferred({configs.begin() + first, configs.begin() + first + 20});
+    Collection some = Collection::deferred({configs.begin() + first, configs.begin() + first + 20});
     for (const std::string& name : some.output_keys()) some.set_weight(name, tables.weight(name));
     return some;
   };
@@ -107,7 +107,7 @@ void measure_variable_batch() {
     requests.push_back(Ids::concat({variable(users[i]), variable(others[(i + 20) % others.size()])})
                            .with_inverse_indices(jagrec::Tensor<Index>(inverse).reshape({40, candidates})));
   }
-  const Floats repeated = Floats::zeros({candidates, part(0)(users[0]).values().size(1)});
+  const Numbers repeated = Numbers::zeros({candidates, part(0)(users[0]).values().size(1)});
   const auto write = [&] { repeated.backend().fill_zero(repeated.mutable_data(), repeated.type().bytes()); };
   const std::vector<double> times =
       median_seconds({lookups(tables, requests), lookups(part(0), users), lookups(part(20), others), write}, 301);
@@ -123,12 +123,12 @@ void measure_variants(const char* where, Index table_bytes) {
     configs.front().pooling = pooling;
     std::vector<decltype(change(Ids()))> batches;
     double bytes = 0;
-    for (const Ids& ids : zipf_batches(workload, Tables::deferred(configs), 64)) {
+    for (const Ids& ids : zipf_batches(workload, Collection::deferred(configs), 64)) {
       batches.push_back(change(ids));
       bytes += static_cast<double>(ids.values().numel() * width);
     }
     const bool is_weighted = batches.front().weights_or_none().has_value();
-    return std::pair(lookups(Tables(configs, {.is_weighted = is_weighted}), batches), bytes);
+    return std::pair(lookups(Collection(configs, {.is_weighted = is_weighted}), batches), bytes);
   };
   const auto as_is = [](const Ids& ids) { return ids; };
   const auto weighted = [](const Ids& ids) { return ids.with_weights(std::vector<float>(ids.values().numel(), 0.5F)); };

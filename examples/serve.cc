@@ -23,7 +23,7 @@
 
 namespace {
 
-using Floats = jagrec::Tensor<float>;
+using Matrix = jagrec::Tensor<float>;
 using Integers = jagrec::Tensor<std::int64_t>;
 constexpr std::int64_t table_rows = 100'000;
 
@@ -37,7 +37,7 @@ struct Request {
   Request() { std::iota(offsets.begin(), offsets.end(), 0); }
 
   // Both borrow the vectors, and copy nothing.
-  Floats dense() const { return Floats::borrow(counts).reshape({candidates, jagrec::dynamic}); }
+  Matrix dense() const { return Matrix::borrow(counts).reshape({candidates, jagrec::dynamic}); }
   auto ids() const {
     return jagrec::KeyedJaggedTensor<std::int64_t>::from_offsets(jagrec::criteo_keys(), Integers::borrow(values),
                                                                  Integers::borrow(offsets));
@@ -53,7 +53,7 @@ std::vector<double> serve(const jagrec::LiveProgram<>& program, std::uint64_t se
   for (double& time : times) {
     for (std::int64_t& id : request.values) id = static_cast<std::int64_t>(random() % table_rows);
     const auto start = std::chrono::steady_clock::now();
-    const auto scores = program.run<Floats>(workspace, request.dense(), request.ids());  // Valid until the next run.
+    const auto scores = program.run<Matrix>(workspace, request.dense(), request.ids());  // Valid until the next run.
     time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   }
   return times;

@@ -88,7 +88,6 @@ doctest_bundle(
         "interop/leaf_op_test": {},
         "io/model_file_test": {
             "data": [
-                ":serve_file",
                 ":version1",
             ],
             "deps": ["@nlohmann_json//:json"],
@@ -104,7 +103,7 @@ doctest_bundle(
             "deps": ["@nlohmann_json//:json"],
         },
         "train/gradients_test": {},
-        "user_cases/reports_test": {"srcs": ["user_cases/second_unit.cc"]},
+        "user_cases/reports_test": {"data": [":serve_file"]},
     },
 )
 
@@ -174,7 +173,7 @@ doctest_bundle(
 cc_binary(
     name = "serve_file",
     testonly = True,
-    srcs = ["io/serve_file.cc"],
+    srcs = ["user_cases/serve_file.cc"],
     copts = ["-O0"],
     deps = ["//:jagrec"],
 )

@@ -4,7 +4,7 @@
 #include <jagrec/jagrec.hpp>
 #include <string>
 
-using Ids = jagrec::KeyedJaggedTensor<std::int64_t>;
+using Batch = jagrec::KeyedJaggedTensor<std::int64_t>;
 
 namespace {
 
@@ -19,7 +19,7 @@ struct Scorer {
 }  // namespace
 
 /// Saves a model at `path`, and returns its scores for `ids`.
-jagrec::KeyedTensor<float> export_scorer(const std::string& path, const Ids& ids) {
+jagrec::KeyedTensor<float> export_scorer(const std::string& path, const Batch& ids) {
   const Scorer<jagrec::Cpu> model{.bags{{.name = "user", .num_embeddings = 100, .embedding_dim = 4},
                                         {.name = "films", .num_embeddings = 900, .embedding_dim = 8}}};
   jagrec::save(jagrec::trace(model, ids), path);

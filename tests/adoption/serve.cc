@@ -5,14 +5,14 @@
 #include <jagrec/jagrec.hpp>
 #include <string>
 
-using Ids = jagrec::KeyedJaggedTensor<std::int64_t>;
+using Batch = jagrec::KeyedJaggedTensor<std::int64_t>;
 using Scores = jagrec::KeyedTensor<float>;
 
-Scores export_scorer(const std::string& path, const Ids& ids);
+Scores export_scorer(const std::string& path, const Batch& ids);
 
 int main() {
-  const auto ids = Ids::from_lengths({"user", "films"}, {7, 42, 3, 9}, {1, 1, 2, 0});
-  const auto others = Ids::from_lengths({"user", "films"}, {8, 42, 3, 9}, {1, 1, 2, 0});
+  const auto ids = Batch::from_lengths({"user", "films"}, {7, 42, 3, 9}, {1, 1, 2, 0});
+  const auto others = Batch::from_lengths({"user", "films"}, {8, 42, 3, 9}, {1, 1, 2, 0});
   const Scores expected = export_scorer("scorer.safetensors", ids);
 
   const auto program = jagrec::compile(jagrec::load("scorer.safetensors"));

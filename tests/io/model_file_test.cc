@@ -127,13 +127,6 @@ TEST_CASE("one reloaded graph of every sparse op and format serves variable batc
   CHECK(read_file(file.path) == file.bytes);
 }
 
-TEST_CASE("another process runs the file without the model's source") {
-  const SavedFile file(traced_table());
-  const Outcome outcome = run_command("tests/serve_file " + file.path.string());
-  CHECK(outcome.status == 0);
-  CHECK(outcome.out == "{a: float32[2, 2] [[3, 30], [0, 0]], b: float32[2, 2] [[5, 50], [0, 0]]}");
-}
-
 TEST_CASE("the file is safetensors: string metadata, and aligned tensors that leave no gaps") {
   const SavedFile file(traced_everything());
   CHECK(file.header["__metadata__"]["jagrec.format_version"] == "1");

@@ -9,8 +9,6 @@
 using namespace jagrec;
 using namespace test;
 
-std::vector<float> serve_elsewhere(const std::filesystem::path& model);
-
 namespace {
 
 /// One user and two items.
@@ -21,10 +19,12 @@ Ids variable_batch() {
 
 }  // namespace
 
-TEST_CASE("torchrec 3643, FBGEMM 2715: a model serves from the headers alone, in two translation units") {
+TEST_CASE("torchrec 3643, FBGEMM 2715: a model serves from the headers alone, in a process without its source") {
   const auto path = fresh_folder() / "t.safetensors";
-  save(trace(collection_t({"a"}), Ids::from_lengths({"a"}, {4}, {1, 0})), path);
-  CHECK(serve_elsewhere(path) == Floats{3, 30});
+  save(trace(collection_t({"a", "b"}), Ids::from_lengths({"a", "b"}, {4}, {1, 0})), path);
+  const Outcome outcome = run_command("tests/serve_file " + path.string());
+  CHECK(outcome.status == 0);
+  CHECK(outcome.out == "{a: float32[2, 2] [[3, 30], [0, 0]], b: float32[2, 2] [[5, 50], [0, 0]]}");
 }
 
 TEST_CASE("torchrec 1550: a keyed jagged input exports at one batch size and runs at another") {

@@ -25,8 +25,8 @@
   _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \"-Wshadow\"")                 \
   /* The name is the error message, since g++ does not quote a macro from a system header. */   \
   auto jagrec_fields_must_list_every_member_in_order() const {                                  \
-    const auto& [__VA_ARGS__] = *this; /* JAGREC_FIELDS must list every member. */              \
-    return ::jagrec::detail::in_memory_order(__VA_ARGS__);                                      \
+    { [[maybe_unused]] const auto& [__VA_ARGS__] = *this; } /* It must list every member. */    \
+    return ::jagrec::detail::in_memory_order(__VA_ARGS__); /* The members, not the bindings. */ \
   }                                                                                             \
   auto jagrec_apply(const auto& jagrec_function) const {                                        \
     const auto& [__VA_ARGS__] = *this;                                                          \

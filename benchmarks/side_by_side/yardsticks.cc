@@ -44,9 +44,10 @@ TableKernel generate(const jagrec::EmbeddingBagConfig& config, const jagrec::Any
                                             4, width, false, false, prefetch, false, true, out_stride));
 }
 
-/// Threads take a piece of one table's bags at a time, from jagrec's pool, which wakes faster than OpenMP's.
-Contender fbgemm_at(int prefetch, const Tables& tables, const Batches& batches, const jagrec::Tensor<float>& output,
-                    const Cpu& cpu) {
+/// Threads take a piece of one table's bags at a time, from jagrec's pool, which wakes faster than OpenMP's. They
+/// start on different tables, or with several `slices` on different samples.
+Contender fbgemm_at(int prefetch, Index slices, const Tables& tables, const Batches& batches,
+                    const jagrec::Tensor<float>& output, const Cpu& cpu) {
   const Index samples = output.size(0);
   const Index stride = output.size(1);
   std::vector<std::pair<TableKernel, float*>> kernels;
@@ -55,17 +56,19 @@ Contender fbgemm_at(int prefetch, const Tables& tables, const Batches& batches, 
     out += table.embedding_dim;
   }
   const Index piece = cpu.threads() > 1 ? std::min<Index>(samples, 256) : samples;
-  const Index pieces = samples / piece;
-  const Index tasks = std::ssize(kernels) * pieces;
+  const Index pieces = samples / slices / piece;  // Of one table in one slice.
+  const Index tasks = slices * std::ssize(kernels) * pieces;
   const auto run = [=](Index turn) {
     const Ids& batch = at_turn(batches, turn);
     const std::int64_t* const ids = batch.values().data();
     const Index* const offsets = batch.offsets().data();
-    cpu.parallel_for(tasks, pieces > 1 ? 1 : tasks / 16, [&](Index begin, Index end, int /*worker*/) {
+    cpu.parallel_for(tasks, std::max<Index>(tasks / 32, 1), [&](Index begin, Index end, int /*worker*/) {
       for (Index task = begin; task < end; ++task) {
-        const auto& [kernel, out] = kernels[task / pieces];
-        const Index* const first = offsets + task * piece;
-        if (!kernel(piece, ids + *first, first, out + task % pieces * piece * stride)) throw std::out_of_range("an id");
+        const Index table = task / pieces % std::ssize(kernels);
+        const Index sample = (task / pieces / std::ssize(kernels) * pieces + task % pieces) * piece;
+        const auto& [kernel, out] = kernels[table];
+        const Index* const first = offsets + table * samples + sample;
+        if (!kernel(piece, ids + *first, first, out + sample * stride)) throw std::out_of_range("an id");
       }
     });
   };
@@ -135,8 +138,11 @@ std::vector<Contender> fbgemm(const Tables& tables, const Batches& batches, cons
   const auto output = jagrec::Tensor<float>::zeros(tables(batches.front()).values().shape(),
                                                    tables.weight(tables.embedding_bag_configs()[0].name).backend());
   std::vector<Contender> settings;
-  for (const int prefetch : {0, 4, 8, 16, 32, 64})
-    settings.push_back(fbgemm_at(prefetch, tables, batches, output, cpu));
+  for (const int prefetch : {0, 4, 8, 16, 32, 64}) {
+    settings.push_back(fbgemm_at(prefetch, 1, tables, batches, output, cpu));
+    if (cpu.threads() > 1 && output.size(0) >= 1024)
+      settings.push_back(fbgemm_at(prefetch, cpu.threads(), tables, batches, output, cpu));
+  }
   return settings;
 }
 

@@ -102,7 +102,8 @@ TEST_CASE("a regroup copies runs of any length, and streams a large output") {
   for (const auto& [rows, unit] : {std::pair<Index, Index>{3, 1}, {3, 7}, {300, 1024}}) {
     const Tensor<float> values = whole_numbers({rows, 6 * unit}, 5);
     for (const InstructionSet set : supported_sets()) {
-      const KeyedTensor<float> keyed({"a", "b", "c"}, {unit, 2 * unit, 3 * unit}, to(values, Cpu({2, nullptr, set})));
+      const KeyedTensor<float> keyed({"a", "b", "c"}, {unit, 2 * unit, 3 * unit},
+                                     to(values, Cpu({rows > 3 ? 1 : 2, nullptr, set})));
       const Dict<Tensor<float>> groups = regroup(keyed);
       const auto bytes = [](const Tensor<float>& x) {
         return std::string(reinterpret_cast<const char*>(x.clone().data()), x.type().bytes());

@@ -130,6 +130,26 @@ TEST_CASE("tables too large for the cache, whose rows are prefetched, match the 
   }
 }
 
+TEST_CASE("bags of one id match the reference, and a bad one among them is found") {
+  const auto bags = tables_of_widths({4, 16, 20, 48, 144}, 9000, Pooling::mean, false);
+  constexpr Index samples = 801;
+  Ints ids(5 * samples);
+  for (Index i = 0; i < std::ssize(ids); ++i) ids[i] = i * 7919 % 9000;
+  Ints lengths(ids.size(), 1);
+  // The second key has as many ids as bags, but not one in each.
+  lengths[samples + 3] = 0;
+  lengths[samples + 4] = 2;
+  const Ids batch = Ids::from_lengths(bags.output_keys(), ids, lengths);
+  ids[4 * samples - 1] = 9000;
+  for (const InstructionSet set : supported_sets()) {
+    for (const int threads : {1, 3}) {
+      const Cpu cpu({.threads = threads, .instruction_set = set});
+      CHECK(distance(bags(to(batch, cpu)).values().to_vector(), naive_lookup(bags, batch)) < 4e-6);
+      CHECK_ERROR("sample 800", bags(to(batch.with_values(Tensor<Index>(ids)), cpu)));
+    }
+  }
+}
+
 TEST_CASE("an output large enough to be streamed matches the reference") {
   check_every_kernel<Index>(tables_of_widths({32, 144, 8, 64, 8, 256, 512}, 50, Pooling::sum, false),
                             {.samples = 2100, .rows = 50, .longest = 1});

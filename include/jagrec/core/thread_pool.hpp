@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <mutex>
@@ -20,7 +21,7 @@ namespace jagrec::detail {
 class ThreadPool {
  public:
   /// `threads` counts the caller.
-  explicit ThreadPool(int threads) {
+  explicit ThreadPool(int threads) : shares_(threads) {
     try {
       for (int worker = 1; worker < threads; ++worker) helpers_.emplace_back([this, worker] { help(worker); });
     } catch (...) {
@@ -39,9 +40,12 @@ class ThreadPool {
   /// time have different workers, all below `threads()`. While the helpers serve another job, the caller runs alone.
   void run(Index tasks, FunctionRef<void(Index, int)> body) {
     Job job{.tasks = tasks, .body = body};
-    const bool shared = offer(job);
-    job.drain(0);
-    if (shared) withdraw(job);
+    if (!offer(job)) {
+      for (Index task = 0; task < tasks; ++task) body(task, 0);
+      return;
+    }
+    drain(job, 0);
+    withdraw(job);
     if (job.error) std::rethrow_exception(job.error);
   }
 
@@ -49,20 +53,29 @@ class ThreadPool {
   struct Job {
     Index tasks;
     FunctionRef<void(Index, int)> body;
-    std::atomic<Index> next_task{0};
     std::atomic<int> helpers_at_work{0};
     std::atomic<bool> failed{false};
     std::exception_ptr error{};
-
-    void drain(int worker) noexcept {
-      try {
-        for (Index task = next_task++; task < tasks; task = next_task++) body(task, worker);
-      } catch (...) {
-        next_task = tasks;
-        if (!failed.exchange(true)) error = std::current_exception();
-      }
-    }
   };
+
+  /// The consecutive tasks that one worker starts on. It gets the same part of one op after another, and so finds much
+  /// of that in its own cache.
+  struct alignas(128) Share {
+    std::atomic<Index> next{0};
+    Index end = 0;
+  };
+
+  /// Its own share first, and then what is left of the others'.
+  void drain(Job& job, int worker) noexcept {
+    try {
+      for (std::size_t i = 0; i < shares_.size(); ++i) {
+        Share& share = shares_[(worker + i) % shares_.size()];
+        for (Index task = share.next++; task < share.end && !job.failed; task = share.next++) job.body(task, worker);
+      }
+    } catch (...) {
+      if (!job.failed.exchange(true)) job.error = std::current_exception();
+    }
+  }
 
   /// About what it costs to wake a sleeping thread. The ops of one step follow each other more closely than this.
   static constexpr std::chrono::microseconds spin_before_sleep{100};
@@ -70,7 +83,11 @@ class ThreadPool {
   bool offer(Job& job) {
     {
       const std::scoped_lock lock(mutex_);
-      if (job_ != nullptr) return false;
+      if (is_busy_.exchange(true)) return false;
+      for (Index i = 0, count = std::ssize(shares_); i < count; ++i) {
+        shares_[i].next = (job.tasks * i + count - 1) / count;
+        shares_[i].end = (job.tasks * (i + 1) + count - 1) / count;
+      }
       job_ = &job;
       ++announcements_;
     }
@@ -84,6 +101,7 @@ class ThreadPool {
       job_ = nullptr;
     }
     while (job.helpers_at_work > 0) std::this_thread::yield();
+    is_busy_ = false;
   }
 
   void help(int worker) {
@@ -98,7 +116,7 @@ class ThreadPool {
       if (Job* job = job_) {
         ++job->helpers_at_work;
         lock.unlock();
-        job->drain(worker);
+        drain(*job, worker);
         --job->helpers_at_work;
       }
     }
@@ -114,6 +132,8 @@ class ThreadPool {
     for (std::thread& helper : helpers_) helper.join();
   }
 
+  std::vector<Share> shares_;
+  std::atomic<bool> is_busy_{false};  // Until the last helper has left the shares.
   std::mutex mutex_;
   std::condition_variable announced_;
   std::atomic<std::uint64_t> announcements_{0};

@@ -43,7 +43,9 @@ inline std::span<const IdView> batches_of(const LookupPlan& plan, const KernelCa
 }
 
 /// One call of a lookup. The work is the list of every feature's bags, one feature after another, which keeps a table's
-/// hot rows in cache; threads take consecutive ranges of that list. To an unpooled lookup, each id is a bag.
+/// hot rows in cache; threads take consecutive ranges of that list. A large batch is first cut into a slice of samples
+/// for each thread, so that threads do not write side by side in the output's rows. To an unpooled lookup, each id is a
+/// bag.
 class LookupCall {
  public:
   LookupCall(const LookupPlan& plan, const Cpu& cpu, const KernelCall& call)
@@ -58,30 +60,47 @@ class LookupCall {
     if (!plan_.is_pooled()) prepare_unpooled();
     const Index elements = plan_jobs();
     const Index bags = jobs_.back().end;
-    const Index tasks =
-        std::clamp<Index>(elements / elements_per_task, 1, cpu_.threads() > 1 ? 32 * cpu_.threads() : 1);
-    cpu_.parallel_for(bags, (bags + tasks - 1) / tasks,
-                      [&](Index begin, Index end, int /*worker*/) { pool(begin, end); });
-    if (std::ranges::any_of(jobs_, &Job::needs_expanding)) expand();
+    const int threads = cpu_.threads();
+    slices_ = bags / std::ssize(jobs_) >= least_slice * threads ? threads : 1;
+    const Index tasks = std::clamp<Index>(elements / (elements_per_task / 4), 1, threads > 1 ? 32 * threads : 1);
+    const Index per_slice = (tasks + slices_ - 1) / slices_;
+    cpu_.parallel_for(bags > 0 ? slices_ * per_slice : 0, 1, [&](Index task, Index /*end*/, int /*worker*/) {
+      const Index piece = task % per_slice;
+      pool({task / per_slice, bags * piece / per_slice, bags * (piece + 1) / per_slice});
+    });
+    if (plan_.is_pooled() && std::ranges::any_of(batches_, &IdView::is_deduplicated)) expand();
     count_bad_ids();
   }
 
  private:
-  /// The work of one feature.
-  struct Job {
+  /// Bags of one feature, and what pools them.
+  struct Work {
     BagRun run;
     PoolKernels kernels;
+  };
+
+  /// What is settled for a feature before the threads start. They describe most work for themselves, since reading what
+  /// another core has just written takes longer.
+  struct Job {
     Index end;  // Of its bags in the list.
     Index bad_ids;
-    bool needs_expanding;  // Its stored bags are pooled once, into scratch, and then copied to their samples.
+    const Work* prepared;  // Null unless it needs scratch.
+  };
+
+  /// Bags [begin, end) of the list, which stand for as large a part of one slice.
+  struct Task {
+    Index slice;
+    Index begin;
+    Index end;
   };
 
   static constexpr float unit_weight = 1;
 
   // Tuned with benchmarks/compare.
   static constexpr Index prefetch_bytes = 16 << 10;        // In flight ahead of the row being added.
-  static constexpr Index most_lookahead = 32;              // Rows, where they are narrow.
+  static constexpr Index most_lookahead = 64;              // Rows, where they are narrow.
   static constexpr Index cached_tables_bytes = 512 << 10;  // Tables that stay in L2 gain nothing from prefetch.
+  static constexpr Index least_slice = 256;                // Samples. Fewer would cut each feature's prefetching short.
 
   /// Sizes the outputs, writes their offsets, and makes the offsets of bags of one id.
   void prepare_unpooled() {
@@ -103,96 +122,122 @@ class LookupCall {
     }
   }
 
-  /// Fills in a job for each feature, and returns how many elements they read and write.
+  /// Checks where each feature's bags lie and fills in its job. Returns how many elements they read and write.
   Index plan_jobs() {
-    const InstructionSet set = cpu_.instruction_set();
-    const bool is_cached = plan_.tables().bytes() <= cached_tables_bytes;
+    Work* spare = call_.scratch.take<Work>(std::ssize(jobs_)).data();
     Index elements = 0;
-    Index bags = 0;
+    Index end = 0;
     for (Job* job = jobs_.data(); const LookupFeature& feature : plan_.features()) {
-      const EmbeddingBagConfig& table = plan_.tables()[feature.table];
       const IdView& batch = batches_[feature.input];
-      job->kernels = select_pool_kernels(set, table.data_type, table.embedding_dim, batch.is_weighted());
-      BagRun& run = job->run;
-      run.table = table_rows(call_.operands[plan_.table_operand(feature.table)], table.data_type, table.embedding_dim,
-                             job->kernels.lanes, call_.scratch);
-      run.lookahead = is_cached ? 0 : std::clamp<Index>(prefetch_bytes / run.table.row_bytes, 2, most_lookahead);
-      run.prefetch_into_l1 = prefers_prefetch_into_l1();
-      read_bags(feature, *job);
-      place_rows(feature, *job);
-      elements += (run.bags + run.offsets[run.bags] - run.offsets[0]) * table.embedding_dim;
-      job++->end = bags += run.bags;
+      const Index* const offsets = batch.offsets(feature.key);
+      const Index bags = batch.bag_count(feature.key);
+      batch.check_inverse_indices(feature.key);
+      expect_ends_within(offsets, bags, 0, batch.value_count());
+      const Index ids = offsets[bags] - offsets[0];
+      const Index width = plan_.tables()[feature.table].embedding_dim;
+      elements += (bags + ids) * width;
+      *job = Job{end += plan_.is_pooled() ? bags : ids, 0, nullptr};
+      if (width % floats_per_line != 0 || feature.bad_ids != BadIds::throw_error || needs_expanding(feature)) {
+        job->bad_ids = prepare(feature, *spare);
+        job->prepared = spare++;
+      }
+      ++job;
     }
     return elements;
   }
 
-  void read_bags(const LookupFeature& feature, Job& job) const {
+  /// Whether its stored bags are pooled once, into scratch, and then copied to their samples.
+  bool needs_expanding(const LookupFeature& feature) const {
+    return plan_.is_pooled() && batches_[feature.input].is_deduplicated();
+  }
+
+  /// Pads the table's last rows, repairs bad ids and makes room for stored bags. Returns the number of bad ids.
+  Index prepare(const LookupFeature& feature, Work& work) const {
+    work = describe(feature);
+    BagRun& run = work.run;
+    pad_last_rows(run.table, work.kernels.lanes, call_.scratch);
+    if (needs_expanding(feature)) {
+      run.out = call_.scratch.take<float>(Shape{run.bags, run.table.width}.numel()).data();
+      run.out_stride = run.table.width;
+      run.stream = false;
+    }
+    if (feature.bad_ids == BadIds::throw_error) return 0;
+    if (!never_fall(run.offsets, run.bags)) reject_lookup(plan_, batches_);
+    return repair_ids(run, feature.bad_ids, call_.scratch);
+  }
+
+  Work describe(const LookupFeature& feature) const {
+    const EmbeddingBagConfig& table = plan_.tables()[feature.table];
     const IdView& batch = batches_[feature.input];
-    BagRun& run = job.run;
+    const Index width = table.embedding_dim;
+    BagRun run{};
+    run.table = table_rows(call_.operands[plan_.table_operand(feature.table)], table.data_type, width);
     run.ids = batch.ids();
     run.weights = batch.is_weighted() ? batch.weights() : &unit_weight;
     run.weight_stride = batch.is_weighted() ? 1 : 0;
     run.offsets = batch.offsets(feature.key);
     run.bags = batch.bag_count(feature.key);
     run.mean = feature.reduction == Reduction::mean;
-    batch.check_inverse_indices(feature.key);
-    expect_ends_within(run, 0, batch.value_count());
+    const Index ids = run.offsets[run.bags] - run.offsets[0];
     if (feature.reduction == Reduction::none) {
-      run.bags = run.offsets[run.bags] - run.offsets[0];
+      run.bags = ids;
       run.offsets = single_ids_ + run.offsets[0];
     }
-    job.bad_ids = 0;
-    if (feature.bad_ids == BadIds::throw_error) return;
-    if (!never_fall(run.offsets, run.bags)) reject_lookup(plan_, batches_);
-    job.bad_ids = repair_ids(run, feature.bad_ids, call_.scratch);
-  }
 
-  void place_rows(const LookupFeature& feature, Job& job) const {
+    // The first rows are asked for all at once, which only a long run repays.
+    const Index most_rows = ids >= 1024 ? most_lookahead : most_lookahead / 2;
+    const bool is_cached = plan_.tables().bytes() <= cached_tables_bytes;
+    run.lookahead = is_cached ? 0 : std::clamp<Index>(prefetch_bytes / run.table.row_bytes, 2, most_rows);
+    run.prefetch_into_l1 = prefers_prefetch_into_l1();
+
     const TensorRef& output = call_.outputs[feature.output];
-    BagRun& run = job.run;
-    const Index width = run.table.width;
-    job.needs_expanding = plan_.is_pooled() && batches_[feature.input].is_deduplicated();
-    run.out = job.needs_expanding ? call_.scratch.take<float>(Shape{run.bags, width}.numel()).data()
-                                  : output.data<float>() + (run.bags > 0 ? feature.column : 0);
-    run.out_stride = job.needs_expanding ? width : plan_.output_widths()[feature.output];
-    run.stream = !job.needs_expanding && run.bags * run.out_stride * Index{sizeof(float)} >= streamed_output_bytes &&
-                 width >= 32 && (width | feature.column | run.out_stride) % floats_per_line == 0;
+    run.out = output.data<float>() + (output.shape[0] > 0 ? feature.column : 0);
+    run.out_stride = plan_.output_widths()[feature.output];
+    run.stream = output.bytes() >= streamed_output_bytes * cpu_.threads() && width >= 32 &&
+                 (width | feature.column | run.out_stride) % floats_per_line == 0;
+    return {run, select_pool_kernels(set_, table.data_type, width, batch.is_weighted())};
   }
 
-  /// Pools bags [begin, end) of the list.
-  void pool(Index begin, Index end) const {
-    auto job = std::ranges::upper_bound(jobs_, begin, {}, &Job::end);
-    BagRun run = part(*job, begin, end);
-    prefetch_first_rows(run);
-    for (; job->end < end; ++job) {
-      const BagRun next = part(job[1], begin, end);
-      prefetch_first_rows(next);  // A feature early, so that they have time to arrive.
-      if (!pool_run(job->kernels, run)) reject_lookup(plan_, batches_);
-      run = next;
+  void pool(const Task& task) const {
+    if (task.begin == task.end) return;
+    Index job = std::ranges::upper_bound(jobs_, task.begin, {}, &Job::end) - jobs_.begin();
+    Work work = part(job, task);
+    prefetch_first_rows(work.run);
+    for (; jobs_[job].end < task.end; ++job) {
+      const Work next = part(job + 1, task);
+      prefetch_first_rows(next.run);  // A feature early, so that they have time to arrive.
+      if (!pool_run(work.kernels, work.run)) reject_lookup(plan_, batches_);
+      work = next;
     }
-    if (!pool_run(job->kernels, run)) reject_lookup(plan_, batches_);
+    if (!pool_run(work.kernels, work.run)) reject_lookup(plan_, batches_);
     finish_streaming();
   }
 
-  /// The bags of a job that lie within [begin, end) of the list.
-  BagRun part(const Job& job, Index begin, Index end) const {
-    BagRun run = job.run;
-    const Index first = job.end - run.bags;
-    const Index skipped = std::max(begin, first) - first;
+  /// A task's share of one job.
+  Work part(Index number, const Task& task) const {
+    const Job& job = jobs_[number];
+    Work work = job.prepared != nullptr ? *job.prepared : describe(plan_.features()[number]);
+    BagRun& run = work.run;
+    const Index* const offsets = run.offsets;
+    const Index bags = run.bags;
+    const auto bag_at = [&](Index place) { return (task.slice * bags + place - (job.end - bags)) / slices_; };
+    const Index skipped = bag_at(std::max(task.begin, job.end - bags));
     run.offsets += skipped;
     run.out += skipped * run.out_stride;
-    run.bags = std::min(end, job.end) - first - skipped;
-    expect_ends_within(run, job.run.offsets[0], job.run.offsets[job.run.bags]);
+    run.bags = bag_at(std::min(task.end, job.end)) - skipped;
+    expect_ends_within(run.offsets, run.bags, offsets[0], offsets[bags]);
+    run.is_one_hot = is_one_hot(run.offsets, run.bags);
     run.prefetch_stop = run.lookahead > 0 ? run.offsets[run.bags] - run.lookahead : 0;
-    return run;
+    return work;
   }
 
   void expand() const {
     const Index grain = grain_for(plan_.tables().output_layout().total_width());
     cpu_.parallel_for(call_.outputs[0].shape[0], grain, [&](Index begin, Index end, int /*worker*/) {
       for (const Job* job = jobs_.data(); const LookupFeature& feature : plan_.features()) {
-        const BagRun& run = job->run;
-        if (!job++->needs_expanding) continue;
+        const Work* const work = job++->prepared;
+        if (!needs_expanding(feature)) continue;
+        const BagRun& run = work->run;
         const Index stride = plan_.output_widths()[feature.output];
         float* const out = call_.outputs[feature.output].data<float>() + feature.column;
         for (Index sample = begin; sample < end; ++sample) {
@@ -213,10 +258,8 @@ class LookupCall {
     }
   }
 
-  void expect_ends_within(const BagRun& run, Index least, Index most) const {
-    const Index first = run.offsets[0];
-    const Index last = run.offsets[run.bags];
-    if (first < least || first > last || last > most) reject_lookup(plan_, batches_);
+  void expect_ends_within(const Index* offsets, Index bags, Index least, Index most) const {
+    if (offsets[0] < least || offsets[0] > offsets[bags] || offsets[bags] > most) reject_lookup(plan_, batches_);
   }
 
   const LookupPlan& plan_;
@@ -224,7 +267,9 @@ class LookupCall {
   const KernelCall& call_;
   std::span<const IdView> batches_;
   std::span<Job> jobs_;
+  InstructionSet set_ = cpu_.instruction_set();
   const Index* single_ids_ = nullptr;
+  Index slices_ = 1;
 };
 
 inline void kernel(const LookupPlan& op, const Cpu& cpu, const KernelCall& call) { LookupCall(op, cpu, call).run(); }

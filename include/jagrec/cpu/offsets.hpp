@@ -30,6 +30,16 @@ inline bool never_fall(const Index* offsets, Index bags) {
   return offsets[0] >= 0 && static_cast<Index>(signs[0] | signs[1]) >= 0 && offsets[bag] <= offsets[bags];
 }
 
+/// Whether each of the bags has one value.
+inline bool is_one_hot(const Index* offsets, Index bags) {
+  if (offsets[bags] - offsets[0] != bags) return false;
+  TwoOffsets others{};
+  Index bag = 0;
+  JAGREC_UNROLL_4 for (; bag + 2 <= bags; bag += 2) others |=
+      (load_two(offsets + bag + 1) - load_two(offsets + bag)) ^ 1U;
+  return (others[0] | others[1]) == 0;
+}
+
 inline void copy_shifted(const Index* from, Index count, Index shift, Index* to) {
   Index i = 0;
   JAGREC_UNROLL_4 for (; i + 2 <= count; i += 2) {

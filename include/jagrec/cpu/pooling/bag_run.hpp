@@ -34,7 +34,8 @@ struct BagRun {
   Index prefetch_stop;  // The first id that has none that far ahead of it.
   bool prefetch_into_l1;
   bool mean;
-  bool stream;  // Write around the cache. The rows of `out` are then whole cache lines.
+  bool is_one_hot;  // Each bag is known to hold one id.
+  bool stream;      // Write around the cache. The rows of `out` are then whole cache lines.
 };
 
 /// Pools a run's block of `columns` from a given one on. The last vector of a block may reach past the row. Returns

@@ -11,20 +11,23 @@
 // What is done to a run before a kernel sees it, so that the kernels need not.
 namespace jagrec::detail {
 
-/// `weight` as a kernel with vectors of `lanes` may read it.
-inline TableRows table_rows(const TensorRef& weight, DataType format, Index width, Index lanes, Scratch& scratch) {
+inline TableRows table_rows(const TensorRef& weight, DataType format, Index width) {
   const Index rows = weight.shape[0];
-  const Index stride = row_bytes(format, width);
-  TableRows table{weight.data<const std::byte>(), nullptr, rows, rows, stride, width, format};
-  const Index overrun = width % lanes == 0 ? 0 : number_bytes(format, width + lanes - width % lanes) - stride;
-  if (overrun <= 0) return table;
+  return {weight.data<const std::byte>(), nullptr, rows, rows, row_bytes(format, width), width, format};
+}
 
-  const Index copied = std::min(rows, (overrun + stride - 1) / stride);
+/// Copies the rows that a kernel with vectors of `lanes` would read past the end of the table for.
+inline void pad_last_rows(TableRows& table, Index lanes, Scratch& scratch) {
+  const Index stride = table.row_bytes;
+  const Index rest = table.width % lanes;
+  const Index overrun = rest == 0 ? 0 : number_bytes(table.format, table.width + lanes - rest) - stride;
+  if (overrun <= 0) return;
+
+  const Index copied = std::min(table.rows, (overrun + stride - 1) / stride);
   std::byte* const copy = scratch.take<std::byte>(copied * stride + overrun).data();
   table.rows_in_place -= copied;
   table.padded_rest = copy;
   std::fill_n(std::copy_n(table.first + table.rows_in_place * stride, copied * stride, copy), overrun, std::byte{});
-  return table;
 }
 
 /// If a run has bad ids, points it at a copy to which a lenient policy has been applied. Returns how many there were.

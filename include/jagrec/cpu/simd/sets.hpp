@@ -22,7 +22,7 @@
 
 namespace jagrec::detail {
 
-/// An output this large is written around the cache, where it would only evict what is still wanted.
+/// An output this large for each thread is written around the cache, where it would only evict what is still wanted.
 inline constexpr Index streamed_output_bytes = 8 << 20;
 
 /// Orders a thread's streaming stores before its later ones.

@@ -118,6 +118,14 @@ class JaggedView {
     return inverse.present() ? inverse.data<const Index>()[key * inverse.shape[1] + sample] : sample;
   }
 
+  /// Whether sample i has bag i of this key, and there are no others.
+  bool has_bags_in_order(Index key) const {
+    if (!is_deduplicated()) return true;
+    Index sample = 0;
+    while (sample < stride() && bag_of(key, sample) == sample) ++sample;
+    return sample == stride() && sample == bag_count(key);
+  }
+
   /// Throws unless every key has a bag for every sample.
   void expect_rectangular() const {
     for (Index key = 1; !is_deduplicated() && key < key_count(); ++key) {

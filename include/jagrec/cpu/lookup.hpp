@@ -77,6 +77,7 @@ class LookupCall {
   struct Work {
     BagRun run;
     PoolKernels kernels;
+    bool is_in_scratch = false;
   };
 
   /// What is settled for a feature before the threads start. They describe most work for themselves, since reading what
@@ -148,7 +149,7 @@ class LookupCall {
 
   /// Whether its stored bags are pooled once, into scratch, and then copied to their samples.
   bool needs_expanding(const LookupFeature& feature) const {
-    return plan_.is_pooled() && batches_[feature.input].is_deduplicated();
+    return plan_.is_pooled() && !batches_[feature.input].has_bags_in_order(feature.key);
   }
 
   /// Pads the table's last rows, repairs bad ids and makes room for stored bags. Returns the number of bad ids.
@@ -160,6 +161,7 @@ class LookupCall {
       run.out = call_.scratch.take<float>(Shape{run.bags, run.table.width}.numel()).data();
       run.out_stride = run.table.width;
       run.stream = false;
+      work.is_in_scratch = true;
     }
     if (feature.bad_ids == BadIds::throw_error) return 0;
     if (!never_fall(run.offsets, run.bags)) reject_lookup(plan_, batches_);
@@ -236,7 +238,7 @@ class LookupCall {
     cpu_.parallel_for(call_.outputs[0].shape[0], grain, [&](Index begin, Index end, int /*worker*/) {
       for (const Job* job = jobs_.data(); const LookupFeature& feature : plan_.features()) {
         const Work* const work = job++->prepared;
-        if (!needs_expanding(feature)) continue;
+        if (work == nullptr || !work->is_in_scratch) continue;
         const BagRun& run = work->run;
         const Index stride = plan_.output_widths()[feature.output];
         float* const out = call_.outputs[feature.output].data<float>() + feature.column;

@@ -18,7 +18,7 @@ struct Lanes {
   static constexpr Index count = 16;
   static constexpr int registers = 32;
   using Blocks = std::integer_sequence<int, 8, 4, 2, 1>;
-  using UnweightedBlocks = std::integer_sequence<int, 8, 6, 4, 3, 2, 1>;
+  using UnweightedBlocks = std::integer_sequence<int, 8, 7, 6, 5, 4, 3, 2, 1>;
 
   // The masked forms give the same instructions as the plain ones, in which g++ 12 sees an uninitialised variable.
   template <DataType Format>

@@ -37,7 +37,9 @@ def _against_kernels(tables: Any, cases: Cases) -> Iterator[Row]:
             "fbgemm": native.fbgemm(tables, batches, cpu),
             "fbgemm_default": native.fbgemm(ordinary, batches, cpu),
         }
-        expect_agreement(ours, [settings[0] for settings in kernels.values()])
+        for peer in (*kernels["fbgemm"], kernels["fbgemm_default"][-1]):
+            peer.results()[0].fill(0)  # The settings share their output.
+            expect_agreement(ours, [peer])
         yield from compare(setting, ours, {**kernels, "limit": native.touch_rows(tables, batches, cpu)})
 
 

@@ -1,6 +1,6 @@
 """The tables' update, and a whole DLRM in training and serving, against TorchRec's."""
 
-# mypy: disable-error-code="import-not-found"
+# mypy: disable-error-code="import-not-found", allow-subclassing-any
 
 from collections.abc import Iterator
 from itertools import product
@@ -9,12 +9,13 @@ from typing import Any
 import native
 import numpy as np
 import torch
+from torch.utils.mkldnn import to_mkldnn
 from torchrec import EmbeddingBagCollection
 from torchrec.models.dlrm import DLRM
 from torchrec.optim import RowWiseAdagrad
 
 import torchrec_peers
-from contest import IDS, THREADS, Peer, Row, Setting, compare, cpu_of, expect_agreement, take_turns
+from contest import IDS, THREADS, Peer, Row, Setting, compare, cpu_of, expect_agreement, fastest, take_turns
 from lookups import ROTATED_IDS
 
 # The dense layers of MLPerf's DLRM.
@@ -43,7 +44,7 @@ def measure_update() -> Iterator[Row]:
     gradient = torch.randn(BATCH, sum(width for _, _, width in tables.shapes())) / BATCH
     for name, optimizer in {"sgd": torch.optim.SGD, "rowwise_adagrad": RowWiseAdagrad}.items():
         module = torchrec_peers.fused(tables, optimizer, LEARNING_RATE)
-        for i, (ids, threads) in enumerate(product(IDS, THREADS)):
+        for i, (ids, threads) in enumerate(product(IDS, reversed(THREADS))):
             floats = native.Floats(gradient.numpy())
             ours = native.update(tables, batches[ids], floats, name, LEARNING_RATE, cpu_of(threads))
             peer = _update_peer(module, keys, batches[ids], gradient)
@@ -69,6 +70,25 @@ def _dlrm(bags: torch.nn.Module, tables: Any, dense: Any) -> torch.nn.Module:
     return model
 
 
+class _OneDnnLinear(torch.nn.Linear):
+    """Trains through oneDNN. PyTorch's default is MKL, which is not always the faster."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.ops.aten.mkldnn_linear(x.to_mkldnn(), self.weight, self.bias).to_dense()
+
+
+def _trained_on_onednn(model: torch.nn.Module) -> torch.nn.Module:
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.__class__ = _OneDnnLinear
+    return model
+
+
+def _served_on_onednn(model: torch.nn.Module) -> torch.nn.Module:
+    model.dense_arch, model.over_arch = to_mkldnn(model.dense_arch), to_mkldnn(model.over_arch)
+    return model
+
+
 def _training_peer(model: torch.nn.Module, make_batch: Any, features: torch.Tensor, labels: torch.Tensor) -> Peer:
     dense_layers = [*model.dense_arch.parameters(), *model.over_arch.parameters()]
     optimizer = torch.optim.SGD(dense_layers, LEARNING_RATE, fused=True)
@@ -86,16 +106,20 @@ def _training_peer(model: torch.nn.Module, make_batch: Any, features: torch.Tens
 def measure_training() -> Iterator[Row]:
     tables = native.Tables("mlperf", "fp32", native.Cpu(2))
     features, labels, dense = _dense(BATCH)
-    model = _dlrm(torchrec_peers.fused(tables, torch.optim.SGD, LEARNING_RATE), tables, dense)
-    for i, (ids, threads) in enumerate(product(IDS, THREADS)):
+    bags = torchrec_peers.fused(tables, torch.optim.SGD, LEARNING_RATE)
+    models = [_dlrm(bags, tables, dense), _trained_on_onednn(_dlrm(bags, tables, dense))]
+    for i, (ids, threads) in enumerate(product(IDS, reversed(THREADS))):
         batches = native.batches("mlperf", ids, BATCH, ROTATED_IDS)
         ours = native.dlrm_train(tables, batches, dense, LEARNING_RATE, cpu_of(threads))
         make_batch = torchrec_peers.batch_maker(torchrec_peers.keys_of(tables), batches)
-        peer = _training_peer(model, make_batch, features, labels)
-        for _ in range(3 if i == 0 else 0):  # The losses of the first steps. Later they have taken other ones.
-            expect_agreement(ours, [peer])
+        peers = [_training_peer(model, make_batch, features, labels) for model in models]
+        if i == 0:  # The logits, and the losses of the first steps. Later they have taken other ones.
+            with torch.no_grad():
+                torch.testing.assert_close(*(model(features, make_batch(0)) for model in models))
+            for _ in range(3):
+                expect_agreement(ours, peers[:1])
         setting = Setting("dlrm_train", f"batch {BATCH}", "fp32", ids, threads)
-        yield from compare(setting, ours, {"torchrec": [peer]}, rounds=5)
+        yield from compare(setting, ours, {"torchrec": peers}, rounds=5)
 
 
 def _serving_peer(model: torch.nn.Module, make_batch: Any, features: torch.Tensor) -> Peer:
@@ -109,12 +133,13 @@ def measure_serving() -> Iterator[Row]:
         features, _, dense = _dense(size)
         batches = native.batches("mlperf", ids, size, ROTATED_IDS // 4)
         make_batch = torchrec_peers.batch_maker(torchrec_peers.keys_of(tables), batches)
-        peer = _serving_peer(_dlrm(bags, tables, dense).eval(), make_batch, features)
+        models = [_dlrm(bags, tables, dense).eval(), _served_on_onednn(_dlrm(bags, tables, dense).eval())]
+        peers = [_serving_peer(model, make_batch, features) for model in models]
         for threads in THREADS:
             ours = native.dlrm_serve(tables, batches, dense, cpu_of(threads))
             with torch.inference_mode():
-                expect_agreement(ours, [peer], tolerance=1e-4)
-                mine, theirs = map(np.concatenate, take_turns([ours, peer], rounds=10, least_runs=runs))
+                expect_agreement(ours, peers, tolerance=1e-4)
+                mine, theirs = map(np.concatenate, take_turns([ours, fastest(peers)], rounds=10, least_runs=runs))
             for percentile in (50, 99):
                 seconds = float(np.percentile(mine, percentile))
                 setting = Setting("dlrm_serve", f"batch {size}, p{percentile}", "int8", ids, threads)

@@ -61,6 +61,7 @@ def table(rows: list[Row]) -> str:
     """A cell has the ratio on one thread and on two."""
     lines = []
     for (workload, *labels), group in _grouped(rows, "workload", "case", "format", "ids").items():
+        group.sort(key=lambda row: row["threads"])
         cells = [" / ".join(f"{row['ratio']:.2f}" for row in group if row["baseline"] == name) for name in BASELINES]
         lines.append([f"`{workload}`", *(label or "" for label in labels), *cells])
     return _markdown(["Workload", "Case", "Format", "Ids", *(f"`{name}`" for name in BASELINES)], lines)
@@ -69,7 +70,7 @@ def table(rows: list[Row]) -> str:
 def targets(rows: list[Row]) -> str:
     lines = []
     for name, summarize, selects, least in TARGETS:
-        by_threads = _grouped(filter(selects, rows), "threads").values()
+        by_threads = _grouped(sorted(filter(selects, rows), key=lambda row: row["threads"]), "threads").values()
         figures = [summarize([row["ratio"] for row in group]) for group in by_threads]
         if figures:
             lines.append([name, f"{least:g}", *(f"{x:.2f}" if x >= least else f"**{x:.2f}**, missed" for x in figures)])

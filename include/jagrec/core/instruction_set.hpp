@@ -9,8 +9,8 @@
 
 namespace jagrec {
 
-/// The families of CPU kernels for lookups, regroups and matrix products. A build holds all those of its architecture,
-/// whatever its `-m` flags.
+/// The families of CPU kernels for lookups, updates, regroups and products. A build holds all those of its
+/// architecture, whatever its `-m` flags.
 enum class InstructionSet : std::uint8_t { portable, neon, avx2, avx512 };
 
 /// The name of each InstructionSet, in order.

@@ -85,7 +85,7 @@ class LookupCall {
   struct Job {
     Index end;  // Of its bags in the list.
     Index bad_ids;
-    const Work* prepared;  // Null unless it needs scratch.
+    const Work* prepared;  // Null unless it may need scratch.
   };
 
   /// Bags [begin, end) of the list, which stand for as large a part of one slice.

@@ -28,8 +28,8 @@ std::optional<T> parse_exactly(std::string_view cell, Format... format) {
   return error == std::errc() && end == cell.data() + cell.size() ? std::optional(value) : std::nullopt;
 }
 
-/// The number that a cell of only digits spells, which is 0 if it is empty. Nothing for any other cell, or one that is
-/// long enough to overflow. It is the common case of the two parsers below, and several times as fast.
+/// The number that a cell of only digits spells, which is 0 if it is empty. Nothing for any other cell, or one of more
+/// than 16 digits. It is the common case of the two parsers below, and several times as fast.
 template <unsigned Base>
 std::optional<std::int64_t> parse_digits(std::string_view cell) {
   static constexpr std::array<std::uint8_t, 256> digits = [] {

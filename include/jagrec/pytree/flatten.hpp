@@ -192,6 +192,7 @@ Spec spec(const T& tree) {
 }
 
 /// The inverse of `flatten`. Throws if the spec is not a `T`'s, or the leaves do not make a valid `T`.
+/// Offsets that came out of a batch are not read through again, so do not write to them: a batch is immutable.
 template <class T>
 T unflatten(const Spec& spec, std::span<const AnyTensor<detail::BackendOf<T>>> leaves) {
   if (spec.leaf_count() != std::ssize(leaves)) {

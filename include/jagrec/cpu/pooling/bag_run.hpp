@@ -25,7 +25,7 @@ struct BagRun {
   TableRows table;
   const Index* ids;
   const float* weights;
-  Index weight_stride;   // 0 if unweighted: multiplying by a constant 1 is exact, and as fast as adding.
+  Index weight_stride;   // 0 if unweighted: multiplying by a constant 1 is exact.
   const Index* offsets;  // `bags` + 1 of them. The first and the last are known to lie within the ids, in order.
   Index bags;
   float* out;

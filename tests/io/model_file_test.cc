@@ -216,7 +216,7 @@ TEST_CASE("a damaged file is refused, with its name and the cause") {
   CHECK_ERROR("without a graph", file.load_with("/__metadata__", json::object()));
   CHECK_ERROR("levels of nesting",
               file.load_with("/__metadata__/jagrec.graph", std::string(100'000, '[') + std::string(100'000, ']')));
-  CHECK_ERROR("\"F8\" not found", file.load_with(table + "/dtype", "F8"));
+  CHECK_ERROR("dtype: expected floats, I32, I64 or U8, got \"F8\"", file.load_with(table + "/dtype", "F8"));
   CHECK_ERROR("2^56", file.load_with(table + "/shape", {Index{1} << 62, 4}));
   CHECK_ERROR("gap or an overlap", file.load_with(table + "/data_offsets", {4, 44}));
   CHECK_ERROR("table \"t\": expected a weight of float32[5, 2], got float32[2, 5]",

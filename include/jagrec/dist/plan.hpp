@@ -18,7 +18,7 @@ namespace jagrec {
 enum class ShardingType : std::uint8_t {
   table_wise,   ///< Whole, on one rank.
   row_wise,     ///< A block of rows on each rank.
-  column_wise,  ///< A block of columns on each rank.
+  column_wise,  ///< A block of columns on each of some ranks, or of all.
   replicated    ///< Whole, on every rank, like a dense parameter.
 };
 
@@ -66,13 +66,24 @@ struct ShardingPlan {
     for (const auto& [path, table, type, shards] : plan.tables) {
       const Shard& first = shards.front();
       cells.insert(cells.end(), {table.name, text(table.num_embeddings, " x ", table.embedding_dim), text(type),
-                                 shards.size() > 1 ? text(first.rank, "..", shards.back().rank) : text(first.rank),
-                                 text(first.rows, " x ", first.columns)});
+                                 ranks_of(shards), text(first.rows, " x ", first.columns)});
     }
     detail::print_table(out, cells, columns);
     out << "\nbytes on each rank: ";
     detail::print_list(out, std::ssize(plan.bytes_per_rank), [&](Index rank) { out << plan.bytes_per_rank[rank]; });
     return out;
+  }
+
+ private:
+  /// As in `0..3,6`.
+  static std::string ranks_of(const std::vector<Shard>& shards) {
+    std::string runs;
+    for (std::size_t first = 0, last = 0; first < shards.size(); first = ++last) {
+      while (last + 1 < shards.size() && shards[last + 1].rank == shards[last].rank + 1) ++last;
+      runs += detail::text(first > 0 ? "," : "", shards[first].rank);
+      if (last > first) runs += detail::text("..", shards[last].rank);
+    }
+    return runs;
   }
 };
 

@@ -125,6 +125,11 @@ class Planner {
     std::vector<double> work;
   };
 
+  struct Layout {
+    ShardingType type;
+    Index column_blocks = 1;
+  };
+
   /// Narrower rows than a cache line of floats are read no faster.
   static constexpr Index narrowest_shard = 16;
 
@@ -153,8 +158,8 @@ class Planner {
     ShardingPlan plan{std::vector<TablePlacement>(order.size())};
     for (const std::size_t i : order) {
       const PlannedTable& table = model_.tables[i];
-      for (const ShardingType type : candidates(table, splits_all)) {
-        plan.tables[i] = {table.path, table.table, type, lay_out(table, type, load)};
+      for (const Layout& layout : candidates(table, splits_all)) {
+        plan.tables[i] = {table.path, table.table, layout.type, lay_out(table, layout, load)};
         if (std::ranges::all_of(plan.tables[i].shards, [&](const Shard& shard) { return fits(table, shard, load); }))
           break;
       }
@@ -167,28 +172,35 @@ class Planner {
     return plan;
   }
 
-  std::vector<ShardingType> candidates(const PlannedTable& planned, bool splits_all) const {
+  std::vector<Layout> candidates(const PlannedTable& planned, bool splits_all) const {
     using enum ShardingType;
     const EmbeddingBagConfig& table = planned.table;
     for (const std::string& name : {planned.path, table.name}) {
-      if (options_.types.contains(name)) return {checked(planned, options_.types[name])};
+      if (options_.types.contains(name)) return {requested(planned, options_.types[name])};
     }
-    if (options_.type) return {checked(planned, *options_.type)};
-    if (splits_all) return {row_wise};
+    if (options_.type) return {requested(planned, *options_.type)};
+    if (splits_all) return {{row_wise}};
 
-    // Blocks of rows send a pooled row back from every rank. Blocks of columns send every id to every rank.
-    const double lookups = static_cast<double>(table.feature_names.size());
-    const bool prefers_columns =
-        obstacle_to_columns(planned).empty() && table.embedding_dim >= narrowest_shard * ranks_ &&
-        ids_of(planned) * sizeof(Index) < lookups * static_cast<double>(table.embedding_dim * sizeof(float));
-    const ShardingType split = prefers_columns ? column_wise : row_wise;
     // Summing a replica's gradient moves less than exchanging its pooled rows would.
-    if (static_cast<double>(table.num_embeddings) <= lookups * static_cast<double>(options_.batch_size)) {
-      return {replicated, table_wise, row_wise};
-    }
+    const auto bags = static_cast<double>(table.feature_names.size()) * static_cast<double>(options_.batch_size);
+    if (static_cast<double>(table.num_embeddings) <= bags) return {{replicated}, {table_wise}, {row_wise}};
+    const Layout split = cheapest_split(planned);
     const bool is_over_its_share =
         bytes_of(planned, whole(planned, 0)) > total_bytes_ / ranks_ || work_of(planned) * ranks_ > total_work_;
-    return is_over_its_share ? std::vector{split, row_wise} : std::vector{table_wise, split, row_wise};
+    if (is_over_its_share) return {split, {row_wise}};
+    return {{table_wise}, split, {row_wise}};
+  }
+
+  /// By the bytes that a sample sends. Every block of rows returns a whole pooled row, and every block of columns
+  /// receives every id.
+  Layout cheapest_split(const PlannedTable& planned) const {
+    const Index blocks = std::min<Index>(planned.table.embedding_dim / narrowest_shard, ranks_);
+    if (blocks < 2 || !obstacle_to_columns(planned).empty()) return {ShardingType::row_wise};
+    const double ids = ids_of(planned) * sizeof(Index);
+    const auto pooled =
+        static_cast<double>(planned.table.feature_names.size() * planned.table.embedding_dim * sizeof(float));
+    if (ids + pooled * ranks_ <= ids * static_cast<double>(blocks) + pooled) return {ShardingType::row_wise};
+    return {ShardingType::column_wise, blocks};
   }
 
   /// Empty if there is none.
@@ -198,43 +210,50 @@ class Planner {
     return shares_state ? "RowWiseAdagrad needs whole rows" : "";
   }
 
-  ShardingType checked(const PlannedTable& table, ShardingType type) const {
+  Layout requested(const PlannedTable& table, ShardingType type) const {
     if (!is_named(type)) fail(planner_name, "expected one of the named sharding types, got ", type);
-    if (type == ShardingType::column_wise && !obstacle_to_columns(table).empty()) {
+    if (type != ShardingType::column_wise) return {type};
+    if (!obstacle_to_columns(table).empty()) {
       fail(planner_name, "table \"", table.table.name, "\" cannot be column_wise: ", obstacle_to_columns(table));
     }
-    return type;
+    return {type, std::min<Index>(table.table.embedding_dim, ranks_)};
   }
 
-  std::vector<Shard> lay_out(const PlannedTable& table, ShardingType type, const Load& load) const {
-    if (type == ShardingType::table_wise) return {whole(table, owner_for(table, load))};
+  std::vector<Shard> lay_out(const PlannedTable& table, const Layout& layout, const Load& load) const {
+    if (layout.type == ShardingType::table_wise || layout.type == ShardingType::column_wise) {
+      return deal_columns(table, layout.column_blocks, load);
+    }
     const Index rows = table.table.num_embeddings;
-    const Index columns = table.table.embedding_dim;
     const Index block = (rows + ranks_ - 1) / ranks_;  // Equal blocks, so that an id finds its rank by one division.
     std::vector<Shard> shards;
     for (int rank = 0; rank < ranks_; ++rank) {
       Shard shard = whole(table, rank);
-      if (type == ShardingType::row_wise) {
+      if (layout.type == ShardingType::row_wise) {
         shard.first_row = rank * block;
         shard.rows = std::min(block, rows - shard.first_row);
-      } else if (type == ShardingType::column_wise) {
-        shard.first_column = rank * (columns / ranks_) + std::min<Index>(rank, columns % ranks_);
-        shard.columns = columns / ranks_ + (rank < columns % ranks_ ? 1 : 0);
       }
-      if (shard.rows > 0 && shard.columns > 0) shards.push_back(shard);
+      if (shard.rows > 0) shards.push_back(shard);
     }
     return shards;
   }
 
-  /// The least busy rank that has room, or else the emptiest.
-  int owner_for(const PlannedTable& table, const Load& load) const {
-    const auto order = [&](int rank) {
-      const bool has_room = fits(table, whole(table, rank), load);
-      return std::tuple(!has_room, has_room ? load.work[rank] : 0, load.bytes[rank]);
+  /// To the least busy ranks that have room, or else the emptiest.
+  std::vector<Shard> deal_columns(const PlannedTable& table, Index blocks, const Load& load) const {
+    const Index columns = table.table.embedding_dim;
+    const auto block_on = [&](int rank, Index i) {
+      return Shard{rank, 0, table.table.num_embeddings, i * (columns / blocks) + std::min(i, columns % blocks),
+                   columns / blocks + (i < columns % blocks ? 1 : 0)};
     };
-    int best = 0;
-    for (int rank = 1; rank < ranks_; ++rank) best = order(rank) < order(best) ? rank : best;
-    return best;
+    std::vector<int> owners(ranks_);
+    std::iota(owners.begin(), owners.end(), 0);
+    std::ranges::stable_sort(owners, {}, [&](int rank) {
+      const bool has_room = fits(table, block_on(rank, 0), load);
+      return std::tuple(!has_room, has_room ? load.work[rank] : 0, load.bytes[rank]);
+    });
+    std::sort(owners.begin(), owners.begin() + blocks);
+    std::vector<Shard> shards(blocks);
+    for (Index i = 0; i < blocks; ++i) shards[i] = block_on(owners[i], i);
+    return shards;
   }
 
   bool fits(const PlannedTable& table, const Shard& shard, const Load& load) const {

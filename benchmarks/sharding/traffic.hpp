@@ -109,7 +109,7 @@ inline void predict_traffic() {
       std::vector<double> megabytes(ranks);
       for (int rank = 0; rank < ranks; ++rank) {
         const auto [sent, reduced] = traffic_by_formula(model, plan, rank, workload.batch_size, ids_in);
-        megabytes[rank] = static_cast<double>(sent + 2 * (ranks - 1) * reduced / ranks) / 1e6;
+        megabytes[rank] = (static_cast<double>(sent) + 2.0 * (ranks - 1) / ranks * static_cast<double>(reduced)) / 1e6;
       }
       std::printf("%5d  %-12s %7.0f %11.0f\n", ranks, name_of(type).c_str(),
                   std::accumulate(megabytes.begin(), megabytes.end(), 0.0) / ranks, std::ranges::max(megabytes));

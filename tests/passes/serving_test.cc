@@ -154,4 +154,6 @@ TEST_CASE("a program that allows fewer sizes is not published, and a swap can be
 }
 
 static_assert(!std::is_copy_constructible_v<Workspace<>>);
-static_assert(![]<class Vector>(Vector /*tag*/) { return requires { Tensor<float>::borrow(Vector()); }; }(Floats()));
+static_assert(![]<class Vector>(const Vector& /*tag*/) {
+  return requires { Tensor<float>::borrow(Vector()); };
+}(Floats()));

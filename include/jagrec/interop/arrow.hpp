@@ -87,7 +87,7 @@ class ArrowGatherer {
   /// same rows, and each bag has a weight for each value, with no null number in either.
   KeyedJaggedTensor<T> gather(std::span<const ArrowColumn> columns, std::span<const ArrowColumn> weights = {}) {
     const Tensor<T> values = copy(columns, values_, offsets_);  // It may move the offsets, so it comes first.
-    const auto batch = KeyedJaggedTensor<T>::from_offsets(keys_, values, Tensor<Index>::borrow(offsets_, backend_));
+    auto batch = KeyedJaggedTensor<T>::from_offsets(keys_, values, Tensor<Index>::borrow(offsets_, backend_));
     if (weights.empty()) return batch;
     const Tensor<float> copied = copy(weights, weights_, weight_offsets_);
     std::ranges::for_each(columns, expect_no_holes);

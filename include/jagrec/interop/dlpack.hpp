@@ -76,7 +76,7 @@ inline TensorState state_from_dlpack(const DLTensor& tensor) {
 
 /// What a consumer's DLManagedTensorVersioned points into.
 struct DLPackExport {
-  DLManagedTensorVersioned managed{};
+  DLManagedTensorVersioned managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): to_dlpack fills it.
   std::shared_ptr<void> owner{};
   std::array<std::int64_t, Shape::max_rank> shape{};
   std::array<std::int64_t, Shape::max_rank> strides{};

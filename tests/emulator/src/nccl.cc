@@ -36,7 +36,7 @@ constexpr int every_peer = -1;
 /// What the ranks of a communicator share.
 struct Clique {
   /// Waits until each of `ranks` ranks has come with its part, and gives all of them the result of one `act`.
-  ncclResult_t meet(int ranks, int rank, Part part, ncclResult_t (*act)(std::vector<Part>)) {
+  ncclResult_t meet(int ranks, int rank, Part part, const auto& act) {
     std::unique_lock lock(mutex);
     const int this_round = round;
     parts.resize(ranks);
@@ -89,7 +89,7 @@ thread_local std::optional<Group> open_group;
 /// An id begins with a place in this list, counted from 1.
 std::vector<std::shared_ptr<Clique>>& cliques() { return immortal<std::vector<std::shared_ptr<Clique>>>(); }
 
-ncclResult_t check_devices_differ(std::vector<Part> parts) {
+ncclResult_t check_devices_differ(const std::vector<Part>& parts) {
   std::set<int> devices;
   for (const Part& part : parts) devices.insert(part.stream->device);
   return devices.size() == parts.size() ? ncclSuccess : ncclInvalidUsage;

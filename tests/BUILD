@@ -166,6 +166,7 @@ doctest_bundle(
     suites = {
         "cpu/matrix_kernels_test": {},
         "cpu/pooling_test": {},
+        "cpu/update_kernels_test": {},
     },
     tags = ["threads"],
 )

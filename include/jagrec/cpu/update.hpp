@@ -102,7 +102,7 @@ inline void add_update_tasks(const ParameterUpdate& update, std::span<const Occu
 /// `sum` and `widened` each have room for one row.
 template <class Rule>
 void run_update_task(const Rule& rule, const UpdateTask& task, InstructionSet set, float* sum, float* widened) {
-  const RowUpdater<Rule> update_row(rule, *task.update, widened);
+  RowUpdater<Rule> update_row(rule, *task.update, set, widened);
   const Index width = task.update->weight.shape.numel(1);
   for (Index row = task.begin; row < task.end; ++row)
     update_row(row, task.update->dense.data<const float>() + row * width);

@@ -50,6 +50,7 @@ struct Lanes {
   }
   JAGREC_AVX2 static Vector broadcast(float number) { return _mm256_set1_ps(number); }
   JAGREC_AVX2 static Vector multiply_add(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
+  JAGREC_AVX2 static Vector sqrt(Vector vector) { return _mm256_sqrt_ps(vector); }
   JAGREC_AVX2 static Quad fold(Vector vector) {
     return _mm256_castps256_ps128(vector) + _mm256_extractf128_ps(vector, 1);
   }

@@ -54,6 +54,7 @@ struct Lanes {
   }
   JAGREC_AVX512 static Vector broadcast(float number) { return _mm512_set1_ps(number); }
   JAGREC_AVX512 static Vector multiply_add(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
+  JAGREC_AVX512 static Vector sqrt(Vector vector) { return _mm512_maskz_sqrt_ps(0xFFFF, vector); }
 
   JAGREC_AVX512 static Quad fold(Vector vector) {
     const __m512d pairs = _mm512_castps_pd(vector);

@@ -43,6 +43,7 @@ struct Lanes {
   static Vector load_first(const float* from, Index lanes) { return portable::Lanes::load_first(from, lanes); }
   static Vector broadcast(float number) { return vdupq_n_f32(number); }
   static Vector multiply_add(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
+  static Vector sqrt(Vector vector) { return vsqrtq_f32(vector); }
   static Quad fold(Vector vector) { return vector; }
   static void store(float* to, Vector vector) { vst1q_f32(to, vector); }
   static void store_first(float* to, Vector vector, Index lanes) { portable::Lanes::store_first(to, vector, lanes); }

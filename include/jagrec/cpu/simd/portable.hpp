@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -62,6 +63,7 @@ struct Lanes {
 
   static Vector broadcast(float number) { return Vector{number, number, number, number}; }
   static Vector multiply_add(Vector a, Vector b, Vector c) { return a * b + c; }
+  static Vector sqrt(Vector a) { return Vector{std::sqrt(a[0]), std::sqrt(a[1]), std::sqrt(a[2]), std::sqrt(a[3])}; }
 
   /// Four numbers with the same sum.
   static Quad fold(Vector vector) { return vector; }

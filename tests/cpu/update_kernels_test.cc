@@ -1,0 +1,65 @@
+// The optimizers' kernels that this processor runs, against naive references.
+
+#include <jagrec/cpu/occurrences.hpp>
+#include <jagrec/cpu/update_rules.hpp>
+
+#include "tests/support/batches.hpp"
+#include "tests/support/instruction_sets.hpp"
+#include "tests/support/reference_rules.hpp"
+
+using namespace jagrec;
+using namespace test;
+
+namespace {
+
+/// Steps the middle row of three, so that a write beyond it shows.
+template <class Rule>
+void check_rule(const Rule& rule, InstructionSet set, Index width) {
+  const Floats start = random_tensor({3, width}, 1).to_vector();
+  const std::vector<double> zeros(start.size());
+  ReferenceState reference{{start.begin(), start.end()}, zeros, zeros};
+  Floats weights = start;
+  std::array<Floats, 2> state{Floats(start.size()), Floats(start.size())};
+  detail::ParameterUpdate update;
+  update.weight.address = weights.data();
+  update.weight.dtype = DType::float32;
+  update.weight.shape = {3, width};
+  update.state = {state[0].data(), state[1].data()};
+  for (int step = 1; step <= 3; ++step) {
+    const Floats gradient = random_tensor({3, width}, 1 + step).to_vector();
+    update.step = step;
+    detail::RowUpdater<Rule>(rule, update, set, nullptr)(1, gradient.data() + width);
+    reference.update(rule, width, width, gradient, step);
+  }
+  CHECK(distance(weights, reference.w) < 1e-6);
+}
+
+}  // namespace
+
+TEST_CASE("each rule steps one row of any width") {
+  for (const InstructionSet set : supported_sets()) {
+    for (const Index width : {1, 3, 4, 7, 8, 15, 16, 17, 35}) {
+      INFO(set, ' ', width);
+      check_rule(Sgd{}, set, width);
+      check_rule(Adagrad{}, set, width);
+      check_rule(RowWiseAdagrad{.weight_decay = 0.1F}, set, width);
+      check_rule(RowWiseAdagrad{.weight_decay = 0.1F, .weight_decay_mode = WeightDecay::decoupled}, set, width);
+      check_rule(Adam{.weight_decay = 0.1F}, set, width);
+    }
+  }
+}
+
+TEST_CASE("uses are sorted by row and otherwise keep their order, in short lists and long") {
+  std::mt19937_64 random(1);
+  for (const Index count : {0, 1, 50, 20'000}) {
+    for (const Index rows : {Index{1}, Index{200}, Index{300}, Index{5'000}, Index{800'000}, Index{1} << 40}) {
+      std::vector<detail::Occurrence> uses(count);
+      for (Index i = 0; i < count; ++i) uses[i] = {static_cast<Index>(random() % rows), nullptr, static_cast<float>(i)};
+      std::vector<detail::Occurrence> expected = uses;
+      std::vector<detail::Occurrence> spare(count);
+      std::ranges::stable_sort(expected, {}, &detail::Occurrence::row);
+      const auto place = &detail::Occurrence::scale;
+      CHECK(std::ranges::equal(detail::sort_by_row(uses, spare, rows), expected, {}, place, place));
+    }
+  }
+}

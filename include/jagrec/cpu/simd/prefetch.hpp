@@ -13,18 +13,18 @@
 namespace jagrec::detail {
 
 /// Whether rows should be prefetched into L1 and not L2. On the mlperf workload, L2 is 20% faster on AMD's
-/// Zen 4, and L1 is 12% faster on Zen 5. Other processors have not been measured.
+/// Zen 4. L1 is 12% faster on Zen 5, and 2 to 7% on Intel's Skylake. Other processors have not been measured.
 inline bool prefers_prefetch_into_l1() {
 #if defined(__x86_64__)
-  static const bool is_zen5_or_later = [] {
+  static const bool is_amd_before_zen5 = [] {
     unsigned signature = 0;
     unsigned unused = 0;
     __get_cpuid(1, &signature, &unused, &unused, &unused);
     const unsigned family = ((signature >> 8U) & 0xFU) + ((signature >> 20U) & 0xFFU);
     __builtin_cpu_init();
-    return __builtin_cpu_is("amd") && family >= 0x1A;
+    return __builtin_cpu_is("amd") && family < 0x1A;
   }();
-  return is_zen5_or_later;
+  return !is_amd_before_zen5;
 #else
   return false;
 #endif

@@ -103,8 +103,13 @@ def _burst(contender: Contender, seconds: float, least_runs: int) -> list[float]
 def fastest(settings: Sequence[Contender]) -> Contender:
     if len(settings) == 1:
         return settings[0]
-    rounds = [[statistics.median(_burst(setting, 0.008, 1)) for setting in settings] for _ in range(3)]
-    return settings[int(np.argmin(np.median(rounds, axis=0)))]
+
+    def one_round(among: Sequence[Contender]) -> list[float]:
+        return [statistics.median(_burst(setting, 0.008, 1)) for setting in among]
+
+    first = one_round(settings)
+    hopeful = [setting for setting, seconds in zip(settings, first, strict=True) if seconds < 3 * min(first)]
+    return hopeful[int(np.argmin(np.median([one_round(hopeful) for _ in range(3)], axis=0)))]
 
 
 def take_turns(contenders: Sequence[Contender], rounds: int, least_runs: int) -> list[list[list[float]]]:

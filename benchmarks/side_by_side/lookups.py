@@ -8,7 +8,6 @@ from typing import Any
 
 import native
 import torch
-from torchrec.modules.regroup import KTRegroupAsDict
 
 import torchrec_peers
 from contest import IDS, THREADS, Peer, Row, Setting, compare, cpu_of, expect_agreement
@@ -43,22 +42,21 @@ def _against_kernels(tables: Any, cases: Cases) -> Iterator[Row]:
         yield from compare(setting, ours, {**kernels, "limit": native.touch_rows(tables, batches, cpu)})
 
 
-def _peer(module: Callable[[Any], Any], make_batch: Callable[[int], Any], groups: list[list[str]]) -> Peer:
-    regroup = KTRegroupAsDict(groups, [str(i) for i in range(len(groups))])
+def _peer(module: Callable[[Any], Any], make_batch: Callable[[int], Any], regroup: Callable[[Any], Any]) -> Peer:
     return Peer(lambda turn: regroup([module(make_batch(turn))]), lambda result: list(result.values()))
 
 
 def _against_torchrec(tables: Any, table_format: str, cases: Cases) -> Iterator[Row]:
     modules = [torchrec_peers.quantized(tables, table_format)]
     if table_format == "fp32":
-        modules.append(torchrec_peers.without_gradients(torchrec_peers.fused(tables)))
+        modules += [torchrec_peers.without_gradients(torchrec_peers.fused(tables)), torchrec_peers.plain(tables)]
     keys = torchrec_peers.keys_of(tables)
     groups = torchrec_peers.two_groups(keys)
     named = [native.Group(str(i), group) for i, group in enumerate(groups)]
     for setting, batches in cases:
         ours = native.build_look_up_regroup(tables, batches, named, cpu_of(setting.threads))
         make_batch = torchrec_peers.batch_maker(keys, batches)
-        peers = [_peer(module, make_batch, groups) for module in modules]
+        peers = [_peer(module, make_batch, way) for module in modules for way in torchrec_peers.regroupers(groups)]
         with torch.inference_mode():
             expect_agreement(ours, peers)
             rows = compare(setting, ours, {"torchrec": peers})

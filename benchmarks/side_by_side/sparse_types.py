@@ -12,10 +12,9 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 from torchrec import KeyedJaggedTensor, KeyedTensor
-from torchrec.modules.regroup import KTRegroupAsDict
 
 from contest import THREADS, Peer, Row, Setting, compare, cpu_of, expect_agreement
-from torchrec_peers import two_groups
+from torchrec_peers import regroupers, two_groups
 
 
 def _regroup_at(size: int) -> Iterator[Row]:
@@ -30,10 +29,7 @@ def _regroup_at(size: int) -> Iterator[Row]:
     def peer(regroup: Callable[[list[KeyedTensor]], Any]) -> Peer:
         return Peer(lambda turn: regroup(keyed[turn % len(keyed)]), lambda result: list(result.values()))
 
-    peers = [
-        peer(KTRegroupAsDict(groups, ["0", "1"])),
-        peer(lambda tensors: KeyedTensor.regroup_as_dict(tensors, groups, ["0", "1"])),
-    ]
+    peers = [peer(regroup) for regroup in regroupers(groups)]
     named = [native.Group(str(i), group) for i, group in enumerate(groups)]
     for threads in THREADS:
         cpu = cpu_of(threads)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torchrec import DataType, EmbeddingBagConfig, KeyedJaggedTensor
+from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor
 from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
+from torchrec.modules.regroup import KTRegroupAsDict
 from torchrec.quant import EmbeddingBagCollection as QuantizedEmbeddingBagCollection
 
 CPU = torch.device("cpu")
@@ -23,11 +24,25 @@ def two_groups(keys: Sequence[str]) -> list[list[str]]:
     return [group for group in (shuffled[::2], shuffled[1::2]) if group]
 
 
+def regroupers(groups: list[list[str]]) -> list[Callable[[list[KeyedTensor]], Any]]:
+    """TorchRec's two ways, either of which may be many times the faster. Groups are named by number."""
+    names = [str(i) for i in range(len(groups))]
+    return [KTRegroupAsDict(groups, names), lambda tensors: KeyedTensor.regroup_as_dict(tensors, groups, names)]
+
+
 def _configs(tables: Any, table_format: str) -> list[EmbeddingBagConfig]:
     return [
         EmbeddingBagConfig(rows, width, name, DataType[table_format.upper()], feature_names=[name])
         for name, rows, width in tables.shapes()
     ]
+
+
+def plain(tables: Any) -> torch.nn.Module:
+    """The module that calls torch's `embedding_bag` for each table."""
+    module = EmbeddingBagCollection(_configs(tables, "fp32"), device=torch.device("meta"))
+    for name in keys_of(tables):
+        module.embedding_bags[name].weight = torch.nn.Parameter(torch.from_numpy(tables.weight(name)))
+    return module
 
 
 def quantized(tables: Any, table_format: str) -> torch.nn.Module:
@@ -55,7 +70,7 @@ def without_gradients(module: torch.nn.Module) -> Any:
 
 
 def batch_maker(keys: list[str], batches: Sequence[Any]) -> Callable[[int], KeyedJaggedTensor]:
-    """Makes a turn's batch from its buffers. They are int32, which is what both modules would convert them to."""
+    """Makes a turn's batch from its buffers. They are int32, which the table-batched modules would convert them to."""
     buffers = [(torch.from_numpy(ids.values()).int(), torch.from_numpy(ids.lengths()).int()) for ids in batches]
 
     def make(turn: int) -> KeyedJaggedTensor:

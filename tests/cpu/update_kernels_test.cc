@@ -1,7 +1,7 @@
 // The optimizers' kernels that this processor runs, against naive references.
 
 #include <jagrec/cpu/occurrences.hpp>
-#include <jagrec/cpu/update_rules.hpp>
+#include <jagrec/cpu/update_task.hpp>
 
 #include "tests/support/batches.hpp"
 #include "tests/support/instruction_sets.hpp"
@@ -12,7 +12,14 @@ using namespace test;
 
 namespace {
 
-/// Steps the middle row of three, so that a write beyond it shows.
+template <class Rule>
+void run_task(const Rule& rule, InstructionSet set, const detail::UpdateTask& task) {
+  using namespace jagrec::detail;
+  Floats sum(whole_lines(task.update->weight.shape[1]));
+  JAGREC_KERNEL_FOR(set, run_update_task<Rule>)(rule, task, sum.data(), nullptr);
+}
+
+/// Steps the middle row of three, so that a write beyond it shows. Its gradient is dense, then twice a sum of uses.
 template <class Rule>
 void check_rule(const Rule& rule, InstructionSet set, Index width) {
   const Floats start = random_tensor({3, width}, 1).to_vector();
@@ -26,9 +33,12 @@ void check_rule(const Rule& rule, InstructionSet set, Index width) {
   update.weight.shape = {3, width};
   update.state = {state[0].data(), state[1].data()};
   for (int step = 1; step <= 3; ++step) {
-    const Floats gradient = random_tensor({3, width}, 1 + step).to_vector();
+    Floats gradient = random_tensor({3, width}, 1 + step).to_vector();
     update.step = step;
-    detail::RowUpdater<Rule>(rule, update, set, nullptr)(1, gradient.data() + width);
+    update.dense.address = gradient.data();
+    const std::array<detail::Occurrence, 2> uses{{{1, gradient.data(), 0.5F}, {1, gradient.data() + 2 * width, -2}}};
+    for (Index i = 0; i < width; ++i) gradient[width + i] = 0.5F * gradient[i] - 2 * gradient[2 * width + i];
+    run_task(rule, set, step == 1 ? detail::UpdateTask{&update, 1, 2} : detail::UpdateTask{&update, 0, 0, uses});
     reference.update(rule, width, width, gradient, step);
   }
   CHECK(distance(weights, reference.w) < 1e-6);
@@ -38,7 +48,7 @@ void check_rule(const Rule& rule, InstructionSet set, Index width) {
 
 TEST_CASE("each rule steps one row of any width") {
   for (const InstructionSet set : supported_sets()) {
-    for (const Index width : {1, 3, 4, 7, 8, 15, 16, 17, 35}) {
+    for (const Index width : {1, 3, 4, 7, 8, 15, 16, 17, 35, 128, 181}) {
       INFO(set, ' ', width);
       check_rule(Sgd{}, set, width);
       check_rule(Adagrad{}, set, width);

@@ -61,7 +61,7 @@ inline void copy_blocks(const ColumnPlan& plan, const Cpu& cpu, const KernelCall
     row_bytes += run++->bytes;
   }
   const Index rows = call.operands[0].shape[0];
-  const bool stream = has_whole_lines && rows * row_bytes >= streamed_output_bytes * cpu.threads();
+  const bool stream = has_whole_lines && rows * row_bytes >= streamed_output_bytes;
   const auto copy = JAGREC_KERNEL_FOR(cpu.instruction_set(), copy_columns);
   // A task's first row is not prefetched, so it has several.
   const Index grain = std::max<Index>(grain_for(row_bytes / element), rows / (8 * cpu.threads()));

@@ -198,7 +198,7 @@ class LookupCall {
     const TensorRef& output = call_.outputs[feature.output];
     run.out = output.data<float>() + (output.shape[0] > 0 ? feature.column : 0);
     run.out_stride = plan_.output_widths()[feature.output];
-    run.stream = output.bytes() >= streamed_output_bytes * cpu_.threads() && width >= 32 &&
+    run.stream = output.bytes() >= streamed_output_bytes && width >= 32 &&
                  (width | feature.column | run.out_stride) % floats_per_line == 0;
     return {run, select_pool_kernels(set_, table.data_type, width, batch.is_weighted())};
   }
@@ -210,8 +210,11 @@ class LookupCall {
     prefetch_first_rows(work.run);
     for (; jobs_[job].end < task.end; ++job) {
       const Work next = part(job + 1, task);
-      prefetch_first_rows(next.run);  // A feature early, so that they have time to arrive.
+      // A feature early, so that they have time to arrive, unless that feature's own prefetching would evict them.
+      const bool is_long = work.run.prefetch_stop > work.run.offsets[0];
+      if (!is_long) prefetch_first_rows(next.run);
       if (!pool_run(work.kernels, work.run)) reject_lookup(plan_, batches_);
+      if (is_long) prefetch_first_rows(next.run);
       work = next;
     }
     if (!pool_run(work.kernels, work.run)) reject_lookup(plan_, batches_);

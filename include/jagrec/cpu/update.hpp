@@ -12,11 +12,8 @@
 #include "jagrec/cpu/eigen.hpp"
 #include "jagrec/cpu/occurrences.hpp"
 #include "jagrec/cpu/simd/sets.hpp"
-#include "jagrec/cpu/update_rules.hpp"
+#include "jagrec/cpu/update_task.hpp"
 #include "jagrec/ops/update.hpp"
-
-#define JAGREC_KERNELS "jagrec/cpu/sum_uses.inc"
-#include "jagrec/cpu/simd/for_each_set.inc"
 
 namespace jagrec::detail {
 
@@ -35,15 +32,6 @@ std::vector<float> checked_norms(const std::same_as<Cpu> auto& /*cpu*/, std::spa
   }
   return greatest;
 }
-
-/// Rows of one parameter that a thread updates: [begin, end) if its gradient is dense, otherwise those that `uses`
-/// names, which holds every use of each.
-struct UpdateTask {
-  const ParameterUpdate* update = nullptr;
-  Index begin = 0;
-  Index end = 0;
-  std::span<const Occurrence> uses{};
-};
 
 /// The uses of each parameter's rows, sorted by row.
 std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu,
@@ -99,30 +87,6 @@ inline void add_update_tasks(const ParameterUpdate& update, std::span<const Occu
   }
 }
 
-/// `sum` and `widened` each have room for one row.
-template <class Rule>
-void run_update_task(const Rule& rule, const UpdateTask& task, InstructionSet set, float* sum, float* widened) {
-  RowUpdater<Rule> update_row(rule, *task.update, set, widened);
-  const Index width = task.update->weight.shape.numel(1);
-  for (Index row = task.begin; row < task.end; ++row)
-    update_row(row, task.update->dense.data<const float>() + row * width);
-
-  const std::span<const Occurrence> uses = task.uses;
-  const auto sum_row = JAGREC_KERNEL_FOR(set, sum_uses);
-  const bool into_l1 = prefers_prefetch_into_l1();
-  constexpr Index lookahead = 32;  // Uses. Half as many are 10% slower on mlperf.
-  for (Index begin = 0, end = 0, fetched = 0; begin < std::ssize(uses); begin = end) {
-    while (end < std::ssize(uses) && uses[end].row == uses[begin].row) ++end;
-    // A row with many uses reads their gradients in order, which needs no help.
-    for (fetched = std::max(fetched, end); fetched < std::min(end + lookahead, std::ssize(uses)); ++fetched) {
-      if (uses[fetched].row != uses[fetched - 1].row) update_row.prefetch(uses[fetched].row, into_l1);
-      prefetch_range(uses[fetched].gradient, width * Index{sizeof(float)}, into_l1);
-    }
-    sum_row(uses.subspan(begin, end - begin), width, sum);
-    update_row(uses[begin].row, sum);
-  }
-}
-
 /// Updates every parameter, or throws with none changed: all that can fail comes before the first write. A table's
 /// gradient is never stored; each of its rows is summed and applied at once.
 void apply_updates(const std::same_as<Cpu> auto& cpu, std::span<const ParameterUpdate> updates, Scratch& scratch) {
@@ -140,8 +104,10 @@ void apply_updates(const std::same_as<Cpu> auto& cpu, std::span<const ParameterU
   const InstructionSet set = cpu.instruction_set();
   cpu.parallel_for(std::ssize(tasks), 1, [&](Index task, Index /*end*/, int worker) {
     float* const sum = rows + 2 * room * worker;
-    std::visit([&](const auto& rule) { run_update_task(rule, tasks[task], set, sum, sum + room); },
-               tasks[task].update->rule);
+    const auto run = [&]<class Rule>(const Rule& rule) {
+      JAGREC_KERNEL_FOR(set, run_update_task<Rule>)(rule, tasks[task], sum, sum + room);
+    };
+    std::visit(run, tasks[task].update->rule);
   });
 }
 

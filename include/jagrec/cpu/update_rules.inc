@@ -42,7 +42,8 @@ JAGREC_TARGET inline void step_row(RowWiseAdagrad rule, RowStep row) {
   const bool l2 = rule.weight_decay_mode == WeightDecay::l2;
   Lanes::Vector squares{};
   for (Columns at(row.width); at.remain(); at.advance()) {
-    const Lanes::Vector g = at.load(row.gradient) + (l2 ? rule.weight_decay : 0) * at.load(row.weights);
+    Lanes::Vector g = at.load(row.gradient);
+    if (l2 && rule.weight_decay != 0) g += rule.weight_decay * at.load(row.weights);
     squares += g * g;
   }
   const Quad parts = Lanes::fold(squares);
@@ -64,9 +65,4 @@ JAGREC_TARGET inline void step_row(Adam rule, RowStep row) {
     at.store(row.state[1], variance);
     at.store(row.weights, w - rule.learning_rate * (mean * row.mean_correction / deviation + rule.weight_decay * w));
   }
-}
-
-template <class Rule>
-JAGREC_TARGET void apply_rule(const Rule& rule, const RowStep& row) {
-  step_row(rule, row);
 }

@@ -14,9 +14,12 @@ JAGREC_TARGET bool copy_rows(const BagRun run, Index column) {
     const Index id = run.ids[i];
     if (!is_row(id, run.table.rows)) return false;
     const auto* const row = reinterpret_cast<const float*>(table + id * stride);
-    JAGREC_UNROLL for (int v = 0; v < N; ++v) {
-      const Lanes::Vector sum = Lanes::Vector{} + Lanes::load(row + v * Lanes::count);  // -0 becomes 0, as in any sum.
-      N > 1 && run.stream ? Lanes::stream(out + v * Lanes::count, sum) : Lanes::store(out + v * Lanes::count, sum);
+    Lanes::Vector sums[N] = {};  // -0 becomes 0, as in any sum.
+    JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] += Lanes::load(row + v * Lanes::count);
+    if (N > 1 && run.stream) {
+      JAGREC_UNROLL for (int v = 0; v < N; ++v) Lanes::stream(out + v * Lanes::count, sums[v]);
+    } else {
+      JAGREC_UNROLL for (int v = 0; v < N; ++v) Lanes::store(out + v * Lanes::count, sums[v]);
     }
   }
   return true;
@@ -45,13 +48,12 @@ JAGREC_TARGET bool pool_bags(const BagRun& given, Index column) {
     const Index begin = bag[0];
     const Index end = bag[1];
     if (end < begin || end > stop) return false;
-    // The processor's own prefetching loses the ids among the rows: 10% to 20% on a table that is in cache.
-    prefetch_range(reinterpret_cast<std::uintptr_t>(run.ids + begin) + 1024, (end - begin) * Index{sizeof(Index)},
-                   true);
     Lanes::Vector sums[N] = {};
     float biases = 0;
 
     for (Index i = begin; i < end; ++i) {
+      // The processor's own prefetching loses the ids among the rows: 20% on a table that is in cache.
+      prefetch(reinterpret_cast<std::uintptr_t>(run.ids + i) + 1024, true);
       if (i < run.prefetch_stop) {
         const std::uintptr_t ahead = row_address(table, stride, run.ids[i + run.lookahead]);
         prefetch<N * vector_bytes>(ahead, run.prefetch_into_l1);

@@ -58,8 +58,4 @@ template <Index Bytes = 1>
     prefetch(line, into_l1);
 }
 
-[[gnu::always_inline]] inline void prefetch_range(const void* first, Index bytes, bool into_l1) {
-  prefetch_range(reinterpret_cast<std::uintptr_t>(first), bytes, into_l1);
-}
-
 }  // namespace jagrec::detail

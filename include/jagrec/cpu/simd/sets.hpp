@@ -22,8 +22,9 @@
 
 namespace jagrec::detail {
 
-/// An output this large for each thread is written around the cache, where it would only evict what is still wanted.
-inline constexpr Index streamed_output_bytes = 8 << 20;
+/// An output this large, half of a typical L3, is written around the cache. A smaller one is still there for its
+/// reader.
+inline constexpr Index streamed_output_bytes = 16 << 20;
 
 /// Orders a thread's streaming stores before its later ones.
 inline void finish_streaming() {

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <span>
+
+#include "jagrec/cpu/cast.hpp"
+#include "jagrec/cpu/eigen.hpp"
+#include "jagrec/cpu/occurrences.hpp"
+#include "jagrec/cpu/simd/sets.hpp"
+#include "jagrec/ops/update.hpp"
+
+namespace jagrec::detail {
+
+/// Rows of one parameter that a thread updates: [begin, end) if its gradient is dense, otherwise those that `uses`
+/// names, which holds every use of each.
+struct UpdateTask {
+  const ParameterUpdate* update = nullptr;
+  Index begin = 0;
+  Index end = 0;
+  std::span<const Occurrence> uses{};
+};
+
+/// One row's weights, gradient and optimizer state, and Adam's bias corrections.
+struct RowStep {
+  Index width = 0;
+  float* weights = nullptr;
+  const float* gradient = nullptr;
+  std::array<float*, 2> state{};
+  float mean_correction = 1;
+  float variance_correction = 1;
+};
+
+/// A parameter and its state, as a rule sees them: one row of floats at a time.
+template <class Rule>
+class ParameterRows {
+ public:
+  /// `widened` has room for a row.
+  ParameterRows(const Rule& rule, const ParameterUpdate& update, float* widened)
+      : weights_(update.weight), state_(update.state), width_(weights_.shape.numel(1)), widened_(widened) {
+    if constexpr (std::same_as<Rule, Adam>) {
+      mean_correction_ = bias_correction(rule.beta1, update.step);
+      variance_correction_ = bias_correction(rule.beta2, update.step);
+    }
+  }
+
+  Index width() const { return width_; }
+
+  /// A row of 16-bit weights is widened, and stays as it was until `close`.
+  RowStep open(Index row, const float* gradient) const {
+    RowStep step{width_, widened_, gradient, {}, mean_correction_, variance_correction_};
+    for (int i = 0; i < state_count; ++i) step.state[i] = state_[i] + (is_row_wise ? row : row * width_);
+    if (is_narrow()) {
+      convert(weights_.dtype, element_at(weights_, row * width_), DType::float32, widened_, width_);
+    } else {
+      step.weights = weights_.data<float>() + row * width_;
+    }
+    return step;
+  }
+
+  void close(Index row) const {
+    if (is_narrow()) round_to_nearest(row);
+  }
+
+  /// Asks for `Count` columns of a use's gradient.
+  template <Index Count>
+  [[gnu::always_inline]] void prefetch_gradient(const Occurrence& use, Index column) const {
+    prefetch_from<Count>(use.gradient + column);
+  }
+
+  /// Asks for `Count` columns of a row, and for their state.
+  template <Index Count>
+  [[gnu::always_inline]] void prefetch_row(Index row, Index column) const {
+    const Index first = row * width_ + column;
+    is_narrow() ? prefetch_from<Count>(weights_.data<std::uint16_t>() + first)
+                : prefetch_from<Count>(weights_.data<float>() + first);
+    for (int i = 0; i < state_count; ++i)
+      prefetch_from<is_row_wise ? 1 : Count>(state_[i] + (is_row_wise ? row : first));
+  }
+
+ private:
+  static constexpr bool is_row_wise = std::same_as<Rule, RowWiseAdagrad>;
+  static constexpr int state_count = std::same_as<Rule, Sgd> ? 0 : std::same_as<Rule, Adam> ? 2 : 1;
+
+  bool is_narrow() const { return weights_.dtype != DType::float32; }
+
+  template <Index Count, class T>
+  [[gnu::always_inline]] void prefetch_from(const T* first) const {
+    prefetch<Count * sizeof(T)>(reinterpret_cast<std::uintptr_t>(first), into_l1_);
+  }
+
+  [[gnu::noinline]] void round_to_nearest(Index row) const {
+    ArrayMap w(widened_, width_);
+    if (weights_.dtype == DType::float16) w = w.min(greatest_float16).max(-greatest_float16);
+    convert(DType::float32, widened_, weights_.dtype, element_at(weights_, row * width_), width_);
+  }
+
+  TensorRef weights_;
+  std::array<float*, 2> state_;
+  Index width_;
+  float* widened_;
+  float mean_correction_ = 1;
+  float variance_correction_ = 1;
+  bool into_l1_ = prefers_prefetch_into_l1();
+};
+
+}  // namespace jagrec::detail
+
+// Not on Eigen, whose vectors are only as wide as the user's -m flags allow.
+#define JAGREC_KERNELS "jagrec/cpu/update_rules.inc"
+#include "jagrec/cpu/simd/for_each_set.inc"
+
+#define JAGREC_KERNELS "jagrec/cpu/update_task.inc"
+#include "jagrec/cpu/simd/for_each_set.inc"

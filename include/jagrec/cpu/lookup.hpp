@@ -100,7 +100,7 @@ class LookupCall {
 
   // Tuned with benchmarks/compare.
   static constexpr Index prefetch_bytes = 16 << 10;        // In flight ahead of the row being added.
-  static constexpr Index most_lookahead = 64;              // Rows, where they are narrow.
+  static constexpr Index most_lookahead = 48;              // Rows, where they are narrow.
   static constexpr Index cached_tables_bytes = 512 << 10;  // Tables that stay in L2 gain nothing from prefetch.
   static constexpr Index least_slice = 256;                // Samples. Fewer would cut each feature's prefetching short.
 
@@ -182,17 +182,14 @@ class LookupCall {
     run.offsets = batch.offsets(feature.key);
     run.bags = batch.bag_count(feature.key);
     run.mean = feature.reduction == Reduction::mean;
-    const Index ids = run.offsets[run.bags] - run.offsets[0];
     if (feature.reduction == Reduction::none) {
-      run.bags = ids;
+      run.bags = run.offsets[run.bags] - run.offsets[0];
       run.offsets = single_ids_ + run.offsets[0];
     }
 
-    // The first rows are asked for all at once, which only a long run repays.
-    const Index most_rows = ids >= 1024 ? most_lookahead : most_lookahead / 2;
     const bool is_cached = plan_.tables().bytes() <= cached_tables_bytes;
     const Index rows_in_flight = prefetch_bytes >> (std::bit_width(static_cast<std::size_t>(run.table.row_bytes)) - 1);
-    run.lookahead = is_cached ? 0 : std::clamp<Index>(rows_in_flight, 2, most_rows);
+    run.lookahead = is_cached ? 0 : std::clamp<Index>(rows_in_flight, 2, most_lookahead);
     run.prefetch_into_l1 = prefers_prefetch_into_l1();
 
     const TensorRef& output = call_.outputs[feature.output];

@@ -24,12 +24,12 @@ class Columns {
   Index first_ = 0;
 };
 
-JAGREC_TARGET inline void step_row(Sgd rule, RowStep row) {
+[[gnu::always_inline]] JAGREC_TARGET inline void step_row(Sgd rule, RowStep row) {
   for (Columns at(row.width); at.remain(); at.advance())
     at.store(row.weights, at.load(row.weights) - rule.learning_rate * at.load(row.gradient));
 }
 
-JAGREC_TARGET inline void step_row(Adagrad rule, RowStep row) {
+[[gnu::always_inline]] JAGREC_TARGET inline void step_row(Adagrad rule, RowStep row) {
   for (Columns at(row.width); at.remain(); at.advance()) {
     const Lanes::Vector g = at.load(row.gradient);
     const Lanes::Vector squares = at.load(row.state[0]) + g * g;
@@ -38,7 +38,7 @@ JAGREC_TARGET inline void step_row(Adagrad rule, RowStep row) {
   }
 }
 
-JAGREC_TARGET inline void step_row(RowWiseAdagrad rule, RowStep row) {
+[[gnu::always_inline]] JAGREC_TARGET inline void step_row(RowWiseAdagrad rule, RowStep row) {
   const bool l2 = rule.weight_decay_mode == WeightDecay::l2;
   Lanes::Vector squares{};
   for (Columns at(row.width); at.remain(); at.advance()) {
@@ -54,7 +54,7 @@ JAGREC_TARGET inline void step_row(RowWiseAdagrad rule, RowStep row) {
     at.store(row.weights, kept * at.load(row.weights) - step * at.load(row.gradient));
 }
 
-JAGREC_TARGET inline void step_row(Adam rule, RowStep row) {
+[[gnu::always_inline]] JAGREC_TARGET inline void step_row(Adam rule, RowStep row) {
   for (Columns at(row.width); at.remain(); at.advance()) {
     const Lanes::Vector g = at.load(row.gradient);
     const Lanes::Vector w = at.load(row.weights);

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstddef>
 #include <map>
+#include <numeric>
 #include <span>
 #include <variant>
 #include <vector>
@@ -17,15 +18,24 @@
 
 namespace jagrec::detail {
 
+float norm_of(const std::same_as<Cpu> auto& cpu, const TensorRef& tensor, Scratch& scratch) {
+  const Index count = tensor.shape.numel();
+  const std::span<float> sums = scratch.take<float>((count + elements_per_task - 1) / elements_per_task);
+  cpu.parallel_for(count, elements_per_task, [&](Index begin, Index end, int /*worker*/) {
+    sums[begin / elements_per_task] = ConstArrayMap(tensor.data<const float>() + begin, end - begin).square().sum();
+  });
+  return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0F));
+}
+
 /// For each update, the greatest norm among its bounding tensors. Throws if one is too great.
-std::vector<float> checked_norms(const std::same_as<Cpu> auto& /*cpu*/, std::span<const ParameterUpdate> updates) {
+std::vector<float> checked_norms(const std::same_as<Cpu> auto& cpu, std::span<const ParameterUpdate> updates,
+                                 Scratch& scratch) {
   std::map<const void*, float> known;  // The tables of a collection share one output gradient.
   std::vector<float> greatest(updates.size());
   for (std::size_t i = 0; i < updates.size(); ++i) {
     updates[i].for_each_bounding_tensor([&](const TensorRef& tensor) {
       const auto [entry, is_new] = known.try_emplace(tensor.address);
-      if (is_new)
-        entry->second = std::sqrt(ConstArrayMap(tensor.data<const float>(), tensor.shape.numel()).square().sum());
+      if (is_new) entry->second = norm_of(cpu, tensor, scratch);
       check_gradient_bound(updates[i].name, entry->second);
       greatest[i] = std::max(greatest[i], entry->second);
     });
@@ -36,7 +46,7 @@ std::vector<float> checked_norms(const std::same_as<Cpu> auto& /*cpu*/, std::spa
 /// The uses of each parameter's rows, sorted by row.
 std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu,
                                                std::span<const ParameterUpdate> updates, Scratch& scratch) {
-  const std::vector<float> norms = checked_norms(cpu, updates);
+  const std::vector<float> norms = checked_norms(cpu, updates, scratch);
   TermReader reader(scratch);
   std::vector<FeatureGradient> features;
   std::vector<Index> first_features;

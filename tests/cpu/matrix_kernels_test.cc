@@ -99,7 +99,8 @@ TEST_CASE("an interaction has each pair's product, at any count of vectors") {
 
 TEST_CASE("a regroup copies runs of any length, and streams a large output") {
   const KTRegroupAsDict<> regroup{{"x", {"c", "a"}}, {"y", {"b", "a"}}};
-  for (const auto& [rows, unit] : {std::pair<Index, Index>{3, 1}, {3, 7}, {300, 1024}}) {
+  const Index streamed_rows = detail::streamed_output_bytes / (Index{7} * 1024 * 4) + 1;
+  for (const auto& [rows, unit] : {std::pair<Index, Index>{3, 1}, {3, 7}, {streamed_rows, 1024}}) {
     const Tensor<float> values = whole_numbers({rows, 6 * unit}, 5);
     for (const InstructionSet set : supported_sets()) {
       const KeyedTensor<float> keyed({"a", "b", "c"}, {unit, 2 * unit, 3 * unit},

@@ -151,8 +151,12 @@ TEST_CASE("bags of one id match the reference, and a bad one among them is found
 }
 
 TEST_CASE("an output large enough to be streamed matches the reference") {
-  check_every_kernel<Index>(tables_of_widths({32, 144, 8, 64, 8, 256, 512}, 50, Pooling::sum, false),
-                            {.samples = 2100, .rows = 50, .longest = 1});
+  const EmbeddingBagCollection<> bags = tables_of_widths({32, 144, 8, 64, 8, 256, 512}, 50, Pooling::sum, false);
+  const Index samples = detail::streamed_output_bytes / (Index{1024} * 4) + 3;
+  // Bags that all hold one id have a kernel of their own.
+  for (const Index shortest : {0, 1}) {
+    check_every_kernel<Index>(bags, {.samples = samples, .rows = 50, .longest = 1, .shortest = shortest});
+  }
 }
 
 TEST_CASE("every kernel reports the first bad id, wherever it lies and whichever thread meets it") {

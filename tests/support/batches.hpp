@@ -33,6 +33,7 @@ struct BatchOptions {
   bool weighted = false;
   bool deduplicated = false;
   unsigned seed = 0;
+  std::int64_t shortest = 0;
 };
 
 template <class Id = std::int64_t>
@@ -47,7 +48,7 @@ jagrec::KeyedJaggedTensor<Id> random_batch(const jagrec::Keys& keys, const Batch
     bags_per_key.push_back(options.deduplicated ? 1 + below(options.samples + 1) : options.samples);
     for (std::int64_t sample = 0; sample < options.samples; ++sample) inverse.push_back(below(bags_per_key.back()));
     for (std::int64_t bag = 0; bag < bags_per_key.back(); ++bag) {
-      lengths.push_back(below(options.longest + 1));
+      lengths.push_back(options.shortest + below(options.longest - options.shortest + 1));
       for (std::int64_t i = 0; i < lengths.back(); ++i) values.push_back(static_cast<Id>(below(options.rows)));
     }
   }

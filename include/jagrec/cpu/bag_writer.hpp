@@ -74,7 +74,7 @@ class BagWriter {
     const std::span<std::array<Index, 2>> starts = scratch().take<std::array<Index, 2>>(count);
     for (Index i = 0; i < count; add_piece(*this, i++)) starts[i] = {values_, bags_};
     // Copying is so quick that a smaller share costs more to read back from another core than it saves.
-    const Index grain = 4 * grain_for((values_ + bags_) / std::max<Index>(count, 1));
+    const Index grain = grain_for((values_ + bags_) / std::max<Index>(count, 1) / 4);
     start_copying();
     cpu_.parallel_for(count, grain, [&](Index begin, Index end, int /*worker*/) {
       BagWriter own = *this;

@@ -85,11 +85,11 @@ def chart(rows: list[Row]) -> str:
     bottom = 40 + 18 * len(groups)
 
     def x_of(ratio: float) -> str:
-        return f"{370 + 60 * math.log2(min(max(ratio, 0.25), 128)):.1f}"
+        return f"{430 + 60 * math.log2(ratio):.1f}"
 
     parts = [f'<rect width="820" height="{bottom + 30}" fill="white"/>']
     parts.append('<text x="10" y="18">The baseline\'s time over jagrec\'s. To the right of 1, jagrec is faster.</text>')
-    for ratio in (0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128):
+    for ratio in (0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64):
         stroke = "black" if ratio == 1 else "#dddddd"
         parts.append(f'<path d="M{x_of(ratio)} 30V{bottom}" stroke="{stroke}"/>')
         parts.append(f'<text x="{x_of(ratio)}" y="{bottom + 16}" text-anchor="middle">{ratio:g}</text>')

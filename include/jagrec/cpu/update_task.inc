@@ -23,7 +23,8 @@ JAGREC_TARGET Index sum_columns(const Rows& rows, std::span<const Occurrence> us
       const Lanes::Vector term = Vectors > 1 ? Lanes::load(terms + v * Lanes::count) : Lanes::load_first(terms, lanes);
       sums[v] = Lanes::multiply_add(term, scale, sums[v]);
     }
-  } while (++i <= last && uses[i].row == uses[0].row);
+    ++i;
+  } while (i <= last && uses[i].row == uses[0].row);
   JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) Lanes::store(sum + column + v * Lanes::count, sums[v]);
   return i;
 }

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 
 #include "jagrec/core/half.hpp"
@@ -51,6 +52,17 @@ concept IdType = std::same_as<T, std::int32_t> || std::same_as<T, std::int64_t>;
 namespace detail {
 
 constexpr bool is_floating(DType dtype) { return dtype >= DType::float32 && dtype <= DType::bfloat16; }
+
+/// Whether a finite number becomes infinite as the floating type `to`. It goes through float, unless both are double.
+template <class From>
+constexpr bool overflows(From value, DType to) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  // Halfway from the type's greatest number to the next power of two.
+  const float limit = to == DType::float16 ? 65520 : to == DType::bfloat16 ? 0x1.FFp127F : infinity;
+  const auto narrowed = static_cast<float>(value);
+  if (std::same_as<From, double> && to == DType::float64) return false;
+  return (narrowed >= limit || narrowed <= -limit) && value != infinity && value != -infinity;
+}
 
 /// Calls `body(T{})` with the floating type that `dtype` names.
 template <class Body>

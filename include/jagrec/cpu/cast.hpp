@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <string_view>
 
 #include "jagrec/ops/cast.hpp"
 
@@ -31,6 +32,26 @@ namespace jagrec::detail {
       for (Index i = 0; i < run; ++i) static_cast<To*>(to)[done + i] = static_cast<To>(floats[i]);
     });
   }
+}
+
+/// Throws, naming the first, if `convert` would make a finite element infinite. `position` is that of `from` in its
+/// tensor, for the message.
+[[gnu::noinline]] inline void check_convertible(std::string_view operation, DType from_type, const void* from,
+                                                DType to_type, Index count, Index position = 0) {
+  if (!can_overflow(from_type, to_type)) return;
+  with_floating_type(from_type, [&]<class From>(From /*tag*/) {
+    const auto* const elements = static_cast<const From*>(from);
+    for (Index i = 0; i < count; ++i) {
+      if (overflows(elements[i], to_type)) reject_overflow(operation, to_type, elements[i], position + i);
+    }
+  });
+}
+
+/// `check_convertible`, and then `convert`.
+inline void convert_checked(std::string_view operation, DType from_type, const void* from, DType to_type, void* to,
+                            Index count, Index position = 0) {
+  check_convertible(operation, from_type, from, to_type, count, position);
+  convert(from_type, from, to_type, to, count);
 }
 
 /// The address of an element of a tensor of any type.

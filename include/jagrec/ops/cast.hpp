@@ -12,6 +12,16 @@ constexpr bool is_convertible(DType from, DType to) {
   return from == to || (is_floating(from) && is_floating(to)) || (from == DType::int32 && to == DType::int64);
 }
 
+/// Whether `to` has less range than `from`. BFloat16's ends just below float's.
+constexpr bool can_overflow(DType from, DType to) {
+  return from != to && is_floating(from) && from != DType::float16 && to != DType::float64 &&
+         !(from == DType::bfloat16 && to == DType::float32);
+}
+
+[[noreturn]] inline void reject_overflow(std::string_view operation, DType to, double value, Index position) {
+  fail(operation, "expected numbers that ", to, " can hold, got ", value, " at element ", position);
+}
+
 inline void expect_convertible(const Signature& types, DType from, DType to) {
   if (!is_convertible(from, to)) {
     types.fail("expected to convert between floating types or from int32 to int64, got ", from, " to ", to);

@@ -129,6 +129,7 @@ doctest_bundle(
             "data": ["torchrec/answers.jsonl"],
             "deps": [":replay_cases"],
         },
+        "train/optimizer_test": {"deps": [":sharding_cases"]},
         "train/pipelines_test": {"deps": [":sharding_cases"]},
         "train/training_test": {},
     },

@@ -361,3 +361,22 @@ TEST_CASE("ten steps of each optimizer") {
     }
   });
 }
+
+TEST_CASE("learning rates that change at every step") {
+  const auto loss = [](const auto& model, const auto& batch) {
+    return mse_loss(model.first(batch.first).values() * model.second, batch.second);
+  };
+  const Dict<UpdateRule> rules{{"SGD", Sgd{}}, {"Adagrad", Adagrad{}}, {"Adam", Adam{}}};
+  for_each_case("scheduled_steps", 3, [&](const Json& recorded) {
+    EmbeddingBagCollection<Tested> bags{{"t", 3, 4}};
+    bags.set_weight("t", tensor_of(recorded["rows"]));
+    const std::pair model(bags, tensor_of(recorded["scale"]));
+    TrainPipeline pipeline(Probe<std::remove_const_t<decltype(model)>, decltype(loss)>{model, loss},
+                           Optimizer<Tested>(rules[recorded["rule"].get<std::string>()]));
+    for (const Json& step : recorded["steps"]) {
+      pipeline.set_learning_rate(step["rates"][0], step["rates"][1]);
+      pipeline.step(std::pair(TestedIds::from_lengths({"t"}, {0, 1, 2}, {1, 1, 1}), tensor_of(step["target"])));
+    }
+    check_tensors({model.second, bags.weight("t").as<float>()}, recorded["trained"], arithmetic_tolerance);
+  });
+}

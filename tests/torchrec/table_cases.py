@@ -154,4 +154,25 @@ def optimizer_steps(draw: Draw) -> Case:
     }
 
 
-COUNTS = {table_bytes: 24, quantized_lookup: 16, bad_ids: 8, optimizer_steps: 12}
+def scheduled_steps(draw: Draw) -> Case:
+    """A table and a dense scale under torch.optim, each with a rate that changes at every step. Adam steps every row of
+    a table, so every batch uses them all."""
+    rule = ["SGD", "Adagrad", "Adam"][draw.number]
+    rows, scale = draw.floats(3, 4), draw.floats(4)
+    parameters = [torch.nn.Parameter(copy_of(start)) for start in (scale, rows)]
+    settings = {} if rule == "SGD" else {"eps": 1e-8}
+    optimizer = getattr(torch.optim, rule)([{"params": [each]} for each in parameters], lr=1.0, **settings)
+    schedules = [lambda step: 0.1 * 0.7**step, lambda step: 0.02 * step]
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, schedules)
+    steps = []
+    for _ in range(STEPS):
+        target = draw.floats(3, 4)
+        steps.append({"rates": scheduler.get_last_lr(), "target": target})
+        optimizer.zero_grad()
+        (parameters[1] * parameters[0] - target).square().mean().backward()
+        optimizer.step()
+        scheduler.step()
+    return {"rule": rule, "rows": rows, "scale": scale, "steps": steps, "trained": parameters}
+
+
+COUNTS = {table_bytes: 24, quantized_lookup: 16, bad_ids: 8, optimizer_steps: 12, scheduled_steps: 3}

@@ -253,10 +253,11 @@ TEST_CASE("AUC counts ties as half, and log loss stays finite") {
   CHECK_ERROR("in [0, 1], got 3", log_loss(Floats{3}, Floats{1}));
 }
 
-TEST_CASE("a 16-bit table takes the step of a float one, rounded") {
+TEST_CASE("without stochastic rounding, a 16-bit table takes the step of a float one, rounded to nearest") {
   const auto loss = [](const auto& bags, const auto& ids) { return sum(tanh(bags(ids).values())); };
   const auto after_a_step = [&](const EmbeddingBagCollection<>& bags) {
-    TrainPipeline(Probe<EmbeddingBagCollection<>, decltype(loss)>{bags, loss}, RowWiseAdagrad{0.1F})
+    TrainPipeline(Probe<EmbeddingBagCollection<>, decltype(loss)>{bags, loss},
+                  Optimizer<>(Sgd{}, RowWiseAdagrad{0.1F}, {.stochastic_rounding = false}))
         .step(random_batch({"t"}, {.seed = 1}));
     return bags;
   };

@@ -10,6 +10,7 @@ namespace jagrec {
 namespace detail {
 
 inline constexpr float greatest_float16 = 65504;
+inline constexpr float greatest_bfloat16 = 0x1.FEp127F;
 
 }  // namespace detail
 

@@ -8,7 +8,6 @@
 #include <span>
 
 #include "jagrec/cpu/cast.hpp"
-#include "jagrec/cpu/eigen.hpp"
 #include "jagrec/cpu/occurrences.hpp"
 #include "jagrec/cpu/simd/sets.hpp"
 #include "jagrec/ops/update.hpp"
@@ -40,7 +39,11 @@ class ParameterRows {
  public:
   /// `widened` has room for a row.
   ParameterRows(const Rule& rule, const ParameterUpdate& update, float* widened)
-      : weights_(update.weight), state_(update.state), width_(weights_.shape.numel(1)), widened_(widened) {
+      : weights_(update.weight),
+        state_(update.state),
+        width_(weights_.shape.numel(1)),
+        widened_(widened),
+        rounding_(update.rounding) {
     if constexpr (std::same_as<Rule, Adam>) {
       mean_correction_ = bias_correction(rule.beta1, update.step);
       variance_correction_ = bias_correction(rule.beta2, update.step);
@@ -62,7 +65,7 @@ class ParameterRows {
   }
 
   void close(Index row) const {
-    if (is_narrow()) round_to_nearest(row);
+    if (is_narrow()) weights_.dtype == DType::float16 ? narrow<Float16>(row) : narrow<BFloat16>(row);
   }
 
   /// Asks for `Count` columns of a use's gradient.
@@ -92,16 +95,17 @@ class ParameterRows {
     prefetch<Count * sizeof(T)>(reinterpret_cast<std::uintptr_t>(first), into_l1_);
   }
 
-  [[gnu::noinline]] void round_to_nearest(Index row) const {
-    ArrayMap w(widened_, width_);
-    if (weights_.dtype == DType::float16) w = w.min(greatest_float16).max(-greatest_float16);
-    convert(DType::float32, widened_, weights_.dtype, element_at(weights_, row * width_), width_);
+  template <class T>
+  [[gnu::noinline]] void narrow(Index row) const {
+    T* const weights = weights_.data<T>() + row * width_;
+    for (Index i = 0; i < width_; ++i) weights[i] = rounding_.round<T>(widened_[i], row, i);
   }
 
   TensorRef weights_;
   std::array<float*, 2> state_;
   Index width_;
   float* widened_;
+  WeightRounding rounding_;
   float mean_correction_ = 1;
   float variance_correction_ = 1;
   bool into_l1_ = prefers_prefetch_into_l1();

@@ -37,7 +37,10 @@ struct QuadAccess {
       const float* const numbers = quad.numbers;
       __stwb(reinterpret_cast<float4*>(row + column), float4{numbers[0], numbers[1], numbers[2], numbers[3]});
     } else {
-      store_each(row, DType::float32, column, quad);
+#pragma unroll
+      for (int i = 0; i < quad_size; ++i) {
+        if (column + i < width) row[column + i] = quad.numbers[i];
+      }
     }
   }
 
@@ -47,13 +50,6 @@ struct QuadAccess {
 #pragma unroll
     for (int i = 0; i < quad_size; ++i) quad.numbers[i] = column + i < width ? load_float(row, column + i, dtype) : 0;
     return quad;
-  }
-
-  __device__ void store_each(void* row, DType dtype, Index column, const Quad& quad) const {
-#pragma unroll
-    for (int i = 0; i < quad_size; ++i) {
-      if (column + i < width) store_float(row, column + i, dtype, quad.numbers[i]);
-    }
   }
 };
 
@@ -101,6 +97,7 @@ struct Parameter {
   Index rows;
   Index width;
   Rule rule;
+  WeightRounding rounding;
   DType dtype;
   bool has_whole_quads;  // In its weights, its state and its gradient.
 };
@@ -113,6 +110,7 @@ inline Parameter parameter_of(const ParameterUpdate& update, Index start) {
           .rows = row_count(update.weight.shape),
           .width = width,
           .rule = std::visit([&](const auto& rule) { return rule_of(rule, update.step); }, update.rule),
+          .rounding = update.rounding,
           .dtype = update.weight.dtype,
           .has_whole_quads = width % quad_size == 0 && is_aligned(update.weight.address)};
 }
@@ -210,14 +208,19 @@ class RowUpdate {
     return quads_.load_each(weight_row(), parameter_.dtype, column);
   }
 
-  /// 16-bit weights are rounded to nearest.
-  __device__ void store_weights(Index column, Quad w) const {
+  __device__ void store_weights(Index column, const Quad& w) const {
     if (parameter_.dtype == DType::float32) return quads_.store(static_cast<float*>(weight_row()), column, w);
+    parameter_.dtype == DType::float16 ? store_rounded<Float16>(column, w) : store_rounded<BFloat16>(column, w);
+  }
+
+  template <class T>
+  __device__ void store_rounded(Index column, const Quad& w) const {
+    T* const weights = static_cast<T*>(weight_row());
 #pragma unroll
-    for (float& number : w.numbers) {
-      if (parameter_.dtype == DType::float16) number = fmaxf(fminf(number, greatest_float16), -greatest_float16);
+    for (int i = 0; i < quad_size; ++i) {
+      const Index at = column + i;
+      if (at < quads_.width) weights[at] = parameter_.rounding.round<T>(w.numbers[i], row_, at);
     }
-    quads_.store_each(weight_row(), parameter_.dtype, column, w);
   }
 
   const Parameter& parameter_;

@@ -11,6 +11,7 @@
 
 #include "jagrec/core/any_tensor.hpp"
 #include "jagrec/graph/backward.hpp"
+#include "jagrec/ops/weight_rounding.hpp"
 
 namespace jagrec {
 
@@ -69,6 +70,8 @@ struct ParameterUpdate {
   /// Whether the gradient must pass `check_gradient_bound`. A dense one is bounded by its norm. A sparse one is bounded
   /// by the greatest norm of its terms' output gradients, times the sum of the scales of all its uses.
   bool must_be_bounded = true;
+  /// For a weight of 16 bits.
+  WeightRounding rounding{};
 
   /// Calls `visit` for each tensor whose norm bounds the gradient.
   template <class Visit>

@@ -14,6 +14,7 @@
 #include "jagrec/dist/communicator.hpp"
 #include "jagrec/io/blocks.hpp"
 #include "jagrec/io/safetensors.hpp"
+#include "jagrec/train/optimizer.hpp"
 
 // A checkpoint is a folder with a safetensors file of blocks from each rank, and a manifest that names those files. The
 // manifest is replaced last, by a rename, so a reader sees the old checkpoint or all of the new one.
@@ -31,7 +32,9 @@ struct Manifest {
   Keys rules{};
   /// The caller's numbers, as a record.
   Attribute position{};
-  JAGREC_FIELDS(format_version, generation, ranks, steps, rules, position)
+  /// If `set_learning_rate` has been called. The first release's manifests lack the field.
+  std::optional<LearningRates> learning_rates{};
+  JAGREC_FIELDS(format_version, generation, ranks, steps, rules, position, learning_rates)
 
   static constexpr std::string_view blocks_prefix = "blocks-";
   std::string file_of(Index rank) const { return text(blocks_prefix, generation, '-', rank, ".safetensors"); }
@@ -48,13 +51,27 @@ inline std::string read_manifest_text(const std::filesystem::path& folder) try {
   fail(Manifest::file_name, error.what());
 }
 
+/// The record, with null under `name` if it has nothing there.
+inline Attribute with_null_field(const Attribute::Record& record, const std::string& name) {
+  if (record.contains(name)) return Attribute(record);
+  std::vector<std::string> names(record.keys().begin(), record.keys().end());
+  Attribute::List values = record.values();
+  names.push_back(name);
+  values.emplace_back();
+  return Attribute(Attribute::Record(std::move(names), std::move(values)));
+}
+
 inline Manifest parse_manifest(std::string_view json) try {
   const Attribute fields = parse_json(json);
   if (fields["format_version"].integer() != Manifest::current_version) {
     fail("format_version", "expected format version ", Manifest::current_version, ", got ", fields["format_version"],
          "; a newer jagrec may read it");
   }
-  auto manifest = from_attribute<Manifest>(fields);
+  auto manifest = from_attribute<Manifest>(with_null_field(fields.record(), "learning_rates"));
+  if (manifest.learning_rates) {
+    check_learning_rate(manifest.learning_rates->dense);
+    check_learning_rate(manifest.learning_rates->tables);
+  }
   if (manifest.ranks < 1 || manifest.steps < 0 || manifest.generation < 0 ||
       std::max(manifest.generation, manifest.steps) > Index{1} << 62) {
     fail("fields", "expected counts of ranks, steps and generations, got ", manifest.ranks, ", ", manifest.steps,

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,7 +15,38 @@
 #include "jagrec/train/gradients.hpp"
 
 namespace jagrec {
+
+struct OptimizerOptions {
+  /// Whether a 16-bit weight's new value is rounded up or down at random, so that small steps count on average. The
+  /// choice is the same on every run. Otherwise it is rounded to nearest, and a step below half its last place is lost.
+  bool stochastic_rounding = true;
+};
+
+struct LearningRates {
+  float dense = 0;
+  float tables = 0;
+  JAGREC_FIELDS(dense, tables)
+
+  bool operator==(const LearningRates&) const = default;
+};
+
 namespace detail {
+
+/// By path, the tables of which this rank holds only a block.
+using TableBlocks = std::map<std::string, PlaceInTable>;
+
+inline float learning_rate_of(const UpdateRule& any_rule) {
+  return std::visit([](const auto& rule) { return rule.learning_rate; }, any_rule);
+}
+
+inline UpdateRule with_learning_rate(UpdateRule any_rule, float rate) {
+  std::visit([rate](auto& rule) { rule.learning_rate = rate; }, any_rule);
+  return any_rule;
+}
+
+inline void check_learning_rate(float rate) {
+  if (rate < 0 || !std::isfinite(rate)) fail("Optimizer", "expected a learning rate of 0 or more, got ", rate);
+}
 
 inline void check_rule(const UpdateRule& any_rule) {
   const auto expect = [](bool holds, std::string_view what, float value) {
@@ -22,7 +54,7 @@ inline void check_rule(const UpdateRule& any_rule) {
   };
   std::visit(
       [&]<class Rule>(const Rule& rule) {
-        expect(rule.learning_rate >= 0, "a learning rate of 0 or more", rule.learning_rate);
+        check_learning_rate(rule.learning_rate);
         if constexpr (requires { rule.epsilon; }) expect(rule.epsilon > 0, "an epsilon above 0", rule.epsilon);
         if constexpr (requires { rule.weight_decay; }) {
           expect(rule.weight_decay >= 0, "a weight decay of 0 or more", rule.weight_decay);
@@ -53,7 +85,8 @@ class Optimizer {
   Optimizer(const Rule& rule) : Optimizer(rule, rule) {}
 
   /// One rule for dense parameters, and another for tables.
-  Optimizer(const UpdateRule& dense, const UpdateRule& tables) : dense_rule_(dense), table_rule_(tables) {
+  Optimizer(const UpdateRule& dense, const UpdateRule& tables, const OptimizerOptions& options = {})
+      : dense_rule_(dense), table_rule_(tables), options_(options) {
     detail::check_rule(dense);
     detail::check_rule(tables);
   }
@@ -73,17 +106,32 @@ class Optimizer {
   /// How many steps have succeeded.
   Index steps() const { return steps_; }
 
+  /// For the steps from the next on. All state is kept. Throws, with nothing changed, unless the rates are finite and 0
+  /// or more.
+  void set_learning_rate(float rate) { set_learning_rate(rate, rate); }
+  void set_learning_rate(float dense, float tables) {
+    detail::check_learning_rate(dense);
+    detail::check_learning_rate(tables);
+    set_rates_ = LearningRates{dense, tables};
+  }
+
+  /// Those that the next step will use.
+  LearningRates learning_rates() const {
+    return set_rates_.value_or(
+        LearningRates{detail::learning_rate_of(dense_rule_), detail::learning_rate_of(table_rule_)});
+  }
+
  private:
   template <class Model>
   friend class detail::PipelineBase;
   friend detail::TrainingState<B>;
 
-  void apply(const Gradients<B>& gradients) {
-    if (gradients.size() > 0) update_all(gradients);
+  void apply(const Gradients<B>& gradients, const detail::TableBlocks& blocks = {}) {
+    if (gradients.size() > 0) update_all(gradients, blocks);
     ++steps_;
   }
 
-  void update_all(const Gradients<B>& gradients) {
+  void update_all(const Gradients<B>& gradients, const detail::TableBlocks& blocks) {
     const B& backend = gradients.values().front().backend();
     std::vector<detail::ParameterUpdate> updates;
     std::vector<std::vector<detail::SparseTerm<TensorRef>>> sparse_terms;
@@ -92,6 +140,7 @@ class Optimizer {
     for (Index i = 0; i < gradients.size(); ++i) {
       const Gradient<B>& gradient = gradients.values()[i];
       detail::ParameterUpdate& update = updates.emplace_back(prepare(gradients.keys()[i], gradient, order));
+      update.rounding = rounding_of(gradients.keys()[i], update.weight, blocks);
       if (gradient.is_sparse()) {
         update.sparse = sparse_terms.emplace_back(gradient.sparse_refs());
       } else {
@@ -109,12 +158,22 @@ class Optimizer {
     order.finish();
   }
 
-  /// All of a parameter's update but its gradient. State is made on first use.
+  detail::WeightRounding rounding_of(const std::string& path, const TensorRef& weight,
+                                     const detail::TableBlocks& blocks) const {
+    if (!options_.stochastic_rounding || weight.dtype == DType::float32) return {};
+    const auto block = blocks.find(path);
+    return {path, steps_ + 1, block != blocks.end() ? block->second : detail::PlaceInTable{0, weight.shape.numel(1)}};
+  }
+
+  /// All of a parameter's update but its gradient and rounding. State is made on first use.
   detail::ParameterUpdate prepare(const std::string& path, const Gradient<B>& gradient, detail::QueueOrder<B>& order) {
     const AnyTensor<B>& parameter = gradient.parameter();
     order.add(parameter);
+    const LearningRates rates = learning_rates();
     detail::ParameterUpdate update{.name = path,
-                                   .rule = gradient.sparse_.empty() ? dense_rule_ : table_rule_,
+                                   .rule = gradient.sparse_.empty()
+                                               ? detail::with_learning_rate(dense_rule_, rates.dense)
+                                               : detail::with_learning_rate(table_rule_, rates.tables),
                                    .step = steps_ + 1,
                                    .weight = detail::ref_of(parameter)};
     const std::vector<Shape> shapes = detail::state_shapes(update.rule, parameter.shape());
@@ -133,6 +192,8 @@ class Optimizer {
 
   UpdateRule dense_rule_;
   UpdateRule table_rule_;
+  OptimizerOptions options_;
+  std::optional<LearningRates> set_rates_;  // In place of the rules' own. Unlike those, they are part of a checkpoint.
   std::map<std::string, std::vector<Tensor<float, B>>> state_;
   Index steps_ = 0;
   Scratch scratch_;

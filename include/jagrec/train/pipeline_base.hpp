@@ -2,9 +2,9 @@
 
 #include <cmath>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -43,7 +43,7 @@ struct Stages {
   /// Checks a batch, and runs what was hoisted. Its result is the argument of `compute`.
   Program<B> input;
   Exported<B> compute;
-  std::set<std::string> sharded_paths;
+  TableBlocks blocks;
   Explanation explanation;
   /// From `compute`, when first needed.
   std::optional<Differentiated<B>> training{};
@@ -59,6 +59,16 @@ class PipelineBase {
  public:
   const Model& model() const { return model_; }
   const Optimizer<B>& optimizer() const { return optimizer_; }
+
+  /// Collective. As the Optimizer's, from the batch whose result is returned next. Throws if the ranks' rates differ.
+  void set_learning_rate(float rate) { set_learning_rate(rate, rate); }
+  void set_learning_rate(float dense, float tables) {
+    or_abort(communicator_, [&] {
+      optimizer_.set_learning_rate(dense, tables);
+      const std::hash<float> hash;
+      expect_agreement(communicator_, combine_hashes(hash(dense), hash(tables)), "the same learning rates");
+    });
+  }
 
   /// In evaluation mode a batch only runs forward. A pipeline starts in training mode.
   void train(bool is_training = true) { is_training_ = is_training; }
@@ -124,11 +134,15 @@ class PipelineBase {
     const SplitModel<B> split = split_model(own, moved);
     Rewrite<B> input(split.input);
     for (auto& parameter : input.parameters()) parameter.tensor = lent_to(input_backend, parameter.tensor);
-    std::set<std::string> sharded_paths;
+    TableBlocks blocks;
     for (const auto& [path, tensor] : traced.parameters()) {
-      if (local(tensor).placement != nullptr) sharded_paths.insert(path);
+      const TablePlacement* const placement = local(tensor).placement;
+      if (placement == nullptr) continue;
+      const Shard shard = placement->shard_of(communicator_.rank());
+      const Index width = placement->table.embedding_dim;
+      blocks[path] = {shard.first_row * width + shard.first_column, width};
     }
-    return std::make_shared<Stages<B>>(Program<B>(std::move(input).finish()), split.compute, std::move(sharded_paths),
+    return std::make_shared<Stages<B>>(Program<B>(std::move(input).finish()), split.compute, std::move(blocks),
                                        std::move(explanation));
   }
 
@@ -162,7 +176,7 @@ class PipelineBase {
       optimizer_.step(outcome.gradients);
     } else {
       // A rank that holds nothing to train still counts the step.
-      optimizer_.apply(GradientSum<B>::over_ranks(communicator_, outcome.gradients, stages.sharded_paths));
+      optimizer_.apply(GradientSum<B>::over_ranks(communicator_, outcome.gradients, stages.blocks), stages.blocks);
     }
     return result;
   }

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <set>
-#include <string>
 #include <utility>
 #include <vector>
 
 #include "jagrec/dist/staging.hpp"
-#include "jagrec/train/gradients.hpp"
+#include "jagrec/train/optimizer.hpp"
 
 namespace jagrec::detail {
 
@@ -15,12 +13,12 @@ namespace jagrec::detail {
 template <Eager B>
 class GradientSum {
  public:
-  /// Collective. The gradients at `sharded_paths` are of this rank's own shards, and so are complete already.
+  /// Collective. The gradients of this rank's own `blocks` are complete already.
   static Gradients<B> over_ranks(const Communicator& communicator, const Gradients<B>& gradients,
-                                 const std::set<std::string>& sharded_paths) {
+                                 const TableBlocks& blocks) {
     std::vector<Tensor<float, B>> parts;
     for (const auto& [path, gradient] : gradients) {
-      if (sharded_paths.contains(path)) continue;
+      if (blocks.contains(path)) continue;
       parts.push_back(gradient.sparse_.empty() ? Tensor<float, B>(gradient.dense_) : gradient.to_dense());
       if (gradient.is_sparse()) parts.push_back(count_reads(gradient));
     }
@@ -30,7 +28,7 @@ class GradientSum {
     std::vector<Gradient<B>> summed = gradients.values();
     auto part = parts.begin();
     for (Index i = 0; i < gradients.size(); ++i) {
-      if (sharded_paths.contains(gradients.keys()[i])) continue;
+      if (blocks.contains(gradients.keys()[i])) continue;
       Gradient<B>& gradient = summed[i];
       const Tensor<float, B>& total = *part++;
       if (gradient.is_sparse()) {

@@ -47,6 +47,7 @@ class TrainingState {
     Manifest manifest;
     manifest.steps = optimizer_.steps_;
     manifest.rules = rule_names();
+    manifest.learning_rates = optimizer_.set_rates_;
     manifest.position = Attribute(Attribute::Record(position.keys(), std::move(numbers)));
     write_checkpoint(communicator_, folder, std::move(manifest), blocks);
   }
@@ -84,6 +85,7 @@ class TrainingState {
     for (const auto& [place, tensor] : targets) read(reader, place, tensor);
     optimizer_.state_ = std::move(states);
     optimizer_.steps_ = manifest->steps;
+    optimizer_.set_rates_ = manifest->learning_rates;
     return position;
   }
 

@@ -75,6 +75,7 @@ doctest_bundle(
     name = "serial_suites",
     copts = ["-O0"],
     suites = {
+        "core/fork_test": {},
         "core/tensor_test": {},
         "datasets/criteo_test": {},
         "graph/hints_test": {},
@@ -95,6 +96,7 @@ doctest_bundle(
         "io/state_dict_test": {"data": CHECKPOINTS},
         "passes/fuse_test": {},
         "passes/replace_leaf_test": {},
+        "passes/workspace_test": {},
         "pytree/pytree_test": {},
         "sparse/properties_test": {"srcs": ["sparse/naive_batch.hpp"]},
         "sparse/types_test": {},

@@ -26,6 +26,15 @@ inline jagrec::EmbeddingBagCollection<> collection_t(Strings features, jagrec::P
   return bags;
 }
 
+/// The sum of what a collection pools, as a loss.
+template <class B>
+struct PooledSum {
+  jagrec::EmbeddingBagCollection<B> bags;
+  JAGREC_FIELDS(bags)
+
+  FloatsOn<B> operator()(const IdsOn<B>& ids) const { return sum(bags(ids).values()); }
+};
+
 struct BatchOptions {
   std::int64_t samples = 3;
   std::int64_t rows = 5;

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -66,6 +67,22 @@ inline Outcome run_command(const std::string& command) {
   const int status =
       std::system(("(" + command + ") >" + (folder / "out").string() + " 2>" + (folder / "err").string()).c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "out"), read_file(folder / "err")};
+}
+
+/// Whether `body` returns true in a forked child, without a crash and within a minute.
+template <class Body>
+bool succeeds_in_child(const Body& body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    try {
+      std::_Exit(body() ? 0 : 1);
+    } catch (...) {
+      std::_Exit(2);
+    }
+  }
+  int status = -1;
+  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
 }
 
 /// The number after the last `name=` in a program's output.

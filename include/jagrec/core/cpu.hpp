@@ -12,21 +12,30 @@
 #include "jagrec/core/function_ref.hpp"
 #include "jagrec/core/host_memory.hpp"
 #include "jagrec/core/instruction_set.hpp"
+#include "jagrec/core/per_process.hpp"
 #include "jagrec/core/thread_pool.hpp"
 
 namespace jagrec {
 
+class Cpu;
+
+namespace detail {
+inline Cpu on_heap(Cpu cpu);
+}
+
 struct CpuOptions {
   /// Threads that share each op, the caller included. Results do not depend on it.
   int threads = 1;
-  /// Where tensors are allocated; it must outlive them. By default the heap, with huge pages for large tensors.
+  /// Where tensors are allocated; it must outlive them. By default the heap, with huge pages for large tensors. What
+  /// outlasts a call, such as a workspace's memory or an optimizer's state, never comes from a batch's.
   std::pmr::memory_resource* memory = nullptr;
   /// The kernels to use. By default the best that the processor runs.
   std::optional<InstructionSet> instruction_set{};
 };
 
 /// The CPU backend. `Cpu{}` runs on the calling thread. `Cpu({.threads = 4})` starts three helpers, which its copies
-/// share and the last copy stops. Any number of threads may use one value at once.
+/// share and the last copy stops. Any number of threads may use one value at once. After a `fork`, the child starts
+/// helpers of its own when it first needs them.
 class Cpu {
  public:
   using EagerBackend = Cpu;
@@ -40,10 +49,13 @@ class Cpu {
     if (instruction_set_ && !is_supported(*instruction_set_)) {
       detail::fail("Cpu", "this processor cannot run ", *instruction_set_, " kernels");
     }
-    if (options.threads > 1) pool_ = std::make_shared<detail::ThreadPool>(options.threads);
+    if (options.threads == 1) return;
+    threads_ = options.threads;
+    pool_ = std::make_shared<detail::PerProcess<detail::ThreadPool>>();
+    pool_->get(threads_);
   }
 
-  int threads() const { return pool_ ? pool_->threads() : 1; }
+  int threads() const { return pool_ ? threads_ : 1; }
   InstructionSet instruction_set() const {
     return instruction_set_ ? *instruction_set_ : detail::best_instruction_set();
   }
@@ -72,21 +84,36 @@ class Cpu {
     grain = std::max<Index>(grain, 1);
     const Index tasks = (count + grain - 1) / grain;
     const auto run = [&](Index task, int worker) { body(task * grain, std::min(count, (task + 1) * grain), worker); };
-    if (pool_ && tasks > 1) return pool_->run(tasks, run);
+    if (pool_ && tasks > 1) return pool_->get(threads_).run(tasks, run);
     for (Index task = 0; task < tasks; ++task) run(task, 0);
   }
 
  private:
+  friend Cpu detail::on_heap(Cpu cpu);
+
   static constexpr int max_threads = 1024;
 
-  std::shared_ptr<detail::ThreadPool> pool_;
+  std::shared_ptr<detail::PerProcess<detail::ThreadPool>> pool_;
   std::pmr::memory_resource* memory_ = nullptr;
   std::optional<InstructionSet> instruction_set_;
+  int threads_ = 1;
 };
 
 static_assert(Eager<Cpu>);
 
 namespace detail {
+
+/// A batch's backend, for allocating what the library keeps: the batch's memory resource may end with the batch.
+inline Cpu on_heap(Cpu cpu) {
+  cpu.memory_ = nullptr;
+  return cpu;
+}
+
+/// Other backends have no memory resource.
+template <Eager B>
+const B& on_heap(const B& backend) {
+  return backend;
+}
 
 /// Elements that one task should touch: some tens of microseconds, against the one or two it takes to hand it over.
 inline constexpr Index elements_per_task = Index{1} << 15;

@@ -34,10 +34,8 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool() { stop(); }
 
-  int threads() const { return static_cast<int>(helpers_.size()) + 1; }
-
   /// Calls `body(task, worker)` for each task in [0, tasks), and rethrows the first exception. Calls that overlap in
-  /// time have different workers, all below `threads()`. While the helpers serve another job, the caller runs alone.
+  /// time have different workers, all below `threads`. While the helpers serve another job, the caller runs alone.
   void run(Index tasks, FunctionRef<void(Index, int)> body) {
     Job job{.tasks = tasks, .body = body};
     if (!offer(job)) {

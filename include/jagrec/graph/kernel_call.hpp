@@ -31,10 +31,19 @@ class Scratch {
   template <class T, Eager B>
     requires std::is_trivially_copyable_v<T>
   T* take(Index count, const B& backend) {
-    return static_cast<T*>(device_.take(count, sizeof(T), [&](Index bytes) { return backend.allocate(bytes); }));
+    const auto allocate = [&](Index bytes) { return detail::on_heap(backend).allocate(bytes); };
+    return static_cast<T*>(device_.take(count, sizeof(T), allocate));
   }
 
   void reset() { host_.taken = device_.taken = 0; }
+
+  /// The memory that it holds.
+  Index bytes() const {
+    Index total = 0;
+    for (const Block& block : host_.blocks) total += block.bytes;
+    for (const Block& block : device_.blocks) total += block.bytes;
+    return total;
+  }
 
  private:
   struct Block {

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
-#include <memory>
 #include <span>
 #include <string>
 #include <tuple>
@@ -14,6 +12,7 @@
 #include "jagrec/graph/queue_order.hpp"
 #include "jagrec/passes/fuse.hpp"
 #include "jagrec/passes/memory_plan.hpp"
+#include "jagrec/passes/workspace.hpp"
 #include "jagrec/pytree/flatten.hpp"
 
 namespace jagrec {
@@ -30,74 +29,6 @@ namespace detail {
 }
 
 }  // namespace detail
-
-template <Eager B>
-class Program;
-
-/// The memory that a program's runs reuse. One thread uses it at a time.
-template <Eager B = Cpu>
-class Workspace {
- public:
-  Workspace() = default;
-  /// A copy would share the memory.
-  Workspace(Workspace&&) noexcept = default;
-  Workspace& operator=(Workspace&&) noexcept = default;
-
-  /// For a program that `Sharding::apply` made. Runs that overlap in time need duplicates of the communicator.
-  template <std::same_as<Communicator> Ranks>
-  explicit Workspace(const Ranks& communicator) : communicator_(std::make_shared<const Ranks>(communicator)) {}
-
- private:
-  friend Program<B>;
-
-  struct Slot {
-    std::shared_ptr<void> memory;
-    Index bytes = 0;
-  };
-
-  /// Memory that grows by half again when it must, so that batches of varying size soon stop allocating.
-  void* reserve(Index slot, Index bytes, const B& backend) {
-    Slot& entry = slots_[slot];
-    if (!entry.memory || entry.bytes < bytes) {
-      const Index capacity = entry.memory ? bytes + bytes / 2 : bytes;
-      entry = {};
-      entry = {backend.allocate(capacity), capacity};
-    }
-    return entry.memory.get();
-  }
-
-  /// Lets go of any slot that holds an input, as when one run's result is the next run's argument.
-  void release_slots_of_inputs() {
-    input_owners_.clear();
-    for (const AnyTensor<B>& input : inputs_) input_owners_.push_back(detail::state_of(input).owner.get());
-    std::ranges::sort(input_owners_);
-    for (Slot& slot : slots_) {
-      if (std::ranges::binary_search(input_owners_, slot.memory.get())) slot = {};
-    }
-  }
-
-  /// Memory is used and freed in one queue's order, so another queue starts afresh.
-  void use_with(const B& backend) {
-    if constexpr (detail::Queued<B>) {
-      if (backend == backend_) return;
-      backend_ = backend;
-      slots_.clear();
-      scratch_ = {};
-    }
-  }
-
-  std::shared_ptr<const Communicator> communicator_;
-  B backend_;
-  std::vector<Slot> slots_;
-  std::vector<AnyTensor<B>> inputs_;
-  std::vector<const void*> input_owners_;
-  std::vector<AnyTensor<B>> results_;
-  std::vector<TensorRef> values_;
-  std::vector<TensorRef> operands_;
-  std::vector<TensorRef> outputs_;
-  Scratch scratch_;
-  detail::LayoutCache layouts_;
-};
 
 /// A graph ready to run. It is immutable, so any number of threads may run it at once, and shares its weights with
 /// the model. Its results equal the model's own, bit for bit.
@@ -123,6 +54,7 @@ class Program {
   template <class Result, class... Arguments>
   Result run(const Arguments&... arguments) const {
     Workspace<B> workspace;
+    workspace.outlives_request_ = false;
     return run<Result>(workspace, arguments...);
   }
 
@@ -133,7 +65,7 @@ class Program {
     static_assert(std::same_as<detail::Rebound<Interface, B>, Interface>,
                   "a program's arguments and result are on its own backend: move the arguments with to(tree, backend), "
                   "and name the backend in the result, as in Tensor<float, Cuda>");
-    workspace.inputs_.clear();
+    const typename Workspace<B>::RunScope scope{workspace};
     const detail::SpecMatcher matcher{"run", &workspace.layouts_};
     detail::FlattenLike<B>{matcher, workspace.inputs_}.walk(graph().input_spec(), std::tie(arguments...),
                                                             {.root = detail::input_root});
@@ -147,6 +79,7 @@ class Program {
     const std::vector<AnyTensor<B>>& parameters = exported_.parameters().values();
     const std::vector<AnyTensor<B>>& sources = workspace.inputs_.empty() ? parameters : workspace.inputs_;
     const B backend = sources.empty() ? B{} : sources.front().backend();
+    const B allocator = workspace.outlives_request_ ? detail::on_heap(backend) : backend;
     workspace.use_with(backend);
     bind_sources(workspace);
     // The weights' queue is not held until the end, which would make the streams that share them take turns.
@@ -156,15 +89,14 @@ class Program {
     for (const AnyTensor<B>& input : workspace.inputs_) inputs_order.add(input);
     weights_order.start();
     inputs_order.start();
-    for (std::size_t i = 0; i < ops_.size(); ++i) run_node(graph().nodes()[i], ops_[i], backend, workspace);
+    for (std::size_t i = 0; i < ops_.size(); ++i) run_node(graph().nodes()[i], ops_[i], backend, allocator, workspace);
     inputs_order.finish();
 
-    workspace.results_.clear();
     for (const ValueId output : graph().outputs()) {
       if (const Index slot = memory_.slot_of[output]; slot != detail::MemoryPlan::no_slot) {
         const TensorRef& value = workspace.values_[output];
         workspace.results_.push_back(
-            {{.type = value, .address = value.address, .owner = workspace.slots_[slot].memory}, backend});
+            {{.type = value, .address = value.address, .owner = workspace.slots_[slot].memory}, allocator});
       } else {
         const Index input = output - std::ssize(parameters);
         workspace.results_.push_back(input < 0 ? parameters[output] : workspace.inputs_[input]);
@@ -194,7 +126,8 @@ class Program {
     detail::HintChecker("run", graph().input_spec(), inputs).check(graph().hints(), namesakes_);
   }
 
-  void run_node(const Node& node, const detail::AnyOp<B>& op, const B& backend, Workspace<B>& workspace) const {
+  void run_node(const Node& node, const detail::AnyOp<B>& op, const B& backend, const B& allocator,
+                Workspace<B>& workspace) const {
     std::vector<TensorRef>& operands = workspace.operands_;
     std::vector<TensorRef>& outputs = workspace.outputs_;
     operands.clear();
@@ -206,7 +139,7 @@ class Program {
       detail::fail(node.op, "expected the ", node.outputs.size(), " outputs that were traced, got ", outputs.size());
     }
     const auto reserve = [&](Index output, const TensorType& type) {
-      return workspace.reserve(memory_.slot_of[node.outputs[output]], type.bytes(), backend);
+      return workspace.reserve(memory_.slot_of[node.outputs[output]], type.bytes(), allocator);
     };
     workspace.scratch_.reset();
     op.run(backend, {operands, outputs, workspace.scratch_, reserve, workspace.communicator_.get()});

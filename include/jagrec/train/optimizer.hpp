@@ -179,7 +179,7 @@ class Optimizer {
     const std::vector<Shape> shapes = detail::state_shapes(update.rule, parameter.shape());
     std::vector<Tensor<float, B>>& state = state_[path];
     for (std::size_t i = 0; i < shapes.size(); ++i) {
-      if (i == state.size()) state.push_back(Tensor<float, B>::zeros(shapes[i], gradient.backend()));
+      if (i == state.size()) state.push_back(Tensor<float, B>::zeros(shapes[i], detail::on_heap(gradient.backend())));
       if (state[i].shape() != shapes[i]) {
         detail::fail("Optimizer", "expected ", path, " to keep its shape, got ", parameter.type(),
                      "; use one optimizer for each model");

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/per_process.hpp"
 #include "jagrec/core/worker.hpp"
 #include "jagrec/train/pipeline_base.hpp"
 
@@ -46,8 +47,8 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     if constexpr (detail::Queued<B>) {
       // A new thread starts on device 0, and going back there after each call would make a context on that GPU.
       const auto settle = [this] { select_device(this->backend()); };
-      fetcher_.start(settle).get();
-      preparer_.start(settle).get();
+      fetcher_.get().start(settle).get();
+      preparer_.get().start(settle).get();
     }
   }
 
@@ -170,10 +171,12 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     // The input stage reads frozen weights, which the caller may have written since the last call.
     if constexpr (detail::Queued<B>) input_backend_.wait_for(this->backend());
 
+    detail::Worker& fetcher = fetcher_.get();
+    detail::Worker& preparer = preparer_.get();
     std::future<void> fetched;
     if (slots.size() == 1)
-      fetched = fetcher_.start([&, &last = slots.emplace_back(Slot{queue_.source})] { fetch_into(last); });
-    std::future<void> prepared = preparer_.start([&] {
+      fetched = fetcher.start([&, &last = slots.emplace_back(Slot{queue_.source})] { fetch_into(last); });
+    std::future<void> prepared = preparer.start([&] {
       if (prepares && !std::exchange(next.is_prepared, true) && !next.error) attempt(next, next.prepare);
     });
     std::exception_ptr error;
@@ -215,13 +218,17 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     };
   }
 
-  /// Even on the CPU, since a source may write its next batch over the memory of its last.
+  /// Even on the CPU, since a source may reuse or free the memory of its last batch when it makes the next.
   template <class Batch>
   detail::Rebound<Batch, B> copy(const Batch& batch) const {
     if constexpr (std::same_as<detail::Rebound<Batch, B>, Batch>) {
       return pytree::map(batch, [&](const AnyTensor<B>& leaf) {
-        if constexpr (detail::Queued<B>) copy_backend_.wait_for(leaf.backend());
-        return detail::lent_to(copy_backend_, leaf).clone();
+        if constexpr (detail::Queued<B>) {
+          copy_backend_.wait_for(leaf.backend());
+          return detail::lent_to(copy_backend_, leaf).clone();
+        } else {
+          return detail::transfer(leaf, detail::on_heap(leaf.backend())).clone();
+        }
       });
     } else {
       return to(batch, copy_backend_);
@@ -267,8 +274,8 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
   std::vector<std::unique_ptr<Workspace<B>>> spare_workspaces_;
   std::shared_ptr<detail::Stages<B>> stages_;
   bool must_trace_ = true;
-  detail::Worker fetcher_;
-  detail::Worker preparer_;
+  detail::PerProcess<detail::Worker> fetcher_;
+  detail::PerProcess<detail::Worker> preparer_;
 };
 
 }  // namespace jagrec

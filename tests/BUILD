@@ -102,7 +102,11 @@ doctest_bundle(
         "sparse/types_test": {},
         "torchrec/formats_test": {
             "data": ["torchrec/formats.jsonl"],
-            "deps": ["@nlohmann_json//:json"],
+            "deps": [":replay_cases"],
+        },
+        "torchrec/ir_test": {
+            "data": ["torchrec/ir.jsonl"],
+            "deps": [":replay_cases"],
         },
         "train/gradients_test": {},
         "user_cases/reports_test": {"data": [":serve_file"]},

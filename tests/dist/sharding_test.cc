@@ -24,6 +24,28 @@ struct FailingSource {
 
 }  // namespace
 
+TEST_CASE("a feature that a table repeats is sharded like any other") {
+  const auto repeating = [] {
+    Zoo<Cpu> model = deferred_zoo();
+    model.positional = {EmbeddingBagCollection<>::deferred({{"placed", 12, 2, {"a", "a"}}}, {.is_weighted = true}),
+                        {{"a", 4}}};
+    model.sequences = EmbeddingCollection<>::deferred({{"holes", 12, 2, {"c", "d", "d", "a"}}});
+    return model;
+  };
+  on_ranks([&](const Communicator& world) {
+    const ZooBatch<Cpu> batch = zoo_batch(0, world.rank());
+    auto expected = materialize(repeating())(batch);
+    for (const ShardingType type : {ShardingType::row_wise, ShardingType::replicated}) {
+      const Zoo<Cpu> model = repeating();
+      const Program<> program = compile(Sharding(model, world, {.type = type}).apply(trace(model, zoo_batch(0, 0))));
+      Workspace<> workspace(world);
+      const auto actual = program.run<decltype(expected)>(workspace, batch);
+      std::get<0>(expected) = std::get<0>(actual);  // The loss is over all ranks.
+      CHECK(allclose(actual, expected, {.relative = 1e-6, .absolute = 1e-6}));
+    }
+  });
+}
+
 TEST_CASE("an error in any stage on one rank reaches the caller on every rank") {
   const auto train = [](const Communicator& world, auto source) {
     const Zoo<Cpu> model = deferred_zoo();

@@ -35,6 +35,7 @@ from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCo
 from torchrec.modules.regroup import KTRegroupAsDict
 
 import record_formats
+import record_ir
 from jagrec_torch import JagrecError, Leaf, binding, describe, export, leaf_nodes, rebuild, specs, with_leaves
 from jagrec_torch.custom_op import op_for, types_of
 from ranker import KEYS, LONGEST_BAG, ROWS, Ranker, random_batch, table
@@ -365,9 +366,19 @@ class Formats(unittest.TestCase):
         recorded = Path(record_formats.__file__).with_name("formats.jsonl").read_text()
         self.assertEqual(recorded, record_formats.recording())
 
+    def test_describe_gives_what_torchrecs_serializer_did(self) -> None:
+        lines = Path(record_ir.__file__).with_name("ir.jsonl").read_text().splitlines()
+        recorded = {case["name"]: case for case in map(json.loads, lines)}
+        for name, module in (record_ir.modules() | record_ir.modules_that_jagrec_lacks()).items():
+            with self.subTest(name):
+                metadata = describe(module)
+                parts = {"": metadata, **metadata.pop("children", {})}
+                texts = {path: json.dumps(part) for path, part in parts.items()}
+                self.assertEqual(texts, recorded[name]["ir_metadata"])
+
     def test_torchrecs_modules_are_rebuilt_from_the_metadata_that_jagrec_writes(self) -> None:
-        modules, keys = record_formats.modules(), ["t", "a", "b", record_formats.ODD_NAME, "BF16", "INT8", "INT4"]
-        del modules["bags of a type that jagrec lacks"], modules["bags that need positions"]
+        modules, keys = record_ir.modules() | {"unpooled": record_formats.unpooled()}, record_ir.KEYS
+        del modules["bags with a long bound"]  # It comes back as a float32.
         ids, weights, lengths = torch.arange(len(keys)), torch.rand(len(keys)), torch.ones(len(keys), dtype=torch.int32)
         arguments = {
             PositionWeightedModule: JaggedTensor(ids, lengths=lengths),

@@ -36,8 +36,12 @@ inline void read_spec(std::string_view json) {
 template <class Module>
 void read_module(std::string_view json, std::string_view name) {
   if (name != Module::leaf_name) return;
-  const std::string written = serialize(deserialize<Module>(json));
-  must_succeed([&] { require(serialize(deserialize<Module>(written)) == written, "metadata reads back the same"); });
+  const auto rewrite = [](std::string_view text) {
+    return serialize(deserialize<Module>(text), {.for_torchrec = false});
+  };
+  const std::string written = rewrite(json);
+  must_succeed([&] { require(rewrite(written) == written, "metadata reads back the same"); });
+  attempt([&] { serialize_by_path(deserialize<Module>(json)); });
 }
 
 template <template <class> class... Modules>

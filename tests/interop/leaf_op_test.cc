@@ -117,7 +117,7 @@ TEST_CASE("damaged metadata and specs are refused") {
   CHECK_ERROR("deserialize: JSON", deserialize<Bags>("{"));
   CHECK_ERROR("num_embeddings: Attribute: expected an integer, got the float 5",
               deserialize<Bags>(with("\"num_embeddings\":5", "\"num_embeddings\":5.0")));
-  CHECK_ERROR("table \"t\": data_type: key \"INT2\" not found", deserialize<Bags>(with("FP32", "INT2")));
+  CHECK_ERROR("table \"t\": jagrec has no tables of INT2", deserialize<Bags>(with("FP32", "INT2")));
   CHECK_ERROR("table \"t\": pooling: key \"NONE\" not found", deserialize<Bags>(with("MEAN", "NONE")));
   CHECK_ERROR("expected 2 policies, got 1", deserialize<Bags>(with("\"skip\",", "")));
   CHECK_ERROR("at least 1 row", deserialize<Bags>(with("\"num_embeddings\":5", "\"num_embeddings\":0")));

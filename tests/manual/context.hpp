@@ -78,6 +78,7 @@ using jagrec::dynamic;
 using enum jagrec::DType;
 extern const std::string metadata, spec;
 extern const std::vector<jagrec::TensorType> types;
+extern const jagrec::Dict<std::string> texts;
 extern const std::vector<std::string> parameter_values, input_values;
 }  // namespace leaves_page
 

@@ -47,6 +47,14 @@ TEST_CASE("a feature that several tables share is named after each") {
   CHECK(state_dict(bags).keys()[1] == "embedding_bags.t2.weight");
 }
 
+TEST_CASE("a feature that a table repeats is looked up each time, and its bad ids are counted once") {
+  const Ids ids = Ids::from_lengths({"a"}, {0, 9, 2}, {3});
+  Collection bags{{"t", 5, 2, {"a", "a", "a"}, Pooling::sum, DataType::fp32, BadIds::skip}};
+  bags.set_weight("t", table_t());
+  CHECK(bags(ids) == KeyedTensor<float>({"a@t", "a@t@2", "a@t@3"}, {2, 2, 2}, matrix(1, {4, 40, 4, 40, 4, 40})));
+  CHECK(bags.bad_id_count("t") == 1);
+}
+
 TEST_CASE("a bad id is named with its key, sample and table") {
   CHECK_ERROR("key \"b\", sample 1: expected an id in [0, 5) for table \"t\", got 5",
               collection_t({"a", "b"})(Ids::from_lengths({"a", "b"}, {0, 1, 5}, {1, 0, 0, 2})));
@@ -67,7 +75,6 @@ TEST_CASE("bad tables and weights are refused") {
   CHECK_ERROR("got 0 by 4", Collection{{"t", 0, 4}});
   CHECK_ERROR("got 4 by -1", Collection{{"t", 4, -1}});
   CHECK_ERROR("2^56", Collection{{"t", Index{1} << 50, Index{1} << 50}});
-  CHECK_ERROR("unique features", Collection{{"t", 1, 1, {"a", "a"}}});
   CHECK_ERROR("initial range",
               Collection{{.name = "t", .num_embeddings = 1, .embedding_dim = 1, .weight_init_min = 2.0F}});
   Collection bags = collection_t({"a"});

@@ -1,7 +1,7 @@
-"""Writes modules' metadata and trees' specs as lines of JSON, for formats_test.cc. Run it through ./record.
+"""Writes trees' specs and an EmbeddingCollection's metadata as lines of JSON, for formats_test.cc.
 
-The specs are torch's own. The metadata is read off real modules by jagrec_torch.describe, in the schema of TorchRec's
-JsonSerializer, since no published wheel contains that class.
+Run it through ./record. The specs are torch's own. TorchRec has no schema for that module, so jagrec_torch.describe
+reads it off a real one. The other modules are in record_ir.py.
 """
 
 import json
@@ -11,20 +11,7 @@ from pathlib import Path
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
-from torchrec import (
-    DataType,
-    EmbeddingBagCollection,
-    EmbeddingBagConfig,
-    EmbeddingCollection,
-    EmbeddingConfig,
-    JaggedTensor,
-    KeyedJaggedTensor,
-    KeyedTensor,
-    PoolingType,
-)
-from torchrec.modules.feature_processor_ import PositionWeightedModule, PositionWeightedModuleCollection
-from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
-from torchrec.modules.regroup import KTRegroupAsDict
+from torchrec import DataType, EmbeddingCollection, EmbeddingConfig, JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
 from cases import Case, encode
 from jagrec_torch import describe
@@ -33,43 +20,9 @@ from jagrec_torch import describe
 ODD_NAME = 'é "商品" \\ 🙂'
 
 
-def modules() -> dict[str, nn.Module]:
-    def bags(*tables: EmbeddingBagConfig, **options: object) -> EmbeddingBagCollection:
-        return EmbeddingBagCollection(list(tables), **options)
-
-    def table(name: str, **options: object) -> EmbeddingBagConfig:
-        return EmbeddingBagConfig(10, 4, name, **options)
-
-    def weighted_bags() -> EmbeddingBagCollection:
-        return bags(table("t", feature_names=["b", "a"]), is_weighted=True)
-
-    return {
-        "bags": bags(table("t")),
-        "bags with every setting": bags(
-            EmbeddingBagConfig(7, 3, "u", DataType.FP16, ["b", "a"], weight_init_min=-0.25, weight_init_max=0.1),
-            table(ODD_NAME, feature_names=["a", ODD_NAME], pooling=PoolingType.MEAN, weight_init_max=2.0),
-        ),
-        "weighted bags on meta": bags(table("t"), is_weighted=True, device=torch.device("meta")),
-        "bags that need positions": bags(table("t", need_pos=True)),
-        "bags of narrow types": bags(*(table(name, data_type=DataType(name)) for name in ("BF16", "INT8", "INT4"))),
-        "bags of a type that jagrec lacks": bags(table("t", data_type=DataType.INT2)),
-        "unpooled": EmbeddingCollection(
-            [
-                EmbeddingConfig(10, 4, "t", feature_names=["b", "a"], weight_init_min=-0.25),
-                EmbeddingConfig(7, 4, ODD_NAME, DataType.FP16, ["a"]),
-            ]
-        ),
-        "positions": PositionWeightedModule(6),
-        "positions by key": PositionWeightedModuleCollection({"b": 3, ODD_NAME: 5}),
-        "processed by a collection": FeatureProcessedEmbeddingBagCollection(
-            weighted_bags(), PositionWeightedModuleCollection({"b": 3})
-        ),
-        "processed by a dict": FeatureProcessedEmbeddingBagCollection(
-            weighted_bags(), {"b": PositionWeightedModule(3), "a": PositionWeightedModule(5)}
-        ),
-        "regroup": KTRegroupAsDict([["b", "a"], ["a", ODD_NAME]], ["y", ODD_NAME]),
-        **{f"regroup to {name}": KTRegroupAsDict([["a"]], ["x"], DataType(name)) for name in ("FP32", "FP16", "BF16")},
-    }
+def unpooled() -> EmbeddingCollection:
+    first = EmbeddingConfig(10, 4, "t", feature_names=["b", "a"], weight_init_min=-0.25)
+    return EmbeddingCollection([first, EmbeddingConfig(7, 4, ODD_NAME, DataType.FP16, ["a"])])
 
 
 def trees() -> dict[str, object]:
@@ -114,7 +67,7 @@ def dtype_of(tensor: torch.Tensor) -> str:
 
 
 def recording() -> str:
-    cases = [{"name": name, **module_case(module)} for name, module in modules().items()]
+    cases = [{"name": "unpooled", **module_case(unpooled())}]
     cases += [{"name": name, **tree_case(tree)} for name, tree in trees().items()]
     return "".join(json.dumps(case, separators=(",", ":")) + "\n" for case in cases)
 

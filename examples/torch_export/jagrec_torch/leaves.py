@@ -28,7 +28,7 @@ class Leaf(nn.Module):
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         _check_unchanged(module)
-        self.metadata = json.dumps(describe(module, as_stored=True))
+        self.metadata = json.dumps(describe(module))
         for path, parameter in module.named_parameters(remove_duplicate=False):
             *parents, name = path.split(".")
             owner: nn.Module = self

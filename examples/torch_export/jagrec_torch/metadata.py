@@ -1,7 +1,7 @@
 """TorchRec's modules to and from the metadata that jagrec reads and writes.
 
-The schema is that of TorchRec's JsonSerializer, which no published wheel contains, with two additions of jagrec's: an
-EmbeddingCollection, and a feature-processed collection's "children".
+The schema is that of TorchRec's JsonSerializer, with two additions of jagrec's: an EmbeddingCollection, and a
+feature-processed collection's "children". No wheel contains that class, so it is not used here.
 """
 
 # mypy: disable-error-code="import-not-found"
@@ -35,43 +35,27 @@ _TABLE_FIELDS = ("name", "num_embeddings", "embedding_dim", "feature_names", "we
 _BAGS, _PROCESSORS = "_embedding_bag_collection", "_feature_processors"
 
 
-def describe(module: nn.Module, *, as_stored: bool = False) -> Json:
-    """All that it takes to rebuild a module, but its weights. Raises ValueError for one that jagrec does not have.
-
-    TorchRec stores every table that is not FP32 as FP16. `as_stored` says so, in place of the type that was asked for.
-    """
+def describe(module: nn.Module) -> Json:
+    """All that it takes to rebuild a module, but its weights. Raises ValueError for one that jagrec does not have."""
     if type(module) not in SPARSE_MODULES:
         raise ValueError(f"describe: jagrec has no {type(module).__qualname__}")
-    metadata: Json = {"typename": SPARSE_MODULES[type(module)], "metadata_dict": _fields_of(module, as_stored)}
+    metadata: Json = {"typename": SPARSE_MODULES[type(module)], "metadata_dict": _fields_of(module)}
     if isinstance(module, FeatureProcessedEmbeddingBagCollection):
         processors = [f"{_PROCESSORS}.{feature}" for feature in metadata["metadata_dict"]["features"]]
         paths = [_BAGS, *(processors or [_PROCESSORS])]
-        metadata["children"] = {path: describe(module.get_submodule(path), as_stored=as_stored) for path in paths}
+        metadata["children"] = {path: describe(module.get_submodule(path)) for path in paths}
     return metadata
 
 
-def _fields_of(module: nn.Module, as_stored: bool) -> Json:
+def _fields_of(module: nn.Module) -> Json:
     match module:
         case EmbeddingBagCollection():
-            tables = [
-                _table_fields(table)
-                | {
-                    "data_type": _data_type(table, as_stored),
-                    "need_pos": table.need_pos,
-                    "pooling": table.pooling.value,
-                }
-                for table in module.embedding_bag_configs()
-            ]
+            tables = [_pooled_table(table) for table in module.embedding_bag_configs()]
             return {"tables": tables, "is_weighted": module.is_weighted(), "device": str(module.device)}
         case EmbeddingCollection():
             if module.need_indices():
                 raise ValueError("describe: jagrec's EmbeddingCollection has no need_indices")
-            tables = [
-                _table_fields(table)
-                | {"data_type": _data_type(table, as_stored).lower(), "pooling": "sum", "bad_ids": "throw_error"}
-                for table in module.embedding_configs()
-            ]
-            return {"tables": tables}
+            return {"tables": [_unpooled_table(table) for table in module.embedding_configs()]}
         case PositionWeightedModule():
             return {"max_feature_length": len(module.position_weight)}
         case PositionWeightedModuleCollection():
@@ -85,12 +69,26 @@ def _fields_of(module: nn.Module, as_stored: bool) -> Json:
             return {"groups": module._groups, "keys": module._keys, "emb_dtype": emb_dtype}
 
 
-def _table_fields(table: Any) -> Json:
-    return {field: getattr(table, field) for field in _TABLE_FIELDS}
+def _pooled_table(table: Any) -> Json:
+    """In TorchRec's order, by which jagrec knows that a table of any type but FP32 is stored as FP16."""
+    return {
+        "num_embeddings": table.num_embeddings,
+        "embedding_dim": table.embedding_dim,
+        "name": table.name,
+        "data_type": table.data_type.value,
+        "feature_names": table.feature_names,
+        "weight_init_max": table.weight_init_max,
+        "weight_init_min": table.weight_init_min,
+        "need_pos": table.need_pos,
+        "pooling": table.pooling.value,
+    }
 
 
-def _data_type(table: Any, as_stored: bool) -> str:
-    return "FP16" if as_stored and table.data_type != DataType.FP32 else str(table.data_type.value)
+def _unpooled_table(table: Any) -> Json:
+    """This schema is jagrec's, so it has the type that is stored."""
+    data_type = "fp32" if table.data_type == DataType.FP32 else "fp16"
+    fields = {field: getattr(table, field) for field in _TABLE_FIELDS}
+    return fields | {"data_type": data_type, "pooling": "sum", "bad_ids": "throw_error"}
 
 
 def rebuild(metadata: Json, device: str = "cpu") -> nn.Module:

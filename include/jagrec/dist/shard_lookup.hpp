@@ -126,13 +126,13 @@ class LookupSharder {
     outputs_[plan_.output_widths().size() + feature.output] = offsets;
   }
 
-  /// A feature that repeats is looked up once.
+  /// A pooled feature that repeats is looked up once.
   void look_up_replicas(Index input, const std::vector<LookupFeature>& features) {
     LocalLookup lookup;
     std::map<Index, std::size_t> places;
     std::set<std::pair<Index, Index>> seen;
     for (const LookupFeature& feature : features) {
-      if (!seen.emplace(feature.table, feature.key).second) continue;
+      if (plan_.is_pooled() && !seen.emplace(feature.table, feature.key).second) continue;
       const auto [place, is_new] = places.try_emplace(feature.table, lookup.tables.size());
       if (is_new) {
         lookup.tables.emplace_back(plan_.tables()[feature.table]).feature_names.clear();

@@ -37,15 +37,6 @@ inline const Attribute& metadata_fields(std::string_view name, const Attribute& 
   return metadata["metadata_dict"];
 }
 
-/// `record` with one more field.
-inline Attribute with_field(const Attribute& record, std::string name, Attribute value) {
-  std::vector<std::string> names(record.record().keys().begin(), record.record().keys().end());
-  Attribute::List values = record.record().values();
-  names.push_back(std::move(name));
-  values.push_back(std::move(value));
-  return Attribute(Attribute::Record(std::move(names), std::move(values)));
-}
-
 struct StoredType {
   DType dtype = DType::none;
   Shape shape{};

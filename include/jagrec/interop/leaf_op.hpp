@@ -77,7 +77,7 @@ class LeafOp {
   /// The stable name of the module's type.
   std::string_view name() const { return parts_->name; }
 
-  /// As `serialize(module)`.
+  /// As `serialize(module, {.for_torchrec = false})`.
   const std::string& metadata() const { return parts_->metadata; }
 
   /// The structure of the arguments, as a tuple, and of the result. The outputs are the leaves of the latter.
@@ -131,7 +131,7 @@ class LeafOp {
     std::vector<AnyTensor<B>> tensors;
     const pytree::Spec module_spec = detail::flatten_into(module, tensors);
     Parts parts{Module::leaf_name,
-                serialize(module),
+                serialize(module, {.for_torchrec = false}),
                 spec,
                 detail::input_slots(spec),
                 Dict<AnyTensor<B>>(module_spec.leaf_paths(), std::move(tensors)),

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,7 +32,7 @@ class LeafTable {
   /// Throws if the module is not in the table, or does not take such arguments.
   LeafOp<B> make_op(std::string_view metadata, const pytree::Spec& input_spec, const std::vector<TensorType>& inputs,
                     const B& backend = {}) const {
-    const Attribute parsed = detail::parse_json(metadata);
+    const Attribute parsed = detail::with_table_storage(detail::parse_json(metadata), std::nullopt);
     const auto found = factories_.find(parsed["typename"].string());
     if (found == factories_.end()) {
       detail::fail("LeafTable", "unknown module \"", parsed["typename"], "\": add it to the table");

@@ -33,30 +33,49 @@ struct BagCollectionConfig {
   JAGREC_FIELDS(tables, is_weighted)
 };
 
-/// TorchRec's schema. It has no place for the policies for bad ids, so lenient ones go in a field that it ignores.
-inline Attribute to_torchrec(const BagCollectionConfig& config, const std::string& device) {
+/// TorchRec's schema, and where they are needed two fields that it ignores: the policies of tables that are lenient to
+/// bad ids, and the types of tables that are not stored as they are declared.
+inline Attribute describe_bags(std::string_view name, const BagCollectionConfig& config, const std::string& device) {
   std::vector<TorchRecTable> tables;
   std::vector<BadIds> policies;
+  std::vector<std::string> stored_as;
   for (const EmbeddingBagConfig& table : config.tables.configs()) {
     tables.push_back(to_torchrec(table));
     policies.push_back(table.bad_ids);
+    stored_as.push_back(torchrec_name(table.data_type));
   }
   const Attribute fields = make_record({"tables", "is_weighted", "device"},
                                        {to_attribute(tables), Attribute(config.is_weighted), Attribute(device)});
   const bool is_strict = std::ranges::count(policies, BadIds::throw_error) == std::ssize(policies);
-  return is_strict ? fields : with_field(fields, "bad_ids", to_attribute(policies));
+  const Attribute metadata =
+      make_metadata(name, is_strict ? fields : with_field(fields, "bad_ids", to_attribute(policies)));
+  const bool is_as_declared = std::ranges::equal(stored_as, tables, {}, {}, &TorchRecTable::data_type);
+  return is_as_declared ? metadata : with_field(metadata, "stored_as", to_attribute(stored_as));
 }
 
-inline BagCollectionConfig bag_collection_from_torchrec(const Attribute& fields) {
+/// The list that `record` has in `field`, which has an item for each table, or else `usual`.
+template <class T>
+std::vector<T> one_for_each_table(const Attribute& record, std::string_view field, std::string_view items,
+                                  std::vector<T> usual) {
+  if (!record.record().contains(field)) return usual;
+  auto given = from_attribute<std::vector<T>>(record[field]);
+  if (given.size() != usual.size()) fail(field, "expected ", usual.size(), ' ', items, ", got ", given.size());
+  return given;
+}
+
+/// The inverse of `describe_bags`.
+inline BagCollectionConfig rebuild_bags(std::string_view name, const Attribute& metadata) {
+  const Attribute& fields = metadata_fields(name, metadata);
+  const auto described = from_attribute<std::vector<TorchRecTable>>(fields["tables"]);
+  std::vector<std::string> declared(described.size());
+  std::ranges::transform(described, declared.begin(), &TorchRecTable::data_type);
+  const auto stored_as = one_for_each_table(metadata, "stored_as", "types", std::move(declared));
+  const auto policies =
+      one_for_each_table(fields, "bad_ids", "policies", std::vector(described.size(), BadIds::throw_error));
   std::vector<EmbeddingBagConfig> tables;
-  for (const Attribute& table : fields["tables"].list()) {
-    tables.push_back(from_torchrec(from_attribute<TorchRecTable>(table)));
-  }
-  if (fields.record().contains("bad_ids")) {
-    const auto policies = from_attribute<std::vector<BadIds>>(fields["bad_ids"]);
-    if (policies.size() != tables.size())
-      fail("bad_ids", "expected ", tables.size(), " policies, got ", policies.size());
-    for (std::size_t i = 0; i < tables.size(); ++i) tables[i].bad_ids = policies[i];
+  for (std::size_t i = 0; i < described.size(); ++i) {
+    tables.push_back(from_torchrec(described[i], stored_as[i]));
+    tables.back().bad_ids = policies[i];
   }
   return {TableSet(std::move(tables), BagCollectionConfig::module), fields["is_weighted"].boolean()};
 }
@@ -124,6 +143,7 @@ class EmbeddingBagCollection : public detail::TableModule<detail::BagCollectionC
   bool is_weighted() const { return this->config().is_weighted; }
 
   /// Each table's features, in order. A feature that several tables look up is `feature@table` for each of them.
+  /// So is one that a table lists twice, and its repeat is `feature@table@2`.
   const Keys& output_keys() const { return this->config().tables.output_layout().keys(); }
 
  private:
@@ -142,11 +162,11 @@ struct detail::LeafTraits<EmbeddingBagCollection<B>> {
   using Tree = TableModuleTraits<Module>;
 
   static Attribute describe(const Module& module) {
-    return make_metadata(Module::leaf_name, to_torchrec(Tree::context(module), torch_device(Tree::children(module))));
+    return describe_bags(Module::leaf_name, Tree::context(module), torch_device(Tree::children(module)));
   }
 
   static Module rebuild(const Attribute& metadata, const B& backend) {
-    return Tree::deferred(bag_collection_from_torchrec(metadata_fields(Module::leaf_name, metadata)), backend);
+    return Tree::deferred(rebuild_bags(Module::leaf_name, metadata), backend);
   }
 };
 

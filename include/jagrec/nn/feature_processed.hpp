@@ -48,6 +48,12 @@ class FeatureProcessedEmbeddingBagCollection {
     });
   }
 
+  /// The two steps as modules that share these weights: with `auto [positions, bags] = split()`, `bags(positions(ids))`
+  /// is this module's result. The first is a collection in either form.
+  std::pair<PositionWeightedModuleCollection<B>, EmbeddingBagCollection<B>> split() const {
+    return {PositionWeightedModuleCollection<B>(position_weights_), bags_};
+  }
+
   const EmbeddingBagCollection<B>& embedding_bag_collection() const { return bags_; }
   const Dict<Tensor<float, B>>& position_weights() const { return position_weights_; }
 
@@ -126,29 +132,40 @@ struct detail::LeafTraits<FeatureProcessedEmbeddingBagCollection<B>> {
   static Attribute describe(const Module& module) {
     const auto& [bags, collection, modules] = pytree::traits<Module>::children(module);
     const Keys features = modules ? modules->keys() : Keys();
-    Attribute children = make_record({bags_path}, {Bags::describe(bags)});
-    if (collection) children = with_field(children, std::string(processors_path), Collection::describe(*collection));
+    std::vector<std::string> paths{std::string(bags_path)};
+    Attribute::List children{Bags::describe(bags)};
+    if (collection) {
+      paths.emplace_back(processors_path);
+      children.push_back(Collection::describe(*collection));
+    }
     for (const std::string& feature : features) {
-      children = with_field(children, join_path(processors_path, feature), Processor::describe((*modules)[feature]));
+      paths.push_back(join_path(processors_path, feature));
+      children.push_back(Processor::describe((*modules)[feature]));
     }
     const Attribute fields =
         make_record({"is_fp_collection", "features"}, {Attribute(collection.has_value()), Attribute(features)});
-    return with_field(make_metadata(Module::leaf_name, fields), "children", children);
+    return with_field(make_metadata(Module::leaf_name, fields), "children",
+                      Attribute(Attribute::Record(std::move(paths), std::move(children))));
   }
 
   static Module rebuild(const Attribute& metadata, const B& backend) {
     const Attribute& fields = metadata_fields(Module::leaf_name, metadata);
     if (!metadata.record().contains("children")) {
-      fail("metadata", "expected \"children\", with the metadata of ", bags_path, " and of the processors by path");
+      fail("metadata", "expected \"children\", with the metadata of ", bags_path,
+           " and of the processors; TorchRec keeps theirs apart, so give them all to deserialize_by_path");
     }
-    const Attribute& children = metadata["children"];
-    EmbeddingBagCollection<B> bags = Bags::rebuild(children[bags_path], backend);
+    const auto child = [&](std::string_view path) -> const Attribute& {
+      const Attribute::Record& children = metadata["children"].record();
+      if (!children.contains(path)) fail("metadata", "expected that of ", path, " too, got ", children.keys());
+      return children[path];
+    };
+    EmbeddingBagCollection<B> bags = Bags::rebuild(child(bags_path), backend);
     if (fields["is_fp_collection"].boolean()) {
-      return {std::move(bags), Collection::rebuild(children[processors_path], backend)};
+      return {std::move(bags), Collection::rebuild(child(processors_path), backend)};
     }
     std::vector<PositionWeightedModule<B>> processors;
     for (const std::string& feature : fields["features"].keys()) {
-      processors.push_back(Processor::rebuild(children[join_path(processors_path, feature)], backend));
+      processors.push_back(Processor::rebuild(child(join_path(processors_path, feature)), backend));
     }
     return {std::move(bags), Dict<PositionWeightedModule<B>>(fields["features"].keys(), std::move(processors))};
   }

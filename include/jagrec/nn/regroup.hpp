@@ -34,7 +34,7 @@ struct TorchRecRegroup {
   JAGREC_FIELDS(groups, keys, emb_dtype)
 };
 
-/// For each floating DType, from float32 on. TorchRec has none for float64, and so refuses this one.
+/// For each floating DType, from float32 on. TorchRec lacks float64, whose name is jagrec's.
 inline Keys torchrec_floating_types() { return {"FP32", "FP64", "FP16", "BF16"}; }
 
 inline Attribute to_torchrec(const RegroupConfig& config) {
@@ -53,7 +53,11 @@ inline RegroupConfig regroup_from_torchrec(const Attribute& attribute) {
     fail("keys", "expected one for each of ", groups.size(), " groups, got ", names.size());
   RegroupConfig config;
   for (std::size_t i = 0; i < groups.size(); ++i) config.groups.push_back({names[i], groups[i]});
-  if (emb_dtype) config.emb_dtype = static_cast<DType>(torchrec_floating_types().index_of(*emb_dtype, "emb_dtype") + 1);
+  if (!emb_dtype) return config;
+  if (!torchrec_floating_types().contains(*emb_dtype)) {
+    fail("emb_dtype", "jagrec's regroup does not convert to ", *emb_dtype, ": expected FP32, FP16, BF16 or null");
+  }
+  config.emb_dtype = static_cast<DType>(torchrec_floating_types().index_of(*emb_dtype) + 1);
   return config;
 }
 

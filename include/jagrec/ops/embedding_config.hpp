@@ -1,49 +1,19 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
-#include <cstdint>
+#include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "jagrec/core/table_format.hpp"
-#include "jagrec/graph/feature_placement.hpp"
 #include "jagrec/ops/column_layout.hpp"
-#include "jagrec/pytree/fields.hpp"
+#include "jagrec/ops/table_config.hpp"
 
-namespace jagrec {
-
-/// How the rows of a bag become one. The mean divides by the bag's length, weighted or not. An empty bag gives zeros.
-enum class Pooling : std::uint8_t { sum, mean };
-
-/// The name of each Pooling, in order.
-constexpr auto enum_names(Pooling /*tag*/) { return std::to_array<std::string_view>({"sum", "mean"}); }
-
-/// One table of an EmbeddingBagCollection.
-struct EmbeddingBagConfig {
-  std::string name{};
-  Index num_embeddings = 0;
-  Index embedding_dim = 0;
-  /// The keys that look rows up in this table. None means the table's name.
-  std::vector<std::string> feature_names{};
-  Pooling pooling = Pooling::sum;
-  /// How rows are stored. Training updates the floating formats, and leaves the quantized ones alone.
-  DataType data_type = DataType::fp32;
-  BadIds bad_ids = BadIds::throw_error;
-  /// Initial weights are uniform between these, by default ±√(1 / num_embeddings).
-  std::optional<float> weight_init_min{};
-  std::optional<float> weight_init_max{};
-  JAGREC_FIELDS(name, num_embeddings, embedding_dim, feature_names, pooling, data_type, bad_ids, weight_init_min,
-                weight_init_max)
-};
-
-namespace detail {
+namespace jagrec::detail {
 
 inline std::pair<float, float> initial_range(const EmbeddingBagConfig& table) {
   const auto bound = static_cast<float>(std::sqrt(1.0 / static_cast<double>(table.num_embeddings)));
@@ -71,6 +41,8 @@ class TableSet {
     std::vector<std::string> names;
     for (EmbeddingBagConfig& table : tables) {
       if (table.feature_names.empty()) table.feature_names = {table.name};
+      if (table.data_type != DataType::fp16 || table.torchrec_data_type == DataType::fp16)
+        table.torchrec_data_type.reset();
       check(table, module);
       names.push_back(table.name);
       parts->tensor_types.push_back(weight_type(table));
@@ -96,6 +68,7 @@ class TableSet {
   const Keys& names() const { return parts_->names; }
 
   /// A key for each feature of each table, in order. A feature of several tables is `feature@table` in all of them.
+  /// So is one that a table repeats, and its repeats are `feature@table@2` and so on.
   const ColumnLayout& output_layout() const { return parts_->output_layout; }
 
   /// Of all the weights.
@@ -142,7 +115,9 @@ class TableSet {
       fail(module, "table \"", table.name, "\": expected a finite initial range that ", table.data_type,
            " can hold, got ", low, " to ", high);
     }
-    Keys(table.feature_names).expect_unique(module, text("features in table \"", table.name, '"'));
+    if (table.torchrec_data_type == DataType::fp32 || !is_named(table.torchrec_data_type.value_or(DataType::fp16))) {
+      fail(module, "table \"", table.name, "\": expected a torchrec_data_type that TorchRec stores as fp16");
+    }
   }
 
   static ColumnLayout name_outputs(const std::vector<EmbeddingBagConfig>& tables) {
@@ -153,8 +128,12 @@ class TableSet {
     const Keys features(keys);
     std::vector<Index> widths;
     for (const EmbeddingBagConfig& table : tables) {
+      std::map<std::string_view, Index> uses;
       for (const std::string& feature : table.feature_names) {
-        if (features.count(feature) > 1) keys[widths.size()] = text(feature, '@', table.name);
+        if (features.count(feature) > 1) {
+          const Index use = ++uses[feature];
+          keys[widths.size()] = text(feature, '@', table.name, use > 1 ? text('@', use) : "");
+        }
         widths.push_back(table.embedding_dim);
       }
     }
@@ -164,5 +143,4 @@ class TableSet {
   std::shared_ptr<const Parts> parts_;
 };
 
-}  // namespace detail
-}  // namespace jagrec
+}  // namespace jagrec::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -70,23 +71,26 @@ class LookupPlan {
   /// Unless `is_pooled`, each feature has an output of its own.
   [[gnu::cold]] LookupPlan(std::string_view module, bool is_pooled, Attributes attributes)
       : module_(module), is_pooled_(is_pooled), attributes_(std::move(attributes)) {
-    std::vector<LookupFeature> sources = list_sources();
+    const std::vector<LookupFeature> sources = list_sources();
+    Placed placed;
     const Keys& names = tables().output_layout().keys();
     if (is_pooled && attributes_.groups) {
       for (const KeyGroup& group : *attributes_.groups) {
         output_widths_.push_back(0);
-        for (const std::string& name : group.keys) place(sources, names.index_of(name, module));
+        for (const std::string& name : group.keys) place(sources[names.index_of(name, module)], placed);
       }
       return;
     }
     if (is_pooled) output_widths_.push_back(0);
     for (Index source = 0; source < names.size(); ++source) {
       if (!is_pooled) output_widths_.push_back(0);
-      place(sources, source);
+      place(sources[source], placed);
     }
   }
 
  private:
+  using Placed = std::set<std::pair<Index, Index>>;  // Tables and keys.
+
   /// Each table's features, in order, with `key` still their place among that table's feature names.
   std::vector<LookupFeature> list_sources() const {
     std::vector<LookupFeature> sources;
@@ -105,12 +109,11 @@ class LookupPlan {
   }
 
   /// Extends the last output.
-  void place(std::vector<LookupFeature>& sources, Index source) {
-    LookupFeature feature = sources[source];
-    sources[source].is_repeat = true;
+  void place(LookupFeature feature, Placed& placed) {
     const EmbeddingBagConfig& table = tables()[feature.table];
     const Keys& keys = inputs()[feature.input].keys;
     feature.key = keys.index_of(table.feature_names[feature.key], module_);
+    feature.is_repeat = !placed.emplace(feature.table, feature.key).second;
     feature.key_count = keys.size();
     feature.output = std::ssize(output_widths_) - 1;
     feature.column = output_widths_.back();

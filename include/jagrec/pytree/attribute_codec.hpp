@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/function_ref.hpp"
 #include "jagrec/core/shape.hpp"
 #include "jagrec/pytree/attribute.hpp"
 #include "jagrec/pytree/fields.hpp"
@@ -162,6 +163,45 @@ struct Codec<T> {
   return Attribute(Attribute::Record(names, fields));
 }
 
+/// `record` without the fields for which `is_left_out(name, value)`.
+inline Attribute without_fields(const Attribute& record,
+                                FunctionRef<bool(const std::string&, const Attribute&)> is_left_out) {
+  std::vector<std::string> names;
+  Attribute::List values;
+  for (const auto& [name, value] : record.record()) {
+    if (is_left_out(name, value)) continue;
+    names.push_back(name);
+    values.push_back(value);
+  }
+  return Attribute(Attribute::Record(std::move(names), std::move(values)));
+}
+
+/// `record` with a last field of this name, in place of any that it had.
+inline Attribute with_field(const Attribute& record, const std::string& name, Attribute value) {
+  const Attribute others =
+      without_fields(record, [&](const std::string& own, const Attribute&) { return own == name; });
+  std::vector<std::string> names(others.record().keys().begin(), others.record().keys().end());
+  Attribute::List values = others.record().values();
+  names.push_back(name);
+  values.push_back(std::move(value));
+  return Attribute(Attribute::Record(std::move(names), std::move(values)));
+}
+
+/// For a stored struct that has gained fields: `record` without those that are as in `defaults`.
+inline Attribute without_defaults(const Attribute& record, const Attribute& defaults) {
+  return without_fields(record, [&](const std::string& name, const Attribute& value) {
+    return defaults.record().contains(name) && value == defaults[name];
+  });
+}
+
+/// The inverse of `without_defaults`.
+inline Attribute with_defaults(Attribute record, const Attribute& defaults) {
+  for (const auto& [name, value] : defaults.record()) {
+    if (!record.record().contains(name)) record = with_field(record, name, value);
+  }
+  return record;
+}
+
 /// Hands out a record's fields in the order of `names`, which must be all that it has.
 class FieldReader {
  public:
@@ -200,7 +240,7 @@ struct FieldTypes {
 inline constexpr auto types_of_fields = []<class... Fields>(const Fields&...) { return FieldTypes<Fields...>{}; };
 
 template <HasFields T>
-struct Codec<T> {
+struct FieldsCodec {
   static Attribute encode(const T& value) {
     return apply_to_fields(
         value, [](const auto&... field) { return make_record(field_names<T>(), {to_attribute(field)...}); });
@@ -210,6 +250,9 @@ struct Codec<T> {
     return Types::template decode<T>({attribute, field_names<T>()});
   }
 };
+
+template <HasFields T>
+struct Codec<T> : FieldsCodec<T> {};
 
 template <class T>
   requires std::is_empty_v<T> && std::is_aggregate_v<T>

@@ -78,6 +78,7 @@ doctest_bundle(
         "core/fork_test": {},
         "core/tensor_test": {},
         "datasets/criteo_test": {},
+        "datasets/movielens_test": {},
         "graph/hints_test": {},
         "graph/tracer_test": {},
         "interop/arrow_test": {

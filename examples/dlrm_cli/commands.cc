@@ -64,7 +64,7 @@ void check_before_training(const TrainOptions& options) {
   check_out(options.out, {options.data, options.test}, "the data");
   if (!options.checkpoint.empty()) expect_writable_folder(options.checkpoint);
   if (!options.test.empty() && can_be_read_twice(options.test)) {
-    DealtLog test(options.test, {}, {});
+    DealtLog test(options.test, options.format, {}, {});
     while (test.next()) continue;
   }
 }
@@ -173,7 +173,8 @@ void train(const TrainOptions& options, const Rank& rank) {
   const auto [model, sharding] = fit(options, cpu, backend, world);
   jagrec::save(model, sharding, options.out);
   if (world.rank() == 0) std::cerr << "saved " << options.out << '\n';
-  if (!options.test.empty()) evaluate(Scorer(sharding.apply(model), backend, world), options.test, cpu, world);
+  if (!options.test.empty())
+    evaluate(Scorer(sharding.apply(model), backend, world), options.test, options.format, cpu, world);
 }
 
 void import_checkpoint(const ImportOptions& options, int gpu) {
@@ -197,7 +198,7 @@ void predict(const PredictOptions& options, int gpu) {
   const Cpu cpu({.threads = options.threads});
   const Backend backend = make_backend(cpu, gpu);
   Scorer score(load(options.model, backend), backend);
-  jagrec::CriteoReader log = open_log(options.data, {.labels = false, .backend = cpu});
+  Log log(options.data, options.format, {.labels = false, .backend = cpu});
   bool has_rows = false;
   while (const auto batch = log.next()) {
     has_rows = true;
@@ -227,10 +228,10 @@ void run_demo(int gpu) {
   const Model trained = sharding.apply(model);
 
   std::cout << '\n' << trained.graph() << "\n\nOn " << test_rows << " other synthetic rows:\n";
-  const std::vector<float> scores = evaluate(Scorer(trained, backend), options.test, {});
+  const std::vector<float> scores = evaluate(Scorer(trained, backend), options.test, {}, {});
   jagrec::save(trained, options.out);
   std::cout << "Saved (" << fs::file_size(options.out) / 1'000'000 << " MB) and reloaded:\n";
-  if (evaluate(Scorer(load(options.out, backend), backend), options.test, {}) != scores) {
+  if (evaluate(Scorer(load(options.out, backend), backend), options.test, {}, {}) != scores) {
     throw std::runtime_error("the reloaded model gives other scores");
   }
   std::cout << "The reloaded model gives the same scores.\n";

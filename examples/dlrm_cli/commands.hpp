@@ -12,6 +12,12 @@ namespace dlrm {
 /// A count x enters the model as ln(max(x + shift, 1)). Criteo's counts start at -2 or so.
 inline constexpr float default_dense_shift = 3;
 
+/// What a log may leave in doubt. Empty is unstated.
+struct LogFormat {
+  std::string id_base{};
+  std::string decimal_mark{};
+};
+
 /// A data file of "-" is standard input.
 struct TrainOptions {
   std::string data{};
@@ -30,6 +36,7 @@ struct TrainOptions {
   std::int64_t memory_per_rank = std::numeric_limits<std::int64_t>::max();
   std::string checkpoint{};
   std::int64_t checkpoint_every = 10'000;
+  LogFormat format{};
 };
 
 struct ImportOptions {
@@ -44,6 +51,7 @@ struct PredictOptions {
   std::string model{};
   std::string data{};
   int threads = 1;
+  LogFormat format{};
 };
 
 struct GraphOptions {

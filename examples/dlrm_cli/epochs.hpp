@@ -45,7 +45,7 @@ class Epoch {
  public:
   /// Collective. Throws if the log does not lead to `start`.
   Epoch(const Position& start, const TrainOptions& options, const jagrec::Cpu& cpu, const jagrec::Communicator& world)
-      : log_(options.data, {.batch_size = options.batch, .backend = cpu}, world) {
+      : log_(options.data, options.format, {.batch_size = options.batch, .backend = cpu}, world) {
     if (log_.skip_to(start.log)) return;
     throw std::runtime_error(name_of(options.data) + ": expected the log that " + options.checkpoint +
                              " was trained on, got one whose first " + std::to_string(start.log.rows) +

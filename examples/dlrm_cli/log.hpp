@@ -10,8 +10,11 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
+
+#include "examples/dlrm_cli/commands.hpp"
 
 namespace dlrm {
 
@@ -20,9 +23,38 @@ using Batch = jagrec::CriteoBatch<>;
 
 inline std::string name_of(const std::string& data) { return data == "-" ? "standard input" : data; }
 
-inline jagrec::CriteoReader open_log(const std::string& data, const jagrec::CriteoOptions& options) {
-  return data == "-" ? jagrec::CriteoReader(std::cin, name_of(data), options) : jagrec::CriteoReader(data, options);
-}
+/// A click log in a file or on standard input, whose errors name this program's flags.
+class Log {
+ public:
+  Log(const std::string& data, const LogFormat& format, jagrec::CriteoOptions options)
+      : reader_(open(data, format, std::move(options))) {}
+
+  std::optional<Batch> next() {
+    try {
+      return reader_.next();
+    } catch (const jagrec::Error& error) {
+      std::string message = error.what();
+      rename(message, "CriteoOptions::id_base", "--id-base");
+      rename(message, "CriteoOptions::decimal_mark", "--decimal-mark");
+      throw jagrec::Error(message);
+    }
+  }
+
+ private:
+  static jagrec::CriteoReader open(const std::string& data, const LogFormat& format, jagrec::CriteoOptions options) {
+    if (format.id_base == "hexadecimal") options.id_base = jagrec::IdBase::hexadecimal;
+    if (format.id_base == "decimal") options.id_base = jagrec::IdBase::decimal;
+    if (format.decimal_mark == "point") options.decimal_mark = jagrec::DecimalMark::point;
+    if (format.decimal_mark == "comma") options.decimal_mark = jagrec::DecimalMark::comma;
+    return data == "-" ? jagrec::CriteoReader(std::cin, name_of(data), options) : jagrec::CriteoReader(data, options);
+  }
+
+  static void rename(std::string& message, std::string_view option, std::string_view flag) {
+    if (const std::size_t at = message.rfind(option); at != std::string::npos) message.replace(at, option.size(), flag);
+  }
+
+  jagrec::CriteoReader reader_;
+};
 
 /// False for standard input and other pipes.
 inline bool can_be_read_twice(const std::string& data) { return data != "-" && !std::filesystem::is_other(data); }
@@ -50,9 +82,10 @@ struct LogPosition {
 class DealtLog {
  public:
   /// It deals on a channel of its own, since a pipeline may call `next` from another thread.
-  DealtLog(std::string data, const jagrec::CriteoOptions& options, const jagrec::Communicator& world)
+  DealtLog(std::string data, const LogFormat& format, const jagrec::CriteoOptions& options,
+           const jagrec::Communicator& world)
       : data_(std::move(data)), cpu_(options.backend), channel_(world.duplicate()) {
-    if (channel_.rank() == 0) reader_.emplace(open_log(data_, options));
+    if (channel_.rank() == 0) reader_.emplace(data_, format, options);
   }
 
   /// This rank's rows of the next batch, or nothing at the end. Throws for a malformed row, or a log of none.
@@ -132,7 +165,7 @@ class DealtLog {
   std::string data_;
   jagrec::Cpu cpu_;
   jagrec::Communicator channel_;
-  std::optional<jagrec::CriteoReader> reader_;
+  std::optional<Log> reader_;
   LogPosition position_;
 };
 

@@ -20,6 +20,14 @@ void add_threads(CLI::App& command, int& threads) {
       ->check(CLI::Range(1, 1024));
 }
 
+void add_log_format(CLI::App& command, dlrm::LogFormat& format) {
+  command
+      .add_option("--id-base", format.id_base, "How ids are written; by default hexadecimal, unless they look decimal")
+      ->check(CLI::IsMember({"hexadecimal", "decimal"}));
+  command.add_option("--decimal-mark", format.decimal_mark, "With point 1.000 is one, and with comma a thousand")
+      ->check(CLI::IsMember({"point", "comma"}));
+}
+
 CLI::App& add_train(CLI::App& app, dlrm::TrainOptions& options) {
   CLI::App& command = *app.add_subcommand("train", "Train on a click log and save the model");
   command.add_option("--data", options.data, "Labelled click log, or - for standard input")
@@ -27,6 +35,7 @@ CLI::App& add_train(CLI::App& app, dlrm::TrainOptions& options) {
       ->type_name("FILE");
   command.add_option("--test", options.test, "Labelled click log on which to print auc=... logloss=...")
       ->type_name("FILE");
+  add_log_format(command, options.format);
   command.add_option("--out", options.out, "Model file to write")->required()->type_name("MODEL");
   command.add_option("--epochs", options.epochs, "Passes over the data")->check(CLI::Range(1, 1'000'000));
   command.add_option("--batch", options.batch, "Rows in a training step, over all ranks")
@@ -84,6 +93,7 @@ CLI::App& add_predict(CLI::App& app, dlrm::PredictOptions& options) {
   command.add_option("--data", options.data, "Click log, with or without labels, or - for standard input")
       ->required()
       ->type_name("FILE");
+  add_log_format(command, options.format);
   add_threads(command, options.threads);
   return command;
 }

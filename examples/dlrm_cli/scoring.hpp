@@ -56,11 +56,11 @@ inline void collect(std::vector<float> own, std::vector<float>& all, const jagre
 }
 
 /// Collective. Rank 0 prints the metrics of a labelled log, and returns its scores.
-inline std::vector<float> evaluate(Scorer score, const std::string& data, const jagrec::Cpu& cpu,
-                                   const jagrec::Communicator& world = {}) {
+inline std::vector<float> evaluate(Scorer score, const std::string& data, const LogFormat& format,
+                                   const jagrec::Cpu& cpu, const jagrec::Communicator& world = {}) {
   std::vector<float> scores;
   std::vector<float> labels;
-  DealtLog log(data, {.backend = cpu}, world);
+  DealtLog log(data, format, {.backend = cpu}, world);
   while (const auto batch = log.next()) {
     collect(score(*batch), scores, world);
     collect(batch->labels.to_vector(), labels, world);

@@ -57,8 +57,10 @@ void serve(const TwoTower<jagrec::Cpu>& model, const jagrec::MovieLens& data, co
             << " us\n"
             << "  fixed batch: " << fixed.values().numel() << " ids, "
             << median_microseconds(jagrec::compile(jagrec::trace(model, fixed)), fixed) << " us, the same scores\n";
-  for (const Index movie : best_of(candidates, scores.to_vector(), 5))
-    std::cout << "  - " << data.movies[movie].title << '\n';
+  for (const Index place : best_of(candidates, scores.to_vector(), 5)) {
+    const jagrec::MovieLens::Movie& movie = data.movies[place];
+    std::cout << "  - " << (movie.title.empty() ? "movie " + std::to_string(movie.id) : movie.title) << '\n';
+  }
 }
 
 void run(const Options& options) {
@@ -106,8 +108,9 @@ int main(int argc, char** argv) try {
   two_tower::Options options;
   CLI::App app("A two-tower recommender on MovieLens.", "two_tower");
   app.option_defaults()->always_capture_default();
-  app.add_option("--data", options.data, "Folder with movies.csv and ratings.csv; without it the data is synthetic")
-      ->type_name("DIR");
+  app.add_option("--data", options.data,
+                 "MovieLens folder as unpacked, or a file of ratings; without it the data is synthetic")
+      ->type_name("PATH");
   app.add_option("--epochs", options.epochs, "Passes over the ratings")->check(CLI::Range(0, 1'000'000));
   app.add_option("--top", options.top, "How many recommendations recall counts")->check(CLI::Range(1, 1'000'000'000));
   app.add_option("--seed", options.seed, "Seed of the initial weights and of the sampling");

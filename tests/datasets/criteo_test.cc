@@ -1,5 +1,6 @@
 #include <functional>
 #include <jagrec/datasets/criteo.hpp>
+#include <map>
 #include <sstream>
 
 #include "tests/support/checks.hpp"
@@ -66,9 +67,9 @@ Sheet with_cell(std::size_t row, std::size_t column, const std::string& cell) {
 }
 
 /// Every number in the file.
-Ints read(const std::string& file, bool labels = true, Index batch_size = 2) {
+Ints read_with(const CriteoOptions& options, const std::string& file) {
   std::istringstream in(file);
-  CriteoReader reader(in, "log", {.batch_size = batch_size, .labels = labels});
+  CriteoReader reader(in, "log", options);
   Ints numbers;
   while (const auto batch = reader.next()) {
     for (const float label : batch->labels.to_vector()) numbers.push_back(static_cast<Index>(label));
@@ -76,6 +77,33 @@ Ints read(const std::string& file, bool labels = true, Index batch_size = 2) {
     std::ranges::copy(batch->ids.values().to_vector(), std::back_inserter(numbers));
   }
   return numbers;
+}
+
+Ints read(const std::string& file, bool labels = true, Index batch_size = 2) {
+  return read_with({.batch_size = batch_size, .labels = labels}, file);
+}
+
+/// With its columns sorted by their names, as text.
+Sheet alphabetized(const Sheet& rows) {
+  std::map<std::string, std::size_t> columns;
+  for (const std::string& name : rows[0]) columns.emplace(name, columns.size());
+  Sheet sorted(rows.size());
+  for (const auto& [name, column] : columns) {
+    for (std::size_t row = 0; row < rows.size(); ++row) sorted[row].push_back(rows[row][column]);
+  }
+  return sorted;
+}
+
+/// With a header of `prefix` and each column's number.
+Sheet with_column_numbers(Sheet rows, const std::string& prefix) {
+  Strings header;
+  while (header.size() < rows[0].size()) header.push_back(text(prefix, header.size()));
+  rows.insert(rows.begin(), header);
+  return rows;
+}
+
+Sheet with_every_id(const Sheet& rows, const std::string& id) {
+  return respelled(rows, 14, 40, [&](const auto&) { return id; });
 }
 
 }  // namespace
@@ -110,8 +138,8 @@ TEST_CASE("every way of keeping a log reads as the clean one does") {
   const Sheet quoted = respelled(with_header(rows), 0, 40, [](const auto& cell) { return '"' + cell + '"'; });
   Sheet reversed = with_header(rows);
   for (Strings& row : reversed) std::ranges::reverse(row);
-  Sheet numbered = with_header(rows, "0", "", "", 1);
-  for (int i = 0; i < 40; ++i) numbered[0][i] = std::to_string(i);
+  Sheet unnumbered = with_header(rows);
+  for (int i = 1; i < 40; ++i) unnumbered[0][i] = std::string(40 - i, 'x');
   const std::string mark = "\xEF\xBB\xBF";
   const std::map<std::string, std::string> files{
       {"commas", join(rows, ",")},
@@ -134,7 +162,14 @@ TEST_CASE("every way of keeping a log reads as the clean one does") {
       {"TorchRec's names from 1", join(with_header(rows, "label", "int_", "cat_", 1))},
       {"some of TorchRec's names", join(with_header(rows, "label", "dense_", "cat_", 0))},
       {"an unknown header and a delimiter after each row", join(with_header(rows, "y", "n", "k"), ",", ",\n")},
-      {"pandas's header", join(numbered, ",")},
+      {"pandas's header", join(with_column_numbers(rows, ""), ",")},
+      {"names without numbers", join(unnumbered)},
+      {"RecBole's header",
+       join(respelled(with_header({}), 0, 40, [](const auto& name) { return name + ":token"; })) + join(rows)},
+      {"a title", "Clicks of day 1\n" + join(rows)},
+      {"a title with other delimiters", "\"Clicks\" of day 1; sampled, unsorted, raw\n\n" + join(with_header(rows))},
+      {"a title in a spreadsheet",
+       "Clicks" + std::string(39, ',') + "\nRows,5" + std::string(38, ',') + '\n' + join(with_header(rows), ",")},
       {"columns in another order", join(reversed)},
       {"an id column", join(with_ids(rows, "10000000"))},
       {"a named id column", join(with_ids(with_header(rows, "LABEL", "i", "c"), "ID"), ",")},
@@ -143,7 +178,7 @@ TEST_CASE("every way of keeping a log reads as the clean one does") {
       {"files joined",
        mark + join(with_header({rows[0], rows[1]})) + mark + join(with_header({rows.begin() + 2, rows.end()}))},
       {"decimals", join(suffixed(".0"), ",")},
-      {"three decimal places", join(suffixed(".000"))},
+      {"four decimal places", join(suffixed(".0000"))},
       {"decimal commas", join(suffixed(",00"), ";")},
       {"exponents", join(suffixed(".0e+00"))},
       {"NA", join(respelled(rows, 1, 40, [](const auto& cell) { return cell.empty() ? "NA" : cell; }))},
@@ -170,7 +205,98 @@ TEST_CASE("features read alike with or without labels and ids") {
     CHECK(read(join(variant), false) == clean);
     CHECK_ERROR("label", read(join(variant)));
   }
-  CHECK(read(join(Sheet(3, Strings(39))), false) == Ints(3 * 39, 0));
+}
+
+TEST_CASE("a title or a row of only separators is no sample, even in a log without labels") {
+  const Sheet rows = without_labels(sample_rows());
+  const Ints clean = read(join(rows), false);
+  for (const char* delimiter : {"\t", ",", ";"}) {
+    const std::string empty = join({Strings(39)}, delimiter);
+    CHECK(read(empty + join(rows, delimiter, '\n' + empty), false) == clean);
+    CHECK(read("Feb" + empty + join(rows, delimiter), false) == clean);
+  }
+  for (const std::size_t column : {0, 38}) {
+    Strings sparse(39);
+    sparse[column] = column == 0 ? "NA" : "feed";
+    CHECK(read(join({sparse}), false).size() == 39);
+  }
+}
+
+TEST_CASE("numbered names go by their numbers, in whatever order the columns are") {
+  const Sheet rows = sample_rows();
+  const Ints clean = read(join(rows));
+  Sheet one_run = with_column_numbers(rows, "f");
+  one_run[0][0] = "y";
+  std::mt19937 random(0);
+  for (Sheet named :
+       {with_header(rows, "click", "dense_", "sparse_"), with_header(rows, "label", "num", "cat", 0),
+        with_header(rows, "label", "dense_", "cat_", 0), with_header(rows, "label", "I", "C", 0), one_run}) {
+    CHECK_MESSAGE(read(join(alphabetized(named))) == clean, named[0][1]);
+    const std::mt19937 order(random());
+    for (Strings& row : named) std::ranges::shuffle(row, std::mt19937(order));
+    CHECK_MESSAGE(read(join(named)) == clean, named[0][1]);
+  }
+  for (const char* prefix : {"", "_c"}) CHECK(read(join(alphabetized(with_column_numbers(rows, prefix)))) == clean);
+
+  Sheet gap = with_header(rows, "click", "dense_", "sparse_");
+  gap[0][13] = "dense_20";
+  CHECK(read(join(gap)) == clean);
+  CHECK_ERROR("must be numbered from first to last", read(join(alphabetized(gap))));
+}
+
+TEST_CASE("ids that could be decimal are refused until their base is stated") {
+  const Sheet rows = sample_rows(40);
+  const Sheet decimal =
+      respelled(rows, 14, 40, [](const auto& id) { return id.empty() ? "NA" : text(std::stoull(id, nullptr, 16)); });
+  CHECK(read_with({.batch_size = 2, .id_base = IdBase::decimal}, join(decimal)) == read(join(rows)));
+  for (const Sheet& doubtful :
+       {decimal, Sheet{decimal[0]}, with_every_id(rows, "12345678"), with_every_id({rows[0]}, "10.0")}) {
+    std::istringstream in(join(doubtful));
+    CriteoReader reader(in, "log", {.batch_size = 1});
+    CHECK_ERROR("could be decimal. Set CriteoOptions::id_base", reader.next());
+  }
+  const auto last_id = [&](const std::string& id, IdBase base) {
+    return read_with({.id_base = base}, join(with_every_id({rows[0]}, id))).back();
+  };
+  CHECK(last_id("10", IdBase::hexadecimal) == 16);
+  CHECK(last_id("10.0", IdBase::decimal) == 10);
+  CHECK(last_id("-10", IdBase::decimal) == -10);
+  CHECK(last_id("18446744073709551615", IdBase::decimal) == -1);
+  CHECK_ERROR("expected a decimal id", last_id("1a", IdBase::decimal));
+  CHECK_ERROR("expected a decimal id", last_id("1.76E+09", IdBase::decimal));
+  CHECK_ERROR("set CriteoOptions::id_base to decimal", last_id("-10", IdBase::unstated));
+}
+
+TEST_CASE("hexadecimal ids need no option because they happen to be digits") {
+  const Sheet rows = sample_rows();
+  CHECK(read(join(with_every_id({rows[0]}, "12345678"))).back() == 0x12345678);
+  CHECK(read(join(with_every_id(rows, "7"))).back() == 7);
+  const std::string late_letters =
+      join(with_every_id(rows, "10")) + join(rows) + join(with_every_id(sample_rows(40), "10"));
+  for (const Index batch_size : {1, 2, 7, 100}) {
+    CHECK(read(late_letters, true, batch_size) ==
+          read_with({.batch_size = batch_size, .id_base = IdBase::hexadecimal}, late_letters));
+  }
+}
+
+TEST_CASE("1.000 is one or a thousand only once the decimal mark is stated") {
+  const auto count = [](const std::string& cell, DecimalMark mark, const std::string& delimiter = "\t") {
+    return read_with({.batch_size = 1, .decimal_mark = mark}, join(with_cell(0, 1, cell), delimiter))[1];
+  };
+  for (const char* delimiter : {"\t", ",", ";"}) {
+    for (const char* cell : {"1.000", "\"1,000\"", "-12.000", "1.382", "1.000.000"})
+      CHECK_ERROR("Set CriteoOptions::decimal_mark", count(cell, DecimalMark::unstated, delimiter));
+  }
+  CHECK_ERROR("Set CriteoOptions::decimal_mark", read(join(with_cell(0, 20, "1.000"))));
+  CHECK(count("0.000", DecimalMark::unstated) == 0);
+  CHECK(count("1382.000", DecimalMark::unstated) == 1382);
+  CHECK(count("1.000", DecimalMark::point) == 1);
+  CHECK(count("1.000", DecimalMark::comma) == 1000);
+  CHECK(count("1,000", DecimalMark::comma) == 1);
+  CHECK(count("-1,234,567.00", DecimalMark::point) == -1234567);
+  for (const char* cell : {"1.382", "12,0", "1,00,000", "1.0,000"})
+    CHECK_ERROR("expected a whole number", count(cell, DecimalMark::point));
+  CHECK(read(join(with_cell(0, 0, "1.000"))).front() == 1);
 }
 
 TEST_CASE("a file longer than the buffer reads whole, wherever its lines are cut") {
@@ -178,7 +304,7 @@ TEST_CASE("a file longer than the buffer reads whole, wherever its lines are cut
   const Ints clean = read(join(rows), true, 1000);
   CHECK(clean.size() == 4500 * 40);
   const std::string crlf = join(rows, "\t", "\r\n");
-  const std::size_t buffer = detail::DelimitedReader::max_line_bytes + 2;
+  const std::size_t buffer = detail::LineReader::max_line_bytes + 2;
   const std::string shift(buffer - 1 - crlf.rfind('\r', buffer - 1), ' ');  // Puts a CR at the buffer's very end.
   CHECK(read(shift + crlf, true, 1000) == clean);
   CHECK_ERROR("line 4501,", read(shift + crlf + "x", true, 1000));
@@ -201,8 +327,10 @@ TEST_CASE("a malformed row is named by file, line and column") {
   CHECK_ERROR("line 2, column 41: expected 40 columns", read(join(with_cell(1, 39, "a\tb"))));
   CHECK_ERROR("line 6, column 3: expected 40 columns, as in the first row, got 2", read(join(sample_rows()) + "1\t2"));
   CHECK_ERROR("line 2, column 5: expected a closing quote", read(join(with_cell(1, 4, "\"7"))));
-  CHECK_ERROR("line 1, column 2: expected 39 features", read("hello\n"));
-  CHECK_ERROR("line 1, column 1", read("A title" + std::string(39, '\t') + '\n' + join(sample_rows()), false));
+  CHECK_ERROR("line 1, column 3: expected 39 features", read("1\t2\n" + join(sample_rows())));
+  CHECK_ERROR("got only text, from \"hello\" on line 2", read("\nhello\n"));
+  CHECK_ERROR("expected a table of 39 or more columns, separated by tabs", read(join(sample_rows(200), " ")));
+  CHECK_ERROR("line 6, column 2: expected 40 columns", read(join(sample_rows()) + "A title below\n"));
   CHECK_ERROR("a column named \"label\"", read(join(with_header(sample_rows(), "is_mobile"))));
   Sheet incomplete = with_ids(with_header(sample_rows()), "Id");
   for (Strings& row : incomplete) row.erase(row.begin() + 29);
@@ -234,8 +362,17 @@ TEST_CASE("a caller may skip a line that is too long, wherever it ends") {
 TEST_CASE("what is not a text file is refused") {
   CHECK(read("").empty());
   CHECK_ERROR("at most 1048576 bytes", read(std::string(3 << 20, '1')));
-  CHECK_ERROR("gzip", read("\x1F\x8B\x08"));
-  CHECK_ERROR("UTF-16", read("\xFF\xFE"));
+  using namespace std::string_literals;
+  // How gzip, zip, xz, zstd, bzip2, Parquet and UTF-16 start, and a file of zeros.
+  for (const std::string& start : {"\x1F\x8B\x08"s, "PK\x03\x04"s,
+                                   "\xFD"
+                                   "7zXZ\0"s,
+                                   "\x28\xB5\x2F\xFD\x04"s, "BZh91AY&SY\xA1\n\xC3\x01"s, "PAR1\x15"s,
+                                   "\xFF\xFE"
+                                   "1\0"s,
+                                   std::string(2 << 20, '\0')}) {
+    CHECK_ERROR("log: this is not text", read(start));
+  }
   CHECK_ERROR("absent.tsv: cannot open it: No such file", CriteoReader(fresh_folder() / "absent.tsv"));
   CHECK_ERROR("cannot read it: Is a directory", CriteoReader(fresh_folder()).next());
   CHECK_ERROR("batch size", read("", true, 0));

@@ -81,6 +81,23 @@ TEST_CASE_FIXTURE(Sandbox, "a bad run says why, and writes no model") {
   CHECK(count_files(folder) == 4);
 }
 
+TEST_CASE_FIXTURE(Sandbox, "a log that is in doubt names the flag that settles it") {
+  const auto row = [](const std::string& count, const std::string& id) {
+    return "1\t" + count + std::string(38, '\t') + id + '\n';
+  };
+  write_file(folder / "plain.tsv", row("1000", "ff"));
+  write_file(folder / "doubtful.tsv", row("1.000", "255"));
+  const std::string flags = " --decimal-mark comma --id-base decimal";
+  REQUIRE(train("--data plain.tsv --out plain").status == 0);
+  REQUIRE(train("--data doubtful.tsv --test doubtful.tsv --out model" + flags).status == 0);
+  CHECK((read_file(folder / "model") == read_file(folder / "plain")));
+
+  const std::string predict = "predict --model model --data doubtful.tsv";
+  check_refused(dlrm(predict), "Set --decimal-mark to point or comma");
+  check_refused(dlrm(predict + " --decimal-mark comma"), "Set --id-base to decimal or hexadecimal");
+  CHECK(dlrm(predict + flags).out == dlrm("predict --model model --data plain.tsv").out);
+}
+
 TEST_CASE_FIXTURE(Sandbox, "a run resumes where its checkpoint ends, and only with the same log and settings") {
   REQUIRE(train("--data test.tsv --epochs 3 --out unbroken").status == 0);
   const std::string resumable = " --checkpoint saved --out model";

@@ -1,11 +1,8 @@
-// The two_tower program, run as its users run it, and the reader of its data.
-
-#include <jagrec/datasets/movielens.hpp>
+// The two_tower program, run as its users run it.
 
 #include "tests/support/checks.hpp"
 #include "tests/support/files.hpp"
 
-using namespace jagrec;
 using namespace test;
 
 namespace {
@@ -17,39 +14,7 @@ std::filesystem::path folder_with(const std::string& movies, const std::string& 
   return folder;
 }
 
-std::string contents(const std::string& movies, const std::string& ratings) {
-  const MovieLens data = read_movielens(folder_with(movies, ratings));
-  std::string all;
-  for (const auto& movie : data.movies) all += text(movie.id, ' ', movie.title, ' ', Keys(movie.genres), "; ");
-  for (const auto& [user, movie, stars, time] : data.ratings)
-    all += text(user, ' ', movie, ' ', stars, ' ', time, "; ");
-  return all;
-}
-
-const char* const movies = "movieId,title,genres\n7,\"\"\"Up\"\", Again\",Drama|War\n3,Untitled,(no genres listed)\n";
-const char* const ratings = "userId,movieId,rating,timestamp\n1,3,4.5,100\n";
-
 }  // namespace
-
-TEST_CASE("MovieLens is read the same however a spreadsheet saved it") {
-  const std::string expected = "7 \"Up\", Again [Drama, War]; 3 Untitled []; 1 1 4.5 100; ";
-  CHECK(contents(movies, ratings) == expected);
-  CHECK(contents(movies, "1,3,4.5,100") == expected);
-  CHECK(contents(movies, "\xEF\xBB\xBFTimestamp;MOVIEID;note;userId;rating;\r\n100,0;3;x;1;4,5;\r\n;;;;;\r\n") ==
-        expected);
-}
-
-TEST_CASE("a bad MovieLens row is named") {
-  CHECK_ERROR("ratings.csv: line 3, column 2 (movieId): expected a movie of movies.csv, got \"4\"",
-              contents(movies, text(ratings, "1,4,1,1\n")));
-  CHECK_ERROR("line 3, column 3 (rating): expected a number", contents(movies, text(ratings, "1,3,good,1\n")));
-  CHECK_ERROR("line 3, column 4: expected 4 columns, got 3", contents(movies, text(ratings, "1,3,1\n")));
-  CHECK_ERROR("movies.csv: line 4, column 1 (movieId): expected a new movie",
-              contents(text(movies, "7,Twice,War\n"), ratings));
-  CHECK_ERROR("line 4, column 4: expected 3 columns, got 4", contents(text(movies, "8,Comma, The,War\n"), ratings));
-  CHECK_ERROR("got none named timestamp", contents(movies, "userId,movieId,rating\n"));
-  CHECK_ERROR("movies.csv: cannot open it", read_movielens(fresh_folder()));
-}
 
 TEST_CASE("alone, it beats the most popular movies on data that it calls synthetic, and serves a variable batch") {
   const Outcome outcome = run_command("examples/two_tower");
@@ -71,7 +36,12 @@ TEST_CASE("recall counts held-out movies among those not seen") {
       run_command(text("BUILD_WORKING_DIRECTORY=", folder_with(listed, rated), " examples/two_tower --data . --top 3"));
   CHECK(figure(outcome.out, "most_popular") == 0.4);
 
-  const Outcome refused = run_command(text("examples/two_tower --data ", folder_with(movies, ratings)));
+  const std::filesystem::path alone = fresh_folder() / "ml.inter";
+  write_file(alone, "user_id:token,item_id:token,rating:float,timestamp:float\n" + rated);
+  const Outcome untitled = run_command(text("examples/two_tower --data ", alone));
+  CHECK_MESSAGE(untitled.out.find("  - movie 19\n") != std::string::npos, untitled.err);
+
+  const Outcome refused = run_command(text("examples/two_tower --data ", folder_with(listed, "1,3,4.5,100\n")));
   CHECK(refused.status == 1);
   CHECK(refused.err == "two_tower: expected a user who rated at least 10 movies, got none\n");
 }

@@ -29,6 +29,15 @@ inline std::vector<std::string> seeds() {
                                 row, "\r\n"));
     logs.push_back(detail::text(row.substr(1), delimiter, '\r', row.substr(1), delimiter));
   }
+  std::string numbered = "A title\ny";
+  std::string digits = "\n1";
+  for (std::size_t i = Columns::feature_count; i-- > 0;) {
+    numbered += detail::text(i < Columns::dense_count ? "|dense_" : "|sparse_", i);
+    digits += i % 2 == 0 ? "|12345678" : "|10";
+  }
+  logs.push_back(
+      detail::text(numbered, digits, digits, '\n', std::string(Columns::feature_count, '|'), digits, ".000"));
+  logs.push_back(detail::text(numbered, digits, digits, "\n0|a", digits.substr(digits.find('|', 3)), digits));
   return logs;
 }
 
@@ -56,11 +65,15 @@ inline std::vector<float> read_all(const std::string& log, const CriteoOptions& 
 
 inline void run(std::string_view input) {
   const std::string log(input);
-  const bool labels = input.size() % 2 == 0;
+  const CriteoOptions one_at_a_time{.batch_size = 1,
+                                    .labels = input.size() % 2 == 0,
+                                    .id_base = static_cast<IdBase>(input.size() / 2 % 3),
+                                    .decimal_mark = static_cast<DecimalMark>(input.size() / 6 % 3)};
+  CriteoOptions three_at_a_time = one_at_a_time;
+  three_at_a_time.batch_size = 3;
   // Sometimes a long blank line comes first, so that the reader's buffer ends within the input.
-  const std::size_t blanks = input.size() % 128 == 1 ? detail::DelimitedReader::max_line_bytes - input.size() / 2 : 0;
-  require(read_all(log, {.batch_size = 1, .labels = labels}) ==
-              read_all(std::string(blanks, ' ') + '\n' + log, {.batch_size = 3, .labels = labels}),
+  const std::size_t blanks = input.size() % 128 == 1 ? detail::LineReader::max_line_bytes - input.size() / 2 : 0;
+  require(read_all(log, one_at_a_time) == read_all(std::string(blanks, ' ') + '\n' + log, three_at_a_time),
           "the samples depend on neither the batch size nor a blank line");
 }
 

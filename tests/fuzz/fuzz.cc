@@ -9,6 +9,7 @@
 #include "tests/fuzz/criteo_target.hpp"
 #include "tests/fuzz/jagged_target.hpp"
 #include "tests/fuzz/model_target.hpp"
+#include "tests/fuzz/movielens_target.hpp"
 #include "tests/fuzz/parser_target.hpp"
 
 namespace {
@@ -36,11 +37,11 @@ std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t c
 
 int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
   const char* const name = std::getenv("JAGREC_FUZZ");
-  for (const auto* target :
-       {&fuzz::model::target, &fuzz::parsers::target, &fuzz::jagged::target, &fuzz::criteo::target}) {
+  for (const auto* target : {&fuzz::model::target, &fuzz::parsers::target, &fuzz::jagged::target, &fuzz::criteo::target,
+                             &fuzz::movielens::target}) {
     if (name != nullptr && target->name == name) chosen = target;
   }
-  fuzz::require(chosen != nullptr, "JAGREC_FUZZ is model, parsers, jagged or criteo");
+  fuzz::require(chosen != nullptr, "JAGREC_FUZZ is model, parsers, jagged, criteo or movielens");
   std::filesystem::create_directories("corpus");
   for (int number = 0; const std::string& seed : chosen->seeds()) {
     fuzz::must_succeed([&] { chosen->run(seed); });

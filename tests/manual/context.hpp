@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <iostream>
 #include <jagrec/datasets/criteo.hpp>
+#include <jagrec/datasets/movielens.hpp>
 #include <jagrec/dist/mpi.hpp>
 #include <jagrec/dist/nccl.cuh>
 #include <jagrec/interop/arrow.hpp>

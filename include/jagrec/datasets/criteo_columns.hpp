@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <map>
 #include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "jagrec/core/keys.hpp"
@@ -20,6 +22,8 @@ struct CriteoColumns {
   static constexpr std::size_t dense_count = 13;
   static constexpr std::size_t sparse_count = 26;
   static constexpr std::size_t feature_count = dense_count + sparse_count;
+  /// Of every id that Criteo publishes.
+  static constexpr std::size_t id_digits = 8;
 
   std::size_t count = 0;
   std::optional<std::size_t> label{};
@@ -37,108 +41,164 @@ struct CriteoColumns {
   }
 };
 
-/// The feature that a header names, as Kaggle does (I1, C1) or as TorchRec does (int_0, cat_0).
-inline std::optional<std::size_t> feature_named(std::string_view name) {
-  struct Family {
-    std::string_view prefix;
-    std::size_t first_number, first_feature, count;
-  };
-  constexpr std::size_t dense = CriteoColumns::dense_count;
-  constexpr std::size_t sparse = CriteoColumns::sparse_count;
-  for (const Family& family : {Family{"i", 1, 0, dense}, Family{"c", 1, dense, sparse}, Family{"int_", 0, 0, dense},
-                               Family{"cat_", 0, dense, sparse}}) {
-    if (!name.starts_with(family.prefix)) continue;
-    const auto number = parse_exactly<std::size_t>(name.substr(family.prefix.size()));
-    if (number && *number - family.first_number < family.count)
-      return family.first_feature + *number - family.first_number;
-  }
-  return std::nullopt;
-}
-
 inline bool names_a_label(std::string_view name) {
   static const Keys names{"label", "labels", "click", "clicked", "is_click", "is_clicked", "target", "class", "y"};
   return names.contains(name);
 }
 
 inline bool names_an_id(std::string_view name) {
-  return name.empty() || name == "id" || name == "index" || name == "unnamed: 0";
+  return name.empty() || name == "id" || name == "index" || name == "unnamed";
 }
 
-/// A row of names, or of the column numbers that pandas writes when it has none. A row with any other number in it is
-/// data, so that a bad first row is an error and never silently a header.
+/// A row of names or of column numbers. A row with any other number in it is data, so that a bad first row is an error
+/// and never silently a header.
 inline bool is_header(const std::vector<std::string_view>& cells) {
-  const std::size_t skipped = cells.front().empty() ? 1 : 0;
-  bool numbered = cells.size() >= CriteoColumns::feature_count;
-  for (std::size_t i = skipped; numbered && i < cells.size(); ++i) numbered = cells[i] == std::to_string(i - skipped);
-  const auto is_number = [](std::string_view cell) { return parse_whole_number(cell, true).has_value(); };
-  const auto names = cells.size() - std::count_if(cells.begin(), cells.end(), is_missing);
-  return numbered || (names >= CriteoColumns::feature_count && std::none_of(cells.begin(), cells.end(), is_number));
+  const auto is_number = [](std::string_view cell) { return parse_small_number(cell).has_value(); };
+  const auto names = cells.size() - std::ranges::count_if(cells, is_missing);
+  return names >= CriteoColumns::feature_count && (std::ranges::none_of(cells, is_number) || are_column_numbers(cells));
 }
 
-/// Whether a header could be describing Criteo's own order in its last 39 columns: any of them that has one of Criteo's
-/// names, perhaps numbered from another start, is in order and among its own kind.
-inline bool fits_standard_order(const std::vector<std::string>& header) {
-  constexpr std::size_t dense = CriteoColumns::dense_count;
-  const std::size_t end = header.size() - (header.back().empty() ? 1 : 0);
-  const std::size_t first = end - CriteoColumns::feature_count;
-  std::optional<std::size_t> previous;
-  for (std::size_t column = 0; column < end; ++column) {
-    const std::string name = lower_case(header[column]);
-    if (column >= first && (names_a_label(name) || names_an_id(name))) return false;
-    const std::optional<std::size_t> feature = feature_named(name);
-    if (!feature) continue;
-    if (column < first || feature <= previous || (*feature < dense) != (column - first < dense)) return false;
-    previous = feature;
+/// What a header's names say of its columns. Names that differ only in their last number, such as dense_1 and dense_10,
+/// are a family, and the numbers give their order.
+class CriteoHeader {
+ public:
+  /// The reader's current row is the header.
+  explicit CriteoHeader(const DelimitedReader& reader) : reader_(reader), feature_of_(reader.cells().size()) {
+    for (const std::string_view cell : reader.cells()) {
+      names_.push_back(lower_case(cell.substr(0, cell.find(':'))));  // RecBole adds a type, as in I1:float.
+      join_family(lower_case(cell), names_.size() - 1);
+    }
+    while (names_.back().empty() && names_.size() > Columns::feature_count) names_.pop_back();
+    for (auto& [stem, members] : families_) std::ranges::sort(members);
   }
-  return true;
-}
 
-/// Finds the columns by their names, in any order and among any others. False if the header does not name every feature
-/// but the columns can go by position.
-inline bool find_columns_by_name(const DelimitedReader& reader, CriteoColumns& columns) {
-  std::array<std::vector<std::size_t>, CriteoColumns::feature_count> found;
-  std::vector<std::size_t> labels;
-  for (std::size_t column = 0; column < columns.count; ++column) {
-    const std::string name = lower_case(columns.header[column]);
-    if (const std::optional<std::size_t> feature = feature_named(name)) {
-      found[*feature].push_back(column);
-    } else if (names_a_label(name)) {
-      labels.push_back(column);
+  /// Kaggle's and TorchRec's names come first, then any others that are numbered, then the columns' positions.
+  CriteoColumns find_columns() {
+    Columns columns{.count = feature_of_.size(), .header = {reader_.cells().begin(), reader_.cells().end()}};
+    name_features("i#", 1, 0, Columns::dense_count);
+    name_features("c#", 1, Columns::dense_count, Columns::sparse_count);
+    name_features("int_#", 0, 0, Columns::dense_count);
+    name_features("cat_#", 0, Columns::dense_count, Columns::sparse_count);
+    const bool has_standard_names = names_every_feature();
+    if (!has_standard_names) name_features_by_runs();
+    if (!names_every_feature() && fits_standard_order()) {
+      for (std::size_t i = 0; i < Columns::feature_count; ++i) feature_of_[leading() + i] = i;
+    }
+    for (std::size_t i = 0; i < Columns::feature_count; ++i) columns.features[i] = column_of(i);
+    columns.label = named_label();
+    if (!columns.label && !has_standard_names) find_label_by_position(columns);
+    return columns;
+  }
+
+ private:
+  using Columns = CriteoColumns;
+  struct Member {
+    std::size_t number, column;
+    auto operator<=>(const Member&) const = default;
+  };
+
+  void join_family(std::string name, std::size_t column) {
+    const std::size_t last = name.find_last_of("0123456789");
+    if (last == std::string::npos) return;
+    const std::size_t first = name.find_last_not_of("0123456789", last) + 1;
+    if (const auto number = parse_exactly<std::size_t>(name.substr(first, last + 1 - first)))
+      families_[name.replace(first, last + 1 - first, "#")].push_back({*number, column});
+  }
+
+  void name_features(const std::string& stem, std::size_t first_number, std::size_t first_feature, std::size_t count) {
+    const auto family = families_.find(stem);
+    if (family == families_.end()) return;
+    for (const auto& [number, column] : family->second) {
+      if (number - first_number < count) feature_of_[column] = first_feature + number - first_number;
     }
   }
-  const auto is_unnamed = [](const auto& places) { return places.empty(); };
-  if (std::any_of(found.begin(), found.end(), is_unnamed) && fits_standard_order(columns.header)) return false;
-  for (std::size_t feature = 0; feature < found.size(); ++feature) {
-    if (found[feature].size() != 1) {
-      reader.fail_at(found[feature].empty() ? columns.count : found[feature][1], ": expected one column named ",
-                     CriteoColumns::name_of(feature), " in the header, got ", found[feature].size());
+
+  /// A family of 13 consecutive numbers is the counts, and one of 26 the categories. One of 39 is both, and may start
+  /// with two more, for an id and a label.
+  void name_features_by_runs() {
+    for (const auto& [stem, members] : families_) {
+      const auto has_gap = [](const Member& a, const Member& b) { return b.number != a.number + 1; };
+      if (std::ranges::adjacent_find(members, has_gap) != members.end()) continue;
+      const std::size_t size = members.size();
+      const std::size_t first = members.front().number;
+      if (size == Columns::dense_count) name_features(stem, first, 0, size);
+      if (size == Columns::sparse_count) name_features(stem, first, Columns::dense_count, size);
+      if (const std::size_t extra = size - Columns::feature_count; extra <= 2)
+        name_features(stem, first + extra, 0, Columns::feature_count);
     }
-    columns.features[feature] = found[feature].front();
   }
-  if (labels.size() > 1) reader.fail_at(labels[1], ": expected one label column in the header, got ", labels.size());
-  if (!labels.empty()) columns.label = labels.front();
-  return true;
-}
+
+  bool names_every_feature() const {
+    for (std::size_t feature = 0; feature < Columns::feature_count; ++feature) {
+      if (std::ranges::find(feature_of_, feature) == feature_of_.end()) return false;
+    }
+    return true;
+  }
+
+  /// How many columns there are before the last 39.
+  std::size_t leading() const { return names_.size() - Columns::feature_count; }
+
+  /// Whether nothing in the names speaks against the last 39 columns being the features, in Criteo's order.
+  bool fits_standard_order() const {
+    for (std::size_t column = 0; column < names_.size(); ++column) {
+      if (column >= leading() && (names_a_label(names_[column]) || names_an_id(names_[column]))) return false;
+      if (feature_of_[column] && *feature_of_[column] + leading() != column) return false;
+    }
+    const auto is_in_order = [](const auto& family) {
+      return std::ranges::is_sorted(family.second, {}, &Member::column);
+    };
+    return leading() <= 2 && std::ranges::all_of(families_, is_in_order);
+  }
+
+  std::size_t column_of(std::size_t feature) const {
+    const auto count = std::ranges::count(feature_of_, feature);
+    const auto found = std::ranges::find(feature_of_, feature);
+    if (count == 1) return found - feature_of_.begin();
+    const auto blamed = count == 0 ? found : std::find(found + 1, feature_of_.end(), feature);
+    reader_.fail_at(blamed - feature_of_.begin(), ": expected one column named ", Columns::name_of(feature),
+                    " in the header, got ", count,
+                    ". Other names must be numbered from first to last, or be in Criteo's order: an optional id and "
+                    "label, 13 counts, 26 categories");
+  }
+
+  std::optional<std::size_t> named_label() const {
+    const auto found = std::ranges::find_if(names_, names_a_label);
+    if (found == names_.end()) return std::nullopt;
+    if (const auto second = std::find_if(found + 1, names_.end(), names_a_label); second != names_.end())
+      reader_.fail_at(second - names_.begin(), ": expected one label column in the header, got a second");
+    return found - names_.begin();
+  }
+
+  /// It is just before the features, if they come last and at most an id is before it.
+  void find_label_by_position(Columns& columns) const {
+    if (leading() == 0 || leading() > 2 || std::ranges::min(columns.features) != leading()) return;
+    if (names_an_id(names_[leading() - 1])) return;
+    columns.label = leading() - 1;
+    columns.label_may_be_id = leading() == 1;
+  }
+
+  const DelimitedReader& reader_;
+  /// In lower case, without the empty ones at the end.
+  std::vector<std::string> names_;
+  /// By their name with # for the number, each in the order of its numbers.
+  std::map<std::string, std::vector<Member>> families_;
+  std::vector<std::optional<std::size_t>> feature_of_;
+};
 
 /// Whether an empty last cell is not C26. It is not if the last count would then be what can only be a category.
 inline bool ends_with_delimiter(const std::vector<std::string_view>& cells) {
-  constexpr std::size_t id_digits = 8;
   if (cells.size() <= CriteoColumns::feature_count || !cells.back().empty()) return false;
   const std::string_view last_count = cells[cells.size() - CriteoColumns::sparse_count - 1];
   return cells.size() == CriteoColumns::feature_count + 3 ||
-         (last_count.size() == id_digits && parse_hexadecimal(last_count));
+         (last_count.size() == CriteoColumns::id_digits && parse_digits<16>(last_count));
 }
 
 /// Works out the columns from the reader's current row, which is its first. Without names, they are an optional id, an
 /// optional label, and the features.
 inline CriteoColumns find_criteo_columns(const DelimitedReader& reader) {
   const std::vector<std::string_view>& cells = reader.cells();
-  CriteoColumns columns{.count = cells.size()};
-  if (is_header(cells)) {
-    columns.header.assign(cells.begin(), cells.end());
-    if (find_columns_by_name(reader, columns)) return columns;
-  }
-  columns.ends_with_delimiter = columns.header.empty() ? ends_with_delimiter(cells) : cells.back().empty();
+  if (is_header(cells)) return CriteoHeader(reader).find_columns();
+  CriteoColumns columns{.count = cells.size(), .ends_with_delimiter = ends_with_delimiter(cells)};
   const std::size_t filled = cells.size() - (columns.ends_with_delimiter ? 1 : 0);
   if (filled < CriteoColumns::feature_count || filled > CriteoColumns::feature_count + 2) {
     reader.fail_at(
@@ -147,11 +207,9 @@ inline CriteoColumns find_criteo_columns(const DelimitedReader& reader) {
         filled == 1 ? " column" : " columns");
   }
   const std::size_t leading = filled - CriteoColumns::feature_count;
-  columns.label_may_be_id = leading == 1 && !names_a_label(lower_case(cells.front()));
   std::iota(columns.features.begin(), columns.features.end(), leading);
-  if (leading == 2 || (leading == 1 && (columns.header.empty() || !names_an_id(lower_case(cells.front()))))) {
-    columns.label = leading - 1;
-  }
+  if (leading > 0) columns.label = leading - 1;
+  columns.label_may_be_id = leading == 1;
   return columns;
 }
 

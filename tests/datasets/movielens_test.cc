@@ -68,7 +68,7 @@ TEST_CASE("every release and repackaging of MovieLens reads alike") {
        {{"ml.inter", "user_id:token\titem_id:token\trating:float\ttimestamp:float\n1\t3\t4.5\t951868799\n"},
         {"._ml.inter", "\x05\x16\x07"},
         {"ml.item",
-         "item_id:token\tmovie_name:token_seq\trelease_year:token\ttype:token_seq\n"
+         "item_id:token\tmovie_name:token_seq\trelease_year:token\tTYPE:TOKEN_SEQ\n"
          "7\t\"Up\" Again, Caf\xC3\xA9: II\t1995\tChildren's Drama Sci-Fi War\n3\tUntitled\t\t(no genres listed)\n"}}}};
   for (const auto& form : forms) {
     CAPTURE(form.first);
@@ -125,6 +125,7 @@ TEST_CASE("a bad MovieLens row is named") {
   CHECK_ERROR("line 3, column 4: expected 4 columns, got 3", read_csv(ratings_csv + "1,3,1\n"));
   CHECK_ERROR("(userId): expected a whole number with no mark that could separate thousands",
               read_csv("1.000,3,1,1\n"));
+  CHECK_ERROR("line 1, column 1 (userId): expected a whole number", read_csv("NaN,3,1,1\n"));
   CHECK_ERROR("without a header the columns are", read_csv("1,3,951868799,4\n"));
   for (const std::string time : {"01/02/2000", "2001-02-29", "2000-02-29 24:00:00", "2000-02-29 23:59:59+01:00", ""})
     CHECK_ERROR("(timestamp): expected whole seconds since 1970, or a time in UTC", read_csv("1,3,1," + time));

@@ -102,7 +102,9 @@ class MovieColumns {
     std::string_view rest = table_.cell(column);
     if (is_missing(rest) || lower_case(rest) == "(no genres listed)") return {};
     if (rest.starts_with('[')) table_.reject(column, "names of genres with bars between them");
-    const std::string_view separators = table_.name_of(column).ends_with(":token_seq") ? "| " : "|";
+    // RecBole's type token_seq has spaces between its words.
+    const std::string_view separators =
+        lower_case(table_.name_of(column)).find(":token") != std::string::npos ? "| " : "|";
     std::vector<std::string> genres;
     while (!rest.empty()) {
       const std::string_view genre = rest.substr(0, rest.find_first_of(separators));

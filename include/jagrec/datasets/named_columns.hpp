@@ -23,14 +23,16 @@ namespace jagrec::detail {
 /// make no difference: userId, user_id and user_id:token are one name.
 class NamedColumns {
  public:
-  /// A file that starts with a number has no header, and its columns are `usual_names`.
+  /// A file whose first row starts with a number, or is mostly numbers, has no header, and its columns are
+  /// `usual_names`.
   NamedColumns(const std::filesystem::path& path, const Keys& usual_names)
       : file_(open_file(path)),
         rows_(*file_, path.string(), usual_names.size()),
         header_(usual_names.begin(), usual_names.end()) {
     if (!rows_.next_row()) return;
     const std::vector<std::string_view>& cells = rows_.cells();
-    has_header_ = !parse_small_number(cells.front());
+    const auto is_number = [](std::string_view cell) { return parse_small_number(cell).has_value(); };
+    has_header_ = !is_number(cells.front()) && 2 * std::ranges::count_if(cells, is_number) <= std::ssize(cells);
     is_at_unread_row_ =
         !has_header_ && !(are_column_numbers(cells) && std::ranges::is_sorted(cells, {}, parse_digits<10>));
     if (has_header_) header_.assign(cells.begin(), cells.end());

@@ -212,8 +212,8 @@ TEST_CASE("a title or a row of only separators is no sample, even in a log witho
   const Ints clean = read(join(rows), false);
   for (const char* delimiter : {"\t", ",", ";"}) {
     const std::string empty = join({Strings(39)}, delimiter);
-    CHECK(read(empty + join(rows, delimiter, '\n' + empty), false) == clean);
-    CHECK(read("Feb" + empty + join(rows, delimiter), false) == clean);
+    CHECK(read(text(empty, join(rows, delimiter, '\n' + empty)), false) == clean);
+    CHECK(read(text("Feb", empty, join(rows, delimiter)), false) == clean);
   }
   for (const std::size_t column : {0, 38}) {
     Strings sparse(39);

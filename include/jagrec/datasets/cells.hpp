@@ -17,7 +17,7 @@ namespace jagrec {
 
 /// What comes before a number's fraction. The other mark then separates thousands. If it is unstated, either may be the
 /// decimal mark, and a number such as 1.000 or 1,000 is refused.
-enum class DecimalMark { unstated, point, comma };
+enum class DecimalMark : std::uint8_t { unstated, point, comma };
 
 namespace detail {
 

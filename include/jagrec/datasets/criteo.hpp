@@ -47,7 +47,7 @@ struct CriteoBatch {
 
 /// How a log writes its ids. If that is unstated they are hexadecimal, as Criteo's are, and a log that could as well be
 /// decimal is refused.
-enum class IdBase { unstated, hexadecimal, decimal };
+enum class IdBase : std::uint8_t { unstated, hexadecimal, decimal };
 
 struct CriteoOptions {
   Index batch_size = 2048;

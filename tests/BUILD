@@ -131,6 +131,7 @@ doctest_bundle(
         "nn/sparse_modules_test": {},
         "nn/tables_test": {},
         "ops/dense_test": {},
+        "ops/lost_numbers_test": {},
         "passes/serving_test": {},
         "torchrec/replay_test": {
             "data": ["torchrec/answers.jsonl"],

@@ -123,6 +123,41 @@ TEST_CASE("empty, single and deduplicated batches match the reference") {
   }
 }
 
+TEST_CASE("long bags among short ones match the reference, and a bad id or offset among them is found") {
+  for (int format = 0; format < 6; ++format) {
+    CAPTURE(format);
+    const bool weighted = format % 2 == 1;
+    const auto bags =
+        quantize(tables_of_widths({3, 16, 131}, 9, Pooling::mean, weighted), static_cast<DataType>(format));
+    const Index limit = detail::longest_short_bag(static_cast<DataType>(format));
+    check_every_kernel<Index>(
+        bags, {.samples = 35, .rows = 9, .longest = limit + 3, .weighted = weighted, .shortest = limit - 3});
+    check_every_kernel<Index>(bags, {.samples = 5, .rows = 9, .longest = 3 * limit, .weighted = weighted});
+  }
+  const EmbeddingBagCollection<> bags = tables_of_widths({131}, 9, Pooling::sum, false);
+  for (const Index position : {0, 1, 2000, 2001}) {
+    Ints ids(2002);
+    ids[position] = 9;
+    CHECK_ERROR("got 9", bags(Ids::from_lengths({"t0"}, ids, {1, 2000, 1})));
+  }
+  const Ids batch = Ids::from_lengths({"t0"}, Ints(2002), {2000, 1, 1});
+  batch.offsets().mutable_data()[1] = 5000;
+  CHECK_ERROR("EmbeddingBagCollection: expected", bags(batch));
+}
+
+TEST_CASE("a bag of a million ids keeps its sum, though its codes and biases cancel") {
+  constexpr Index length = 1'000'000;
+  const Ids batch = random_batch({"t0"}, {.samples = 1, .rows = 1000, .longest = length, .shortest = length})
+                        .with_weights(random_tensor({length}, 1, 0, 1));
+  for (const DataType format : {DataType::int8, DataType::int8_fp32_scale, DataType::int4}) {
+    CAPTURE(format);
+    const auto bags = quantize(tables_of_widths({4}, 1000, Pooling::sum, format != DataType::int8), format);
+    const std::vector<double> expected = naive_lookup(bags, batch);
+    for (const InstructionSet set : supported_sets())
+      CHECK(distance(bags(to(batch, Cpu({.instruction_set = set}))).values().to_vector(), expected) < 4e-6);
+  }
+}
+
 TEST_CASE("tables too large for the cache, whose rows are prefetched, match the reference") {
   const auto bags = tables_of_widths({1, 16, 100, 300}, 1500, Pooling::sum, false);
   for (const DataType format : {DataType::fp32, DataType::int8}) {

@@ -16,7 +16,7 @@ template <class Rule>
 void run_task(const Rule& rule, InstructionSet set, const detail::UpdateTask& task) {
   using namespace jagrec::detail;
   Floats sum(whole_lines(task.update->weight.shape[1]));
-  JAGREC_KERNEL_FOR(set, run_update_task<Rule>)(rule, task, sum.data(), nullptr);
+  JAGREC_KERNEL_FOR(set, run_update_task<Rule>)(rule, task, {.sum = sum.data()});
 }
 
 /// Steps the middle row of three, so that a write beyond it shows. Its gradient is dense, then twice a sum of uses.

@@ -54,7 +54,7 @@ TEST_CASE("casts round as on the CPU") {
     return std::tuple(cast<Float16>(x), cast<BFloat16>(cast<double>(x)), cast<float>(cast<Float16>(x)),
                       cast<Index>(ids));
   };
-  check_agrees(0, casts, Tensor<float>{1e-7F, 0.1F, -65520, 1e30F, 2049}, Tensor<std::int32_t>{-1, 7});
+  check_agrees(0, casts, Tensor<float>{1e-7F, 0.1F, -65519, infinity, 2049}, Tensor<std::int32_t>{-1, 7});
 }
 
 TEST_CASE("regrouping, and its gradient, take aligned, odd, repeated and unused keys") {

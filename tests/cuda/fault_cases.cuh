@@ -35,6 +35,20 @@ TEST_CASE("a bad id raises the CPU's error, which names the first of them") {
   check_same_error([&](const auto& on) { to(bags, on)(to(negative, on)); });
 }
 
+TEST_CASE("a conversion that overflows raises the CPU's error, which names the first such number") {
+  Floats numbers(600, 1);
+  numbers[0] = infinity;
+  numbers[305] = numbers[599] = -65520;
+  numbers[308] = 1e30F;
+  check_same_error([&](const auto& on) { cast<Float16>(to(Tensor(numbers), on)); });
+  check_same_error([&](const auto& on) { cast<float>(to(Tensor<double>{1, 1e39}, on)); });
+  const KTRegroupAsDict<> towers{{"x", {"c"}}, {"y", {"b", "a"}}};
+  for (const int key_dim : {0, 1}) {
+    const KeyedTensor<float> keyed({"a", "b", "c"}, {2, 7, 1}, matrix(key_dim == 1 ? 60 : 10, numbers), key_dim);
+    check_same_error([&](const auto& on) { to(towers, on).template as<Float16>(to(keyed, on)); });
+  }
+}
+
 TEST_CASE("the first bad id is raised at the next wait, on its own backend, and good batches are still computed") {
   const Stream first;
   const Stream second;

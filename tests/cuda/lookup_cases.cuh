@@ -108,6 +108,18 @@ TEST_CASE("lookups have the CPU's gradients") {
   }
 }
 
+TEST_CASE("long bags of every format are pooled, without the ids that they skip") {
+  for (int format = 0; format < 6; ++format) {
+    CAPTURE(format);
+    const auto data_type = static_cast<DataType>(format);
+    const EmbeddingBagCollection<> bags(
+        {{"a", 5, 8, {}, Pooling::mean, data_type, BadIds::skip}, {"b", 6, 3, {}, Pooling::mean, data_type}}, {true});
+    check_agrees(
+        reordering, [](const auto& module, const auto& ids) { return module(ids); }, bags,
+        random_batch({"a", "b"}, {.samples = 3, .rows = 6, .longest = 1030, .weighted = true, .shortest = 1023}));
+  }
+}
+
 TEST_CASE("hundreds of tables, and a batch of 70,000, are looked up") {
   std::vector<EmbeddingBagConfig> tables;
   tables.reserve(700);

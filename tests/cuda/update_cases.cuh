@@ -71,6 +71,19 @@ TEST_CASE("16-bit tables are updated in float and rounded") {
   }
 }
 
+TEST_CASE("stochastic rounding picks what the CPU's does") {
+  const auto loss = [](const auto& model, const auto& ids) {
+    return sum(model.first(ids).values()) + sum(cast<float>(model.second));
+  };
+  const Ids batch = random_batch({"a"}, {.samples = 9});
+  for (const DataType format : {DataType::fp16, DataType::bf16}) {
+    const std::pair weights(EmbeddingBagCollection<>{{"a", 5, 37, {}, Pooling::sum, format}},
+                            cast<Float16>(random_tensor({3, 8}, 1)));
+    // The rate is a power of two and the gradients are whole, so the floats that are rounded are the same.
+    check_training_agrees(trace_function(weights, loss, batch), Sgd{0x1p-14F}, {batch, batch, batch}, 0);
+  }
+}
+
 TEST_CASE("rows are summed exactly wherever their uses fall among the chunks") {
   const auto loss = [](const auto& bags, const auto& ids) { return sum(bags(ids).values()); };
   const auto zeros = EmbeddingBagConfig{

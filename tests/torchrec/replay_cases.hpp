@@ -327,6 +327,32 @@ TEST_CASE("quantized lookups") {
   });
 }
 
+TEST_CASE("long quantized bags are as near their exact sums as FBGEMM's are") {
+  for_each_case("long_bag", 6, [](const Json& recorded) {
+    const bool weighted = recorded["weighted"];
+    const Index length = recorded["length"];
+    Ints ids(length);
+    Floats weights(length, 1);
+    for (Index i = 0; i < length; ++i) {
+      ids[i] = i * i % 1009 % 31;
+      if (weighted) weights[i] = static_cast<float>(1 + i % 7) / 8;
+    }
+    EmbeddingBagCollection<Tested> floats({{"t", 31, 8}}, {weighted});
+    floats.set_weight("t", tensor_of(recorded["rows"]));
+    const TestedIds batch = TestedIds::from_lengths({"t"}, ids, {length}).with_weights(weights);
+    for (const DataType format : {DataType::int8, DataType::int8_fp32_scale, DataType::int4}) {
+      CAPTURE(format);
+      const auto bags = quantize(floats, format);
+      const Floats rows = quantize(bags, DataType::fp32).weight("t").as<float>().to_vector();
+      std::vector<double> exact(8);
+      for (Index i = 0; i < 8 * length; ++i) exact[i % 8] += double{weights[i / 8]} * rows[ids[i / 8] * 8 + i % 8];
+      const double theirs = distance(tensor_of(recorded[text(format)]).to_vector(), exact);
+      const double ours = distance(bags(batch).values().to_vector(), exact);
+      CHECK(ours <= std::max(theirs, arithmetic_tolerance));
+    }
+  });
+}
+
 TEST_CASE("bad ids read and train row 0 on request") {
   for_each_case("bad_ids", 8, [](const Json& recorded) {
     const TestedIds batch = batch_of(recorded["input"]);

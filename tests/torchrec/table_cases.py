@@ -60,6 +60,25 @@ def quantized_lookup(draw: Draw) -> Case:
     }
 
 
+def long_bag(draw: Draw) -> Case:
+    """Its ids and weights follow a rule, so that they need not be stored."""
+    rows, length, weighted = draw.floats(31, 8), [200, 3000, 40_000][draw.number // 2], draw.number % 2 == 1
+    places = torch.arange(length)
+    ids, weights = places * places % 1009 % 31, (1 + places % 7) / 8 if weighted else None
+    batch = KeyedJaggedTensor(["t"], ids, weights, lengths=torch.tensor([length]))
+    fused = torch.ops.fbgemm.FloatToFused8BitRowwiseQuantized(rows)
+    return {
+        "rows": rows,
+        "length": length,
+        "weighted": weighted,
+        "int8": quantized_by_torchrec(rows, DataType.INT8, batch),
+        "int4": quantized_by_torchrec(rows, DataType.INT4, batch),
+        "int8_fp32_scale": torch.ops.quantized.embedding_bag_byte_rowwise_offsets(
+            fused, ids, torch.tensor([0]), per_sample_weights=weights
+        ),
+    }
+
+
 def fused_table(rows: torch.Tensor, mean: bool, **options: object) -> SplitTableBatchedEmbeddingBagsCodegen:
     """One table that two features share."""
     module = SplitTableBatchedEmbeddingBagsCodegen(
@@ -175,4 +194,4 @@ def scheduled_steps(draw: Draw) -> Case:
     return {"rule": rule, "rows": rows, "scale": scale, "steps": steps, "trained": parameters}
 
 
-COUNTS = {table_bytes: 24, quantized_lookup: 16, bad_ids: 8, optimizer_steps: 12, scheduled_steps: 3}
+COUNTS = {table_bytes: 24, quantized_lookup: 16, bad_ids: 8, optimizer_steps: 12, scheduled_steps: 3, long_bag: 6}

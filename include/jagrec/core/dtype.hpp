@@ -61,7 +61,9 @@ constexpr bool overflows(From value, DType to) {
   const float limit = to == DType::float16 ? 65520 : to == DType::bfloat16 ? 0x1.FFp127F : infinity;
   const auto narrowed = static_cast<float>(value);
   if (std::same_as<From, double> && to == DType::float64) return false;
-  return (narrowed >= limit || narrowed <= -limit) && value != infinity && value != -infinity;
+  const bool is_beyond = (narrowed >= limit) != (narrowed <= -limit);
+  const bool is_infinite = (value == infinity) != (value == -infinity);
+  return is_beyond != is_infinite;  // Without && and ||, a loop over this has no branches.
 }
 
 /// Calls `body(T{})` with the floating type that `dtype` names.

@@ -33,6 +33,10 @@ constexpr bool is_row(Index id, Index rows) {
 
 constexpr bool is_quantized(DataType format) { return format >= DataType::int8; }
 
+/// The most ids of a bag that a lookup sums in float. It is fewer for quantized rows, since the CPU sums their codes
+/// and biases apart, which saves an addition for each vector, and those sums cancel.
+constexpr Index longest_short_bag(DataType format) { return is_quantized(format) ? 128 : 1024; }
+
 constexpr Index bits_per_number(DataType format) {
   return std::array{32, 16, 16, 8, 8, 4}[static_cast<std::size_t>(format)];
 }

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <concepts>
 #include <numeric>
+#include <span>
 
+#include "jagrec/cpu/cast.hpp"
 #include "jagrec/cpu/eigen.hpp"
 #include "jagrec/ops/broadcast.hpp"
 
@@ -52,21 +55,34 @@ class BroadcastRows {
 /// Accumulated in double, and in an order that does not depend on where the elements lie in memory.
 inline double sum_of(const float* elements, Index count) { return std::accumulate(elements, elements + count, 0.0); }
 
-void kernel(const std::same_as<SumLike> auto& /*op*/, const Cpu& cpu, const KernelCall& call) {
-  const TensorRef& wide = call.operands[0];
+/// Sums in double, but for a few consecutive rows at a time, which vectors of floats add faster.
+void kernel(const std::same_as<SumLike> auto& /*op*/, const Cpu& /*cpu*/, const KernelCall& call) {
+  constexpr Index rows_at_a_time = 64;
+  const auto* const wide = call.operands[0].data<const float>();
+  const Shape& shape = call.operands[0].shape;
   const TensorRef& narrow = call.outputs[0];
-  cpu.fill_zero(narrow.address, narrow.bytes());
-  const BroadcastRows rows(wide.shape, wide.shape, narrow.shape);
-  const Index width = rows.width();
-  for (Index row = 0; row * width < wide.shape.numel(); ++row) {
-    const float* from = wide.data<const float>() + row * width;
-    float* to = narrow.data<float>() + rows.start(1, row);
-    if (rows.is_stretched(1)) {
-      *to += static_cast<float>(sum_of(from, width));
-    } else {
-      ArrayMap(to, width) += ConstArrayMap(from, width);
-    }
+  if (narrow.shape.numel() == shape.numel()) {
+    std::copy_n(wide, shape.numel(), narrow.data<float>());
+    return;
   }
+  const BroadcastRows rows(shape, shape, narrow.shape);
+  const Index width = rows.width();
+  const Index count = width > 0 ? shape.numel() / width : 0;
+  const std::span<double> totals = call.scratch.take<double>(narrow.shape.numel());
+  std::ranges::fill(totals, 0);
+  for (Index row = 0; row < count;) {
+    const Index start = rows.start(1, row);
+    if (rows.is_stretched(1)) {
+      totals[start] += sum_of(wide + row++ * width, width);
+      continue;
+    }
+    ArrayMap sums(narrow.data<float>() + start, width);
+    sums = ConstArrayMap(wide + row * width, width);
+    const Index end = std::min(row + rows_at_a_time, count);
+    for (++row; row < end && rows.start(1, row) == start; ++row) sums += ConstArrayMap(wide + row * width, width);
+    for (Index i = 0; i < width; ++i) totals[start + i] += sums[i];
+  }
+  convert(DType::float64, totals.data(), DType::float32, narrow.address, std::ssize(totals));
 }
 
 }  // namespace jagrec::detail

@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 #include "jagrec/ops/cast.hpp"
+#include "jagrec/ops/rejections.hpp"
 
 namespace jagrec::detail {
 
@@ -34,17 +36,39 @@ namespace jagrec::detail {
   }
 }
 
-/// Throws, naming the first, if `convert` would make a finite element infinite. `position` is that of `from` in its
-/// tensor, for the message.
-[[gnu::noinline]] inline void check_convertible(std::string_view operation, DType from_type, const void* from,
-                                                DType to_type, Index count, Index position = 0) {
-  if (!can_overflow(from_type, to_type)) return;
-  with_floating_type(from_type, [&]<class From>(From /*tag*/) {
+/// Whether `convert` would make a finite element infinite.
+[[gnu::noinline]] inline bool any_overflows(DType from_type, const void* from, DType to_type, Index count) {
+  if (!can_overflow(from_type, to_type)) return false;
+  return with_floating_type(from_type, [&]<class From>(From /*tag*/) {
+    constexpr Index block = 16;  // At -O2, g++ vectorises only loops of a known length.
     const auto* const elements = static_cast<const From*>(from);
-    for (Index i = 0; i < count; ++i) {
-      if (overflows(elements[i], to_type)) reject_overflow(operation, to_type, elements[i], position + i);
+    std::array<int, block> found{};
+    Index i = 0;
+    for (; i + block <= count; i += block) {
+      for (Index j = 0; j < block; ++j) found[j] |= overflows(elements[i + j], to_type) ? 1 : 0;
     }
+    for (; i < count; ++i) found[0] |= overflows(elements[i], to_type) ? 1 : 0;
+    return found != std::array<int, block>{};
   });
+}
+
+/// The place and the value of the first such element, which must exist.
+[[gnu::cold]] inline std::pair<Index, double> first_overflow(DType from_type, const void* from, DType to_type,
+                                                             Index count) {
+  return with_floating_type(from_type, [&]<class From>(From /*tag*/) {
+    const auto* const elements = static_cast<const From*>(from);
+    Index i = 0;
+    while (i + 1 < count && !overflows(elements[i], to_type)) ++i;
+    return std::pair<Index, double>(i, elements[i]);
+  });
+}
+
+/// Throws, naming the first, if there is such an element. `position` is that of `from` in its tensor, for the message.
+inline void check_convertible(std::string_view operation, DType from_type, const void* from, DType to_type, Index count,
+                              Index position = 0) {
+  if (!any_overflows(from_type, from, to_type, count)) return;
+  const auto [place, value] = first_overflow(from_type, from, to_type, count);
+  reject_overflow(operation, to_type, value, position + place);
 }
 
 /// `check_convertible`, and then `convert`.
@@ -63,6 +87,9 @@ inline void kernel(const Cast& /*op*/, const Cpu& cpu, const KernelCall& call) {
   const TensorRef& from = call.operands[0];
   const TensorRef& to = call.outputs[0];
   cpu.parallel_for(to.present() ? to.shape.numel() : 0, elements_per_task, [&](Index begin, Index end, int /*worker*/) {
+    if (any_overflows(from.dtype, element_at(from, begin), to.dtype, end - begin)) {
+      check_convertible(Cast::name, from.dtype, from.address, to.dtype, end);  // So that any thread names the first.
+    }
     convert(from.dtype, element_at(from, begin), to.dtype, element_at(to, begin), end - begin);
   });
 }

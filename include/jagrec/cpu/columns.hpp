@@ -71,6 +71,18 @@ inline void copy_blocks(const ColumnPlan& plan, const Cpu& cpu, const KernelCall
   });
 }
 
+/// Throws for the first element that a regroup would make infinite, whichever thread has met one.
+[[gnu::cold]] inline void check_regrouped(const GatherColumns& op, const KernelCall& call) {
+  for_each_run(op.plan(), call.operands[0].shape, Cpu{},
+               [&](const ColumnBlock& block, Index from, Index to, Index count) {
+                 const TensorRef& input = call.operands[block.input];
+                 const DType dtype = call.outputs[block.output].dtype;
+                 if (!any_overflows(input.dtype, element_at(input, from), dtype, count)) return;
+                 const auto [place, value] = first_overflow(input.dtype, element_at(input, from), dtype, count);
+                 reject_overflow_in_group(op.group_names()[block.output], dtype, value, to + place);
+               });
+}
+
 inline void kernel(const GatherColumns& op, const Cpu& cpu, const KernelCall& call) {
   if (std::ranges::all_of(call.outputs, [](const TensorRef& output) { return output.bytes() == 0; })) return;
   if (op.plan().axis == 1 && call.outputs[0].dtype == call.operands[0].dtype) return copy_blocks(op.plan(), cpu, call);
@@ -78,6 +90,8 @@ inline void kernel(const GatherColumns& op, const Cpu& cpu, const KernelCall& ca
                [&](const ColumnBlock& block, Index from, Index to, Index count) {
                  const TensorRef& input = call.operands[block.input];
                  const TensorRef& output = call.outputs[block.output];
+                 if (any_overflows(input.dtype, element_at(input, from), output.dtype, count))
+                   check_regrouped(op, call);
                  convert(input.dtype, element_at(input, from), output.dtype, element_at(output, to), count);
                });
 }

@@ -21,7 +21,7 @@ class FeatureGradient {
         gradients_(incoming.data<const float>() + (incoming.shape[0] > 0 ? feature.column : 0)),
         stride_(incoming.shape[1]) {
     if (!batch.is_deduplicated() || feature.reduction == Reduction::none) return;
-    const std::span<float> sums = scratch.take<float>(Shape{batch.bag_count(feature.key), width}.numel());
+    const std::span<double> sums = scratch.take<double>(Shape{batch.bag_count(feature.key), width}.numel());
     samples_ = scratch.take<Index>(batch.bag_count(feature.key));
     std::ranges::fill(sums, 0);
     std::ranges::fill(samples_, 0);
@@ -30,7 +30,9 @@ class FeatureGradient {
       ++samples_[bag];
       for (Index i = 0; i < width; ++i) sums[bag * width + i] += gradients_[sample * stride_ + i];
     }
-    gradients_ = sums.data();
+    float* const narrowed = scratch.take<float>(std::ssize(sums)).data();
+    convert(DType::float64, sums.data(), DType::float32, narrowed, std::ssize(sums));
+    gradients_ = narrowed;
     stride_ = width;
   }
 

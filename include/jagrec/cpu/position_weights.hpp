@@ -41,12 +41,19 @@ inline void kernel(const PositionWeights& op, const Cpu& /*cpu*/, const KernelCa
   write_position_weights(op.plan, call, call.outputs[0].data<float>());
 }
 
-inline void kernel(const PositionWeightsGradient& op, const Cpu& cpu, const KernelCall& call) {
-  for (const TensorRef& output : call.outputs) cpu.fill_zero(output.address, output.bytes());
+inline void kernel(const PositionWeightsGradient& op, const Cpu& /*cpu*/, const KernelCall& call) {
+  const std::span<double*> sums = call.scratch.take<double*>(std::ssize(call.outputs));
+  for (Index vector = 0; vector < std::ssize(sums); ++vector) {
+    sums[vector] = call.scratch.take<double>(call.outputs[vector].shape[0]).data();
+    std::fill_n(sums[vector], call.outputs[vector].shape[0], 0.0);
+  }
   const auto* const incoming = call.operands.back().data<const float>();
   for_each_weighted_bag(op.plan, call, call.outputs, [&](Index vector, Index first, Index length) {
-    for (Index i = 0; i < length; ++i) call.outputs[vector].data<float>()[i] += incoming[first + i];
+    for (Index i = 0; i < length; ++i) sums[vector][i] += incoming[first + i];
   });
+  for (Index vector = 0; vector < std::ssize(sums); ++vector) {
+    convert(DType::float64, sums[vector], DType::float32, call.outputs[vector].address, call.outputs[vector].shape[0]);
+  }
 }
 
 inline void kernel(const PositionWeightedLookup& op, const Cpu& cpu, const KernelCall& call) {

@@ -110,12 +110,14 @@ void apply_updates(const std::same_as<Cpu> auto& cpu, std::span<const ParameterU
   }
   const Index room = whole_lines(widest);
   float* const rows = scratch.take<float>(2 * room * cpu.threads()).data();
+  double* const totals = scratch.take<double>(room * cpu.threads()).data();
 
   const InstructionSet set = cpu.instruction_set();
   cpu.parallel_for(std::ssize(tasks), 1, [&](Index task, Index /*end*/, int worker) {
     float* const sum = rows + 2 * room * worker;
+    const RowBuffers buffers{sum, sum + room, totals + room * worker};
     const auto run = [&]<class Rule>(const Rule& rule) {
-      JAGREC_KERNEL_FOR(set, run_update_task<Rule>)(rule, tasks[task], sum, sum + room);
+      JAGREC_KERNEL_FOR(set, run_update_task<Rule>)(rule, tasks[task], buffers);
     };
     std::visit(run, tasks[task].update->rule);
   });

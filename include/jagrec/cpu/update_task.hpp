@@ -23,6 +23,16 @@ struct UpdateTask {
   std::span<const Occurrence> uses{};
 };
 
+/// A thread's scratch. Each has room for one row, in whole cache lines.
+struct RowBuffers {
+  float* sum = nullptr;
+  float* widened = nullptr;
+  double* totals = nullptr;
+};
+
+/// The most uses of a row that are summed in float. A million equal terms would be off by 1%.
+inline constexpr Index most_float_terms = 1024;
+
 /// One row's weights, gradient and optimizer state, and Adam's bias corrections.
 struct RowStep {
   Index width = 0;

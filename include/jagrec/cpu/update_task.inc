@@ -31,7 +31,8 @@ JAGREC_TARGET Index sum_columns(const Rows& rows, std::span<const Occurrence> us
 
 /// The gradient of the first row that `uses` name. Returns how many are of that row.
 template <class Rows>
-JAGREC_TARGET Index sum_first_row(const Rows& rows, std::span<const Occurrence> uses, float* sum) {
+[[gnu::always_inline]] JAGREC_TARGET inline Index sum_first_row(const Rows& rows, std::span<const Occurrence> uses,
+                                                                float* sum) {
   Index count = 1;
   Index column = 0;
   for (; column + 8 * Lanes::count <= rows.width(); column += 8 * Lanes::count)
@@ -42,18 +43,33 @@ JAGREC_TARGET Index sum_first_row(const Rows& rows, std::span<const Occurrence> 
   return count;
 }
 
-/// `sum` and `widened` each have room for one row, in whole cache lines.
+/// As `sum_first_row`, in pieces that are added up in double.
+template <class Rows>
+[[gnu::noinline]] JAGREC_TARGET Index sum_hot_row(const Rows& rows, std::span<const Occurrence> uses,
+                                                  const RowBuffers& buffers) {
+  std::fill_n(buffers.totals, rows.width(), 0.0);
+  Index count = 0;
+  while (count < std::ssize(uses) && uses[count].row == uses[0].row) {
+    count +=
+        sum_first_row(rows, uses.subspan(count, std::min(most_float_terms, std::ssize(uses) - count)), buffers.sum);
+    for (Index i = 0; i < rows.width(); ++i) buffers.totals[i] += buffers.sum[i];
+  }
+  for (Index i = 0; i < rows.width(); ++i) buffers.sum[i] = static_cast<float>(buffers.totals[i]);
+  return count;
+}
+
 template <class Rule>
-JAGREC_TARGET void run_update_task(const Rule rule, const UpdateTask& task, float* sum, float* widened) {
-  const ParameterRows<Rule> rows(rule, *task.update, widened);
+JAGREC_TARGET void run_update_task(const Rule rule, const UpdateTask& task, const RowBuffers buffers) {
+  const ParameterRows<Rule> rows(rule, *task.update, buffers.widened);
   for (Index row = task.begin; row < task.end; ++row) {
     step_row(rule, rows.open(row, task.update->dense.data<const float>() + row * rows.width()));
     rows.close(row);
   }
   for (std::span<const Occurrence> uses = task.uses; !uses.empty();) {
     const Index row = uses.front().row;
-    uses = uses.subspan(sum_first_row(rows, uses, sum));
-    step_row(rule, rows.open(row, sum));
+    const bool is_hot = std::ssize(uses) > most_float_terms && uses[most_float_terms].row == row;
+    uses = uses.subspan(is_hot ? sum_hot_row(rows, uses, buffers) : sum_first_row(rows, uses, buffers.sum));
+    step_row(rule, rows.open(row, buffers.sum));
     rows.close(row);
   }
 }

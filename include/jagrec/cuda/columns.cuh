@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <iterator>
 #include <map>
@@ -37,6 +38,12 @@ struct Addend {
   bool is_last;
 };
 
+/// A regroup's output, and an element of its first row.
+struct RunPlace {
+  Index group;
+  Index first;
+};
+
 struct ColumnLaunch {
   List<ColumnRun> runs;
   List<Addend> addends;
@@ -44,6 +51,9 @@ struct ColumnLaunch {
   Index rows;
   DType from_type;
   DType to_type;
+  /// Only if a number could overflow: where each run goes.
+  List<RunPlace> places;
+  FaultReporter faults;
 };
 
 inline constexpr int rows_per_thread = 4;
@@ -75,10 +85,22 @@ __device__ inline void move_vectors(const ColumnLaunch& launch, const ColumnRun&
   }
 }
 
+__device__ inline void report_overflow(const ColumnLaunch& launch, Index row, Index piece) {
+  const ColumnRun& run = item_at(piece, launch.runs);
+  const RunPlace& place = launch.places[&run - launch.runs.items];
+  const Index column = piece - run.start;
+  const double value = load_double(run.from.first, row * run.from.stride + column, launch.from_type);
+  launch.faults.report(row * launch.pieces + piece, Fault::overflow_in_group, place.group, launch.to_type,
+                       std::bit_cast<Index>(value), place.first + row * run.to.stride + column);
+}
+
 __device__ inline void move_element(const ColumnLaunch& launch, const ColumnRun& run, Index row, Index column) {
   const Index to = row * run.to.stride + column;
   if (run.from.first == nullptr) return store_bits(run.to.first, to, element_bytes(launch.to_type), 0);
-  convert(run.from.first, row * run.from.stride + column, launch.from_type, run.to.first, to, launch.to_type);
+  const Index at_source = row * run.from.stride + column;
+  if (overflows_at(run.from.first, at_source, launch.from_type, launch.to_type))
+    report_overflow(launch, row, run.start + column);
+  convert(run.from.first, at_source, launch.from_type, run.to.first, to, launch.to_type);
   for (Index at = run.first_addend; at >= 0; at = launch.addends[at].is_last ? -1 : at + 1) {
     const Columns& from = launch.addends[at].from;
     reinterpret_cast<float*>(run.to.first)[to] +=
@@ -109,7 +131,9 @@ class ColumnWriter {
                 .pieces = 0,
                 .rows = plan.axis == 1 ? matrix[0] : 1,
                 .from_type = from_type,
-                .to_type = to_type},
+                .to_type = to_type,
+                .places = {},
+                .faults = {}},
         axis_(plan.axis) {}
 
   Columns columns(const TensorRef& matrix, Index first) const {
@@ -128,6 +152,15 @@ class ColumnWriter {
                      sources.size() > 1 ? static_cast<int>(addends_.size()) : -1, is_vectorised});
     for (std::size_t i = 1; i < sources.size(); ++i) addends_.push_back({sources[i], i + 1 == sources.size()});
     launch_.pieces += is_vectorised ? width * depth_ * bytes / vector_bytes : width * depth_;
+  }
+
+  /// Lets a regroup, with a run for each block of its plan, name a number that overflows.
+  void report_overflows(const Cuda& cuda, Scratch& scratch, const GatherColumns& regroup) {
+    std::vector<RunPlace> places;
+    for (const ColumnBlock& block : regroup.plan().blocks)
+      places.push_back({block.output, block.output_column * depth_});
+    launch_.places = upload(cuda, scratch, places);
+    launch_.faults = fault_reporter(cuda, "regroup", regroup.group_names());
   }
 
   void write(const Cuda& cuda, Scratch& scratch) {
@@ -175,6 +208,7 @@ inline void kernel(const GatherColumns& op, const Cuda& cuda, const KernelCall& 
     const device::Columns from = writer.columns(call.operands[block.input], block.input_column);
     writer.add(writer.columns(call.outputs[block.output], block.output_column), block.width, {&from, 1});
   }
+  if (can_overflow(call.operands[0].dtype, call.outputs[0].dtype)) writer.report_overflows(cuda, call.scratch, op);
   writer.write(cuda, call.scratch);
 }
 

@@ -5,6 +5,7 @@
 
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/cuda/status.cuh"
+#include "jagrec/ops/cast.hpp"
 
 // Elements whose type is known at run time. A branch that a whole warp takes costs little beside a load, and spares a
 // kernel for each type.
@@ -41,6 +42,17 @@ __device__ inline float load_float(const void* from, Index i, DType dtype) {
   if (dtype == DType::float16) return static_cast<const Float16*>(from)[i];
   if (dtype == DType::bfloat16) return static_cast<const BFloat16*>(from)[i];
   return static_cast<float>(static_cast<const double*>(from)[i]);
+}
+
+__device__ inline double load_double(const void* from, Index i, DType dtype) {
+  return dtype == DType::float64 ? static_cast<const double*>(from)[i] : load_float(from, i, dtype);
+}
+
+/// Whether `convert` would make a finite element infinite.
+__device__ inline bool overflows_at(const void* from, Index i, DType from_type, DType to_type) {
+  if (!can_overflow(from_type, to_type)) return false;
+  if (from_type == DType::float64) return overflows(static_cast<const double*>(from)[i], to_type);
+  return overflows(load_float(from, i, from_type), to_type);
 }
 
 __device__ inline void store_float(void* to, Index i, DType dtype, float value) {

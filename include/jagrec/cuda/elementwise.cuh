@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+
 #include "jagrec/cuda/broadcast.cuh"
 #include "jagrec/cuda/elements.cuh"
 #include "jagrec/ops/cast.hpp"
@@ -94,8 +96,14 @@ inline void kernel(const Cast& /*op*/, const Cuda& cuda, const KernelCall& call)
   void* const to = call.outputs[0].address;
   const DType from_type = call.operands[0].dtype;
   const DType to_type = call.outputs[0].dtype;
-  device::for_each(cuda, call.outputs[0].present() ? call.outputs[0].shape.numel() : 0,
-                   [=] __device__(Index i) { device::convert(from, i, from_type, to, i, to_type); });
+  const device::FaultReporter faults = device::fault_reporter(cuda, Cast::name);
+  device::for_each(cuda, call.outputs[0].present() ? call.outputs[0].shape.numel() : 0, [=] __device__(Index i) {
+    if (device::overflows_at(from, i, from_type, to_type)) {
+      faults.report(i, device::Fault::overflow, to_type, std::bit_cast<Index>(device::load_double(from, i, from_type)),
+                    i);
+    }
+    device::convert(from, i, from_type, to, i, to_type);
+  });
 }
 
 }  // namespace jagrec::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <deque>
 #include <mutex>
@@ -33,7 +34,9 @@ enum class Fault : std::uint8_t {
   id,
   id_in_gradient,
   unweighable_bag,
-  unpadded_length
+  unpadded_length,
+  overflow,
+  overflow_in_group
 };
 
 /// All zeros while there is no fault.
@@ -117,6 +120,10 @@ struct FaultSite {
       reject_unweighable_bag(operation, site.keys[n(0)], n(1), n(2), n(3));
     case Fault::unpadded_length:
       reject_unpadded_length(operation, n(0), n(1), n(2));
+    case Fault::overflow:
+      reject_overflow(operation, static_cast<DType>(n(0)), std::bit_cast<double>(n(1)), n(2));
+    case Fault::overflow_in_group:
+      reject_overflow_in_group(site.keys[n(0)], static_cast<DType>(n(1)), std::bit_cast<double>(n(2)), n(3));
     case Fault::offsets:
       break;
   }

@@ -92,11 +92,11 @@ inline FeatureGradient feature_gradient(const Cuda& cuda, Scratch& scratch, cons
     const Index bag = from.batch.bag_of(key, i / width);
     const Groups groups = from.samples;
     if (groups.members[groups.starts[bag]] % rows != i / width) return;
-    float sum = 0;
+    double sum = 0;
     for (Index member = groups.starts[bag]; member < groups.starts[bag + 1]; ++member) {
       sum += gradients[groups.members[member] % rows * stride + i % width];
     }
-    sums[i] = sum;
+    sums[i] = static_cast<float>(sum);
   });
   return {sums, width, rows, key, table_rows, feature.reduction, feature.bad_ids};
 }

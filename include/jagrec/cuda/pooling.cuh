@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "jagrec/cuda/batch.cuh"
 #include "jagrec/cuda/rows.cuh"
@@ -40,21 +41,24 @@ struct PoolLaunch {
 /// Enough to cover the latency of memory, by cuEmbed's and FBGEMM's experience, and few enough for 64 registers.
 inline constexpr int rows_in_flight = 4;
 
-/// Adds one piece of each row of a bag to `sums`, and returns how many of its ids were bad.
-template <class Reader>
+/// Gives `sums` one piece of the sum of a bag's rows, and returns how many of its ids were bad. Totals in double take
+/// more registers, and so leave fewer rows in flight.
+template <class Reader, class Total>
 __device__ Index sum_rows(const Batch& batch, const PoolJob& job, Range ids, Index column, float* sums) {
+  constexpr int in_flight = std::is_same_v<Total, float> ? rows_in_flight : rows_in_flight / 2;
   const Table table = job.table;
   const bool reads_row_zero = job.bad_ids == BadIds::row_zero;
+  Total totals[Reader::count]{};
   Index bad = 0;
 #pragma unroll 1
-  for (Index at = ids.begin; at < ids.end; at += rows_in_flight) {
-    Index rows[rows_in_flight];
-    typename Reader::Piece pieces[rows_in_flight];
-    float weights[rows_in_flight];
+  for (Index at = ids.begin; at < ids.end; at += in_flight) {
+    Index rows[in_flight];
+    typename Reader::Piece pieces[in_flight];
+    float weights[in_flight];
 #pragma unroll
-    for (int i = 0; i < rows_in_flight; ++i) rows[i] = at + i < ids.end ? batch.id(at + i) : 0;
+    for (int i = 0; i < in_flight; ++i) rows[i] = at + i < ids.end ? batch.id(at + i) : 0;
 #pragma unroll
-    for (int i = 0; i < rows_in_flight; ++i) {
+    for (int i = 0; i < in_flight; ++i) {
       const bool is_good = is_row(rows[i], table.rows);
       const bool is_read = at + i < ids.end && (is_good || reads_row_zero);
       bad += is_good ? 0 : 1;
@@ -62,8 +66,10 @@ __device__ Index sum_rows(const Batch& batch, const PoolJob& job, Range ids, Ind
       weights[i] = is_read ? batch.weight(at + i) : 0;
     }
 #pragma unroll
-    for (int i = 0; i < rows_in_flight; ++i) Reader::add(pieces[i], weights[i], sums);
+    for (int i = 0; i < in_flight; ++i) Reader::add(pieces[i], weights[i], totals);
   }
+#pragma unroll
+  for (int i = 0; i < Reader::count; ++i) sums[i] = static_cast<float>(totals[i]);
   return bad;
 }
 
@@ -73,8 +79,9 @@ __device__ Index pool_bag(const Batch& batch, const PoolJob& job, Range ids, int
   Index bad = 0;
 #pragma unroll 1
   for (Index column = lane * Reader::count; column < job.table.width; column += job.lanes * Reader::count) {
-    float sums[Reader::count]{};
-    bad = sum_rows<Reader>(batch, job, ids, column, sums);
+    float sums[Reader::count];
+    bad = ids.size() <= longest_short_bag(job.table.format) ? sum_rows<Reader, float>(batch, job, ids, column, sums)
+                                                            : sum_rows<Reader, double>(batch, job, ids, column, sums);
     if (out == nullptr) break;
     const Index length = ids.size() - (job.bad_ids == BadIds::skip ? bad : 0);
     if (job.reduction == Reduction::mean && length > 1) {

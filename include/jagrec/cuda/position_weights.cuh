@@ -66,13 +66,13 @@ inline void kernel(const PositionWeightsGradient& op, const Cuda& cuda, const Ke
     device::for_each(cuda, output.shape[0] * device::block_threads, [=] __device__(Index thread) {
       const Index position = thread / device::block_threads;
       const device::Range bags = batch.bags_of(key);
-      float sum = 0;
+      double sum = 0;
       for (Index bag = bags.begin + threadIdx.x; bag < bags.end; bag += device::block_threads) {
         const device::Range values = batch.values_of(bag);
         if (position < values.size()) sum += incoming[values.begin + position];
       }
       sum = device::block_sum(sum);
-      if (threadIdx.x == 0) sums[position] += sum;
+      if (threadIdx.x == 0) sums[position] += static_cast<float>(sum);
     });
   }
 }

@@ -49,7 +49,10 @@ struct NumberReader {
     return code * __uint_as_float(unaligned_word(row + table.row_bytes - 8)) + __uint_as_float(last);
   }
 
-  __device__ static void add(float piece, float weight, float* sums) { *sums += weight * piece; }
+  template <class Sum>
+  __device__ static void add(float piece, float weight, Sum* sums) {
+    *sums += weight * piece;
+  }
 
  private:
   __device__ static unsigned unaligned_word(const std::byte* from) {
@@ -69,7 +72,8 @@ struct FloatReader {
     return __ldg(reinterpret_cast<const uint4*>(table.row(id) + column * (vector_bytes / count)));
   }
 
-  __device__ static void add(uint4 piece, float weight, float* sums) {
+  template <class Sum>
+  __device__ static void add(uint4 piece, float weight, Sum* sums) {
     const unsigned words[]{piece.x, piece.y, piece.z, piece.w};
 #pragma unroll
     for (int i = 0; i < count; ++i) sums[i] += weight * number(words[i * 4 / count], i % 2 == 1);
@@ -101,7 +105,8 @@ struct CodeReader {
     return {__ldg(codes), __ldg(end - (has_float_scale ? 2 : 1)), has_float_scale ? __ldg(end - 1) : 0};
   }
 
-  __device__ static void add(const Piece& piece, float weight, float* sums) {
+  template <class Sum>
+  __device__ static void add(const Piece& piece, float weight, Sum* sums) {
     constexpr unsigned bits = 32 / count;
     const float scale = weight * (has_float_scale ? __uint_as_float(piece.scale) : widen_half(piece.scale));
     const float bias = weight * (has_float_scale ? __uint_as_float(piece.bias) : widen_half(piece.scale >> 16U));

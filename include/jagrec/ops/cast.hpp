@@ -18,10 +18,6 @@ constexpr bool can_overflow(DType from, DType to) {
          !(from == DType::bfloat16 && to == DType::float32);
 }
 
-[[noreturn]] inline void reject_overflow(std::string_view operation, DType to, double value, Index position) {
-  fail(operation, "expected numbers that ", to, " can hold, got ", value, " at element ", position);
-}
-
 inline void expect_convertible(const Signature& types, DType from, DType to) {
   if (!is_convertible(from, to)) {
     types.fail("expected to convert between floating types or from int32 to int64, got ", from, " to ", to);
@@ -48,7 +44,7 @@ struct Cast {
 }  // namespace detail
 
 /// A copy in another floating type, rounded to nearest: `cast<Float16>(x)`. It also widens 32-bit ids, lengths and
-/// offsets: `cast<Index>(lengths)`.
+/// offsets: `cast<Index>(lengths)`. Throws for a finite number that would become infinite.
 template <Element To, Element From, Backend B>
   requires(detail::is_convertible(dtype_of<From>, dtype_of<To>))
 Tensor<To, B> cast(const Tensor<From, B>& x) {

@@ -82,6 +82,9 @@ class GatherColumns {
  public:
   const ColumnPlan& plan() const { return plan_; }
 
+  /// If it converts its outputs, which only a regroup does, a name for each.
+  const Keys& group_names() const { return group_names_; }
+
   void infer(const Signature& types) const {
     for (Index i = 0; i < types.operand_count(); ++i) {
       if (!types[i].present()) types.fail("expected a matrix as operand ", i, ", got none");
@@ -98,6 +101,7 @@ class GatherColumns {
  protected:
   ColumnPlan plan_;
   std::optional<DType> output_dtype_;
+  Keys group_names_;
 };
 
 class Concat : public GatherColumns {

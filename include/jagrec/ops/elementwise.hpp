@@ -129,12 +129,20 @@ concept Number = std::is_arithmetic_v<T>;
 template <class X, class Y>
 concept ArithmeticOperands = (FloatTensor<X> && (FloatTensor<Y> || Number<Y>)) || (Number<X> && FloatTensor<Y>);
 
+template <Number T>
+float as_operand(std::string_view operation, T number) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (overflows(number, DType::float32)) fail(operation, "expected a number that float32 can hold, got ", number);
+  }
+  return static_cast<float>(number);
+}
+
 template <BinaryFunction F, class X, class Y>
 auto call_binary(const X& x, const Y& y) {
   if constexpr (Number<X>) {
-    return call_float(Binary<F>{}, constant(static_cast<float>(x), y.backend()), y);
+    return call_float(Binary<F>{}, constant(as_operand(Binary<F>::name, x), y.backend()), y);
   } else if constexpr (Number<Y>) {
-    return call_float(Binary<F>{}, x, constant(static_cast<float>(y), x.backend()));
+    return call_float(Binary<F>{}, x, constant(as_operand(Binary<F>::name, y), x.backend()));
   } else {
     return call_float(Binary<F>{}, x, y);
   }

@@ -79,13 +79,16 @@ class Regroup : public GatherColumns {
     }
     const Keys all_keys(std::move(names));
     all_keys.expect_unique(name, "keys across the inputs");
+    std::vector<std::string> group_names;
     for (const KeyGroup& group : attributes_.groups) {
+      if (output_dtype_) group_names.push_back(group.name);
       plan_.start_output();
       for (const std::string& key : group.keys) {
         const ColumnBlock& source = sources[all_keys.index_of(key, name)];
         plan_.append(source.input, source.input_column, source.width);
       }
     }
+    if (output_dtype_) group_names_ = std::move(group_names);
   }
 
   const Attributes& attributes() const { return attributes_; }

@@ -65,4 +65,12 @@ namespace jagrec::detail {
   fail(operation, "expected lengths of at most ", most, ", got ", length, " for bag ", bag);
 }
 
+[[noreturn]] inline void reject_overflow(std::string_view operation, DType to, double value, Index position) {
+  fail(operation, "expected numbers that ", to, " can hold, got ", value, " at element ", position);
+}
+
+[[noreturn]] inline void reject_overflow_in_group(const std::string& group, DType to, double value, Index position) {
+  reject_overflow(text("regroup: group \"", group, '"'), to, value, position);
+}
+
 }  // namespace jagrec::detail

@@ -38,10 +38,13 @@ struct BagRun {
   bool stream;      // Write around the cache. The rows of `out` are then whole cache lines.
 };
 
-/// Pools a run's block of `columns` from a given one on. The last vector of a block may reach past the row. Returns
-/// false, having read nothing out of bounds, if it meets a bad id or offset.
+/// Pools a run's block of `columns` from a given one on, into the first columns of `out`. The last vector of a block
+/// may reach past the row. It stops, having read nothing out of bounds, at a long bag or one with a bad id or offset,
+/// and returns how many bags it has pooled.
 struct BlockKernel {
-  bool (*pool)(const BagRun& run, Index column);
+  static constexpr Index most_columns = 128;
+
+  Index (*pool)(const BagRun& run, Index column);
   Index columns;
 };
 

@@ -3,16 +3,16 @@
 /// `pool_bags` for unweighted fp32 bags of one id, and rows of whole vectors. So short a loop keeps more rows in
 /// flight: 1.7 times as fast at width 16.
 template <int N>
-JAGREC_TARGET bool copy_rows(const BagRun run, Index column) {
+JAGREC_TARGET Index copy_rows(const BagRun run, Index column) {
   const Index stride = run.table.row_bytes;
   const std::byte* const table = run.table.first + column * sizeof(float);
-  float* out = run.out + column;
+  float* out = run.out;
   for (Index i = run.offsets[0], stop = i + run.bags; i < stop; ++i, out += run.out_stride) {
     if (i < run.prefetch_stop) {
       prefetch<N * sizeof(Lanes::Vector)>(row_address(table, stride, run.ids[i + run.lookahead]), run.prefetch_into_l1);
     }
     const Index id = run.ids[i];
-    if (!is_row(id, run.table.rows)) return false;
+    if (!is_row(id, run.table.rows)) return i - run.offsets[0];
     const auto* const row = reinterpret_cast<const float*>(table + id * stride);
     Lanes::Vector sums[N] = {};  // -0 becomes 0, as in any sum.
     JAGREC_UNROLL for (int v = 0; v < N; ++v) sums[v] += Lanes::load(row + v * Lanes::count);
@@ -22,13 +22,13 @@ JAGREC_TARGET bool copy_rows(const BagRun run, Index column) {
       JAGREC_UNROLL for (int v = 0; v < N; ++v) Lanes::store(out + v * Lanes::count, sums[v]);
     }
   }
-  return true;
+  return run.bags;
 }
 
 /// Pools `N` vectors' worth of columns, from `column` on, with each bag's sums in registers. DataType::int8 stands for
 /// both of the 8-bit formats.
 template <DataType Format, bool Weighted, int N>
-JAGREC_TARGET bool pool_bags(const BagRun& given, Index column) {
+JAGREC_TARGET Index pool_bags(const BagRun& given, Index column) {
   if constexpr (!Weighted) {
     if (given.is_one_hot && given.table.width % Lanes::count == 0) return copy_rows<N>(given, column);
   }
@@ -43,11 +43,12 @@ JAGREC_TARGET bool pool_bags(const BagRun& given, Index column) {
   const Index last_lanes = run.table.width - column - (N - 1) * Lanes::count;
   const Index stop = run.offsets[run.bags];
 
-  float* out = run.out + column;
+  float* out = run.out;
   for (const Index* bag = run.offsets; bag != run.offsets + run.bags; ++bag, out += run.out_stride) {
     const Index begin = bag[0];
     const Index end = bag[1];
-    if (end < begin || end > stop) return false;
+    const auto length = static_cast<std::uint64_t>(end) - static_cast<std::uint64_t>(begin);  // Huge if they fall.
+    if (length > longest_short_bag(Format) || end > stop) return bag - given.offsets;
     Lanes::Vector sums[N] = {};
     float biases = 0;
 
@@ -65,7 +66,7 @@ JAGREC_TARGET bool pool_bags(const BagRun& given, Index column) {
       if (is_row(id, run.table.rows_in_place)) [[likely]] {
         row = table + id * stride;
       } else {
-        if (!is_row(id, given.table.rows)) return false;
+        if (!is_row(id, given.table.rows)) return bag - given.offsets;
         row = given.table.padded_rest + (id - run.table.rows_in_place) * stride + skipped;
       }
 
@@ -99,11 +100,12 @@ JAGREC_TARGET bool pool_bags(const BagRun& given, Index column) {
       last_lanes >= Lanes::count ? Lanes::store(last, sums[N - 1]) : Lanes::store_first(last, sums[N - 1], last_lanes);
     }
   }
-  return true;
+  return run.bags;
 }
 
 template <DataType Format, bool Weighted, int... Sizes>
 PoolKernels kernels_of(std::integer_sequence<int, Sizes...> /*sizes*/) {
+  static_assert(std::max({Sizes...}) * Lanes::count <= BlockKernel::most_columns);
   static constexpr std::array blocks{BlockKernel{pool_bags<Format, Weighted, Sizes>, Sizes * Lanes::count}...};
   return {blocks.data(), Lanes::count};
 }

@@ -28,7 +28,7 @@ struct DeserializeOptions {
 
 namespace detail {
 
-inline const Attribute& checked_metadata(const Attribute& metadata, const SerializeOptions& options) {
+inline Attribute checked_metadata(const Attribute& metadata, const SerializeOptions& options) {
   try {
     if (options.for_torchrec) expect_torchrec_reads(metadata);
     return metadata;

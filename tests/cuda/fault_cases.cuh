@@ -96,6 +96,12 @@ TEST_CASE("a malformed batch raises the CPU's error") {
   for (const Ints& offsets : {Ints{1, 0, 3}, Ints{0, 4, 3}, Ints{0, 2, 2}, Ints{0, huge, -huge}}) {
     check_same_error([&]<class B>(const B&) { IdsOn<B>::from_offsets({"a", "b"}, {1, 2, 3}, offsets); });
   }
+  for (const Ints& offsets : {Ints{0, -1, 2, 3}, Ints{1, 2, 1, 3}, Ints{0, 1, 9, 9}}) {
+    check_same_error([&]<class B>(const B&) {
+      const AnyTensor<B> none;
+      call(detail::SliceSamples{1, 1, 1}, Tensor<Index, B>{7, 8, 9}, none, Tensor<Index, B>(offsets), none, none);
+    });
+  }
   const auto variable = []<class B>(const B&, const Ints& strides) {
     return IdsOn<B>::from_variable_batch({"a", "b"}, {1, 2, 3}, {1, 1, 1}, strides);
   };

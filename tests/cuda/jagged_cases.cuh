@@ -54,6 +54,7 @@ TEST_CASE("batches are rearranged as on the CPU") {
     const Ids ids = batch_for(seed);
     check_agrees(0, all, ids);
     check_agrees(0, all, ids.with_values(random_tensor({ids.values().size(0), seed % 4}, seed)));
+    check_agrees(0, all, ids.with_weights(random_tensor({ids.values().size(0), seed % 3}, seed)));
     check_agrees(0, [](const auto& batch) { return with_other_ids(batch); }, ids);
     CHECK(text(to(ids, Cuda{})) == text(ids));
   }
@@ -74,6 +75,7 @@ TEST_CASE("gradients pass through each rearrangement as on the CPU") {
         floats.insert(floats.end(), {result.values(), result.weights()});
       }
       for (const auto& result : with_other_ids(weighted)) floats.push_back(result.weights());
+      floats.push_back(batch.with_weights(parameters[0]).permute({1, 1, 2}).weights());
       const auto bags = batch.with_values(parameters[0])["b"];
       floats.push_back(bags.to_padded_dense(3, 0.5F));
       floats.push_back(JaggedTensor<float, B>::from_dense_lengths(bags.to_padded_dense(), bags.lengths()).values());
@@ -82,6 +84,14 @@ TEST_CASE("gradients pass through each rearrangement as on the CPU") {
     const std::vector parameters{random_tensor({ids.values().size(0), 3}, seed), ids.weights()};
     check_gradients_agree(trace_function(parameters, outputs, ids, ids.stride()), ids, ids.stride());
   }
+}
+
+TEST_CASE("empty offsets and a matrix of lengths make the CPU's batches") {
+  const auto make = []<class B>(const Tensor<Index, B>& values, const Tensor<Index, B>& lengths) {
+    return std::pair(IdsOn<B>::from_lengths({"a", "b"}, values, lengths),
+                     IdsOn<B>::from_offsets({"a"}, values.rows(0, 0), values.rows(0, 0)));
+  };
+  check_agrees(0, make, Tensor<Index>{7, 4, 9}, Tensor<Index>{2, 0, 0, 1}.reshape({2, 2}));
 }
 
 TEST_CASE("values of every size are moved and padded") {

@@ -71,6 +71,43 @@ TEST_CASE("slice and join move whole samples") {
   });
 }
 
+TEST_CASE("small slices of a large variable batch join to the whole") {
+  const Ids batch = random_batch({"a", "b", "c"}, {.samples = 300, .weighted = true, .deduplicated = true, .seed = 1});
+  std::vector<Ids> slices;
+  for (Index first = 0; first < 300; first += 3) {
+    slices.push_back(batch.slice(first, 3));
+    // Of a batch this small, the slice finds its bags in another way.
+    CHECK(slices.back() == batch.slice(first, std::min<Index>(30, 300 - first)).slice(0, 3));
+  }
+  CHECK(naive_of(Ids::join(slices)) == naive_of(batch));
+}
+
+TEST_CASE("rows of weights move as rows of values do") {
+  for_each_scenario(only_ids, [](Scenario& scenario, const Ids& batch, const Naive& naive) {
+    if (naive.empty()) return;
+    const Tensor<float> rows = random_tensor({batch.values().size(0), scenario.below(4)}, 1);
+    const auto check = [&](const auto& move) {
+      const auto as_weights = move(batch.with_weights(rows));
+      const auto as_values = move(batch.with_values(rows));
+      CHECK(as_weights.weights() == as_values.values());
+      CHECK(as_weights.values() == move(batch).values());
+    };
+    check([](const auto& x) { return x.permute({x.keys().size() - 1, 0, 0}); });
+    check([](const auto& x) { return x.split({1, x.keys().size() - 1})[1]; });
+    check([](const auto& x) { return x.join({x.slice(x.stride() / 2, x.stride() / 3), x}); });
+    check([](const auto& x) { return x.concat({x, x}).expand(); });
+    check([](const auto& x) { return x.from_jt_dict(x.to_dict()); });
+    check([](const auto& x) { return x.deduplicate().expand(); });
+    check([](const auto& x) { return TruncateBags<>{{"k0", 1, Keep::last}}(x)["k0"]; });
+
+    const JaggedTensor<Index> bags = batch.with_weights(rows)["k0"];
+    CHECK(bags.from_dense_lengths(bags.to_padded_dense(), bags.lengths(), bags.to_padded_dense_weights()) == bags);
+    for (Index bag = 0; bag < bags.bag_count(); ++bag) {
+      CHECK(std::ranges::equal(bags[bag].weights(), bags.to_dense_weights()[bag].to_vector()));
+    }
+  });
+}
+
 TEST_CASE("deduplicating stores each distinct bag once, and expanding undoes it") {
   for_each_scenario(any_values, [](Scenario& /*scenario*/, const Ids& batch, const Naive& naive) {
     const Ids distinct = batch.deduplicate();

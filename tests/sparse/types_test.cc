@@ -1,3 +1,6 @@
+#include <jagrec/graph/trace.hpp>
+#include <jagrec/passes/compile.hpp>
+
 #include "tests/support/batches.hpp"
 
 using namespace jagrec;
@@ -53,7 +56,6 @@ TEST_CASE("parts that do not fit together are refused") {
   CHECK_ERROR("got -1 for bag 1", Ids::from_lengths({"a"}, {0}, {2, -1}));
   CHECK_ERROR("below 2^63", Ids::from_lengths({"a"}, {}, {most, most, 2}));
   CHECK_ERROR("start with 0, got 1", Ids::from_offsets({"a"}, {0}, {1, 1}));
-  CHECK_ERROR("start with 0, got none", Ids::from_offsets({"a"}, {}, {}));
   CHECK_ERROR("got 1 after 5 at position 2", Ids::from_offsets({"a"}, {0}, {0, 5, 1}));
   CHECK_ERROR("weights of float32[6], got float32[1]", example().with_weights({1}));
   CHECK_ERROR("values of [N] or [N, D]", JaggedTensor<float>::from_lengths(Tensor<float>{1}.reshape({}), {1}));
@@ -226,4 +228,71 @@ TEST_CASE("what is taken from a temporary outlives it") {
 TEST_CASE("two strings in braces are two keys, however many braces there are") {
   CHECK(KeyGroup{"g", {{"user", "city"}}}.keys == Keys{"user", "city"});
   CHECK(SelectKeys<>{"b", "a"}(Ids::from_lengths({"a", "b"}, {}, {})).keys() == Keys{"b", "a"});
+}
+
+TEST_CASE("offsets may be empty where there are no bags, as in TorchRec") {
+  const auto none = Tensor<Index>::zeros({0});
+  CHECK(JaggedTensor<Index>::from_offsets(none, none) == JaggedTensor<Index>());
+  CHECK(Ids::from_offsets({}, none, none) == Ids());
+  const Ids batch = Ids::concat({Ids::from_lengths({"a"}, none, none), Ids::from_offsets({"b"}, none, none)});
+  CHECK(batch == Ids::from_lengths({"a", "b"}, none, none));
+  CHECK(pytree::traits<Ids>::assemble({"a", "b"}, none, {}, none, none, {}, {}) == batch);
+  CHECK_ERROR("expected bags that hold all 1 values", Ids::from_offsets({"a"}, {7}, none));
+  CHECK_ERROR("that agree", pytree::traits<Ids>::assemble({"a"}, none, {}, Tensor<Index>{0}, none, {}, {}));
+}
+
+TEST_CASE("lengths may be a matrix of keys by samples") {
+  const Tensor<Index> values{7, 4, 9, 1, 1, 5};
+  const Tensor<Index> lengths = Tensor<Index>{2, 0, 0, 1, 3, 0}.reshape({2, 3});
+  const Ids batch = Ids::from_lengths({"a", "b"}, values, lengths);
+  CHECK(batch == Ids::from_lengths({"a", "b"}, values, {2, 0, 0, 1, 3, 0}));
+  CHECK(Ids::from_lengths({"a", "b"}, values, lengths.columns(0, 2)) == batch.slice(0, 2));
+  CHECK(pytree::traits<Ids>::assemble({"a", "b"}, values, {}, lengths, {}, {}, {}) == batch);
+  CHECK(Ids::from_lengths({"a", "b"}, Tensor<Index>::zeros({0}), Tensor<Index>::zeros({2, 0})) == batch.slice(0, 0));
+  CHECK_ERROR("a row of lengths for each of 2 keys, got int64[3, 2]",
+              Ids::from_lengths({"a", "b"}, values, lengths.reshape({3, 2})));
+
+  const auto make = []<class B>(const Tensor<Index, B>& ids, const Tensor<Index, B>& sizes) {
+    return IdsOn<B>::from_lengths({"a", "b"}, ids, sizes);
+  };
+  const Program<> program = compile(trace(make, values, mark_dynamic(lengths, 1)));
+  CHECK(program.run<Ids>(values, lengths.columns(0, 2)) == batch.slice(0, 2));
+  CHECK_ERROR("got int64[3, 2]", program.run<Ids>(values, lengths.reshape({3, 2})));
+}
+
+TEST_CASE("weights may have a row for each value, and an op that multiplies by them says that it cannot") {
+  const Ids plain = Ids::from_lengths({"a"}, {1, 1, 1}, {1, 1, 1});
+  const Ids batch = plain.with_weights(matrix(3, {1, 2, 9, 1, 3, 9, 1, 2, 9}).columns(0, 2));
+  CHECK(text(batch.bag("a", 1)) == "[1] weights [[1, 3]]");
+  CHECK(batch.deduplicate().weights() == matrix(2, {1, 2, 1, 3}));
+  CHECK(collection_t({"a"})(batch) == collection_t({"a"})(plain));
+  CHECK_ERROR("expected one weight for each id, got rows", collection_t({"a"}, Pooling::sum, true)(batch));
+  CHECK_ERROR("expected one weight for each id, got rows", CrossFeatures<>{{"aa", "a", "a", 5}}(batch));
+  CHECK_ERROR("expected weights of float32[?, 2], got float32[3]", Ids::join({batch, plain.with_weights({1, 2, 3})}));
+  CHECK_ERROR("float32[3, ?], got float32[2, 2]", plain.with_weights(matrix(2, {1, 2, 3, 4})));
+}
+
+TEST_CASE("a variable batch can be made of offsets") {
+  const Tensor<Index> offsets{0, 2, 3, 4, 5};
+  const Ids batch = Ids::from_variable_offsets({"user", "item"}, {5, 6, 1, 2, 3}, offsets, {1, 3});
+  CHECK(batch == Ids::from_variable_batch({"user", "item"}, {5, 6, 1, 2, 3}, {2, 1, 1, 1}, {1, 3}));
+  CHECK(batch.offsets().data() == offsets.data());
+  CHECK_ERROR("add up to 4", Ids::from_variable_offsets({"user", "item"}, {5, 6, 1, 2, 3}, offsets, {1, 2}));
+}
+
+TEST_CASE("a slice checks the offsets and inverse indices that it reads") {
+  using Sizes = std::optional<Tensor<Index>>;
+  const auto slice = [](const Tensor<Index>& offsets, const Sizes& strides, const Sizes& inverse) {
+    call(detail::SliceSamples{1, 1, 1}, Tensor<Index>{7, 8, 9}, AnyTensor<>(), offsets, strides, inverse);
+  };
+  const Tensor<Index> strides = Tensor<Index>{3}.reshape({1, 1});
+  for (const Sizes& form : {Sizes(), Sizes(strides)}) {
+    CHECK_ERROR("never fall, got -1", slice({0, -1, 2, 3}, form, {}));
+    CHECK_ERROR("never fall, got 1 after 2", slice({0, 2, 1, 3}, form, {}));
+    CHECK_ERROR("got a total length of 9", slice({0, 1, 9, 9}, form, {}));
+  }
+  for (const Index bag : {-1, 3}) {
+    CHECK_ERROR("inverse indices among the 3 bags",
+                slice({0, 1, 2, 3}, strides, Tensor<Index>{0, bag}.reshape({1, 2})));
+  }
 }

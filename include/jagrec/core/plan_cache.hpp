@@ -11,9 +11,9 @@ template <class Plan>
 class PlanCache {
  public:
   PlanCache() = default;
-  PlanCache(const PlanCache& other) : plan_(other.load()) {}
+  PlanCache(const PlanCache& other) noexcept : plan_(other.load()) {}
 
-  PlanCache& operator=(const PlanCache& other) {
+  PlanCache& operator=(const PlanCache& other) noexcept {
     if (this != &other) store(other.load());
     return *this;
   }

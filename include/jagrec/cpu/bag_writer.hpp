@@ -131,8 +131,7 @@ class BagWriter {
 
   /// Allocates what has been measured.
   void start_copying() {
-    call_.allocate(JaggedSlot::values, call_.operands[JaggedSlot::values].shape.with_size(0, values_));
-    call_.allocate(JaggedSlot::weights, {values_});
+    allocate_values_and_weights(call_, values_);
     offsets_ = call_.allocate(JaggedSlot::offsets, {bags_ + 1}).data<Index>();
     offsets_[0] = values_ = bags_ = 0;
     pass_ = Pass::copy;

@@ -24,17 +24,12 @@ namespace jagrec::detail {
   if (offsets.back() != values) reject_last_offset(operation, offsets.back(), values);
 }
 
-/// Calls `visit(key, bags)` with how many bags each key of a batch stores. Throws unless they add up to all of them.
+/// Calls `visit(key, bags)` with how many bags each key of a variable batch stores. Throws unless they add up to all.
 template <class Visit>
 void for_each_bag_count(std::string_view operation, std::span<const TensorRef> slots, Index key_count,
                         const Visit& visit) {
   const TensorRef& strides = slots[JaggedSlot::strides];
   const Index all = slots[JaggedSlot::offsets].shape[0] - 1;
-  if (!strides.present()) {
-    const Index stride = all / std::max<Index>(key_count, 1);
-    for (Index key = 0; key < key_count; ++key) visit(key, stride);
-    return;
-  }
   const Index ranks = strides.shape[1];
   Index total = 0;
   for (Index key = 0; key < key_count; ++key) {
@@ -66,7 +61,12 @@ class JaggedView {
   /// Errors name `operation`.
   [[gnu::noinline]] JaggedView(std::string_view operation, std::span<const TensorRef> slots, Index key_count,
                                Scratch& scratch)
-      : operation_(operation), slots_(slots), first_bags_(scratch.take<Index>(key_count + 1)) {
+      : operation_(operation), slots_(slots), key_count_(key_count) {
+    if (!is_variable()) {
+      fixed_stride_ = bag_count() / std::max<Index>(key_count, 1);
+      return;
+    }
+    first_bags_ = scratch.take<Index>(key_count + 1).data();
     first_bags_[0] = 0;
     for_each_bag_count(operation, slots, key_count,
                        [&](Index key, Index bags) { first_bags_[key + 1] = first_bags_[key] + bags; });
@@ -77,21 +77,20 @@ class JaggedView {
   bool is_weighted() const { return slots_[JaggedSlot::weights].present(); }
   /// Null if there are none.
   const float* weights() const { return slots_[JaggedSlot::weights].data<const float>(); }
+  Index weights_per_value() const { return slots_[JaggedSlot::weights].shape.numel(1); }
 
   /// Value `i`, if the values are ids.
   Index id(Index i) const {
     return with_id_type(values().dtype, [&]<class Id>(Id /*tag*/) -> Index { return values().data<const Id>()[i]; });
   }
 
-  Index key_count() const { return std::ssize(first_bags_) - 1; }
+  Index key_count() const { return key_count_; }
   Index bag_count() const { return slots_[JaggedSlot::offsets].shape[0] - 1; }
-  Index bag_count(Index key) const { return first_bags_[key + 1] - first_bags_[key]; }
-  Index first_bag(Index key) const { return first_bags_[key]; }
+  Index bag_count(Index key) const { return first_bag(key + 1) - first_bag(key); }
+  Index first_bag(Index key) const { return first_bags_ != nullptr ? first_bags_[key] : key * fixed_stride_; }
 
   /// The offsets from this key's first bag on.
-  const Index* offsets(Index key = 0) const {
-    return slots_[JaggedSlot::offsets].data<const Index>() + first_bags_[key];
-  }
+  const Index* offsets(Index key = 0) const { return slots_[JaggedSlot::offsets].data<const Index>() + first_bag(key); }
 
   bool is_variable() const { return slots_[JaggedSlot::strides].present(); }
 
@@ -107,6 +106,7 @@ class JaggedView {
   /// The batch size: the columns of the inverse indices, or else the most bags that a key has.
   Index stride() const {
     if (is_deduplicated()) return slots_[JaggedSlot::inverse].shape[1];
+    if (!is_variable()) return fixed_stride_;
     Index most = 0;
     for (Index key = 0; key < key_count(); ++key) most = std::max(most, bag_count(key));
     return most;
@@ -128,7 +128,7 @@ class JaggedView {
 
   /// Throws unless every key has a bag for every sample.
   void expect_rectangular() const {
-    for (Index key = 1; !is_deduplicated() && key < key_count(); ++key) {
+    for (Index key = 1; is_variable() && !is_deduplicated() && key < key_count(); ++key) {
       if (bag_count(key) != bag_count(0)) reject_uneven_keys(operation_, bag_count(0), bag_count(key));
     }
   }
@@ -141,8 +141,14 @@ class JaggedView {
 
   /// Throws unless one key can be read.
   void check_key(Index key) const {
-    if (*offsets(key + 1) > value_count() || !never_fall(offsets(key), bag_count(key))) check_all_offsets();
+    check_bags(key, 0, bag_count(key));
     check_inverse_indices(key);
+  }
+
+  /// Throws unless `count` of a key's stored bags, from `first` on, can be read.
+  void check_bags(Index key, Index first, Index count) const {
+    const Index* const own = offsets(key) + first;
+    if (own[count] > value_count() || !never_fall(own, count)) check_all_offsets();
   }
 
   void check_inverse_indices(Index key) const {
@@ -156,7 +162,9 @@ class JaggedView {
 
   std::string_view operation_;
   std::span<const TensorRef> slots_;
-  std::span<Index> first_bags_;
+  Index key_count_;
+  Index fixed_stride_ = 0;
+  Index* first_bags_ = nullptr;  // Only a variable batch needs a list.
 };
 
 /// A batch whose values are ids.

@@ -4,48 +4,75 @@
 #include <bit>
 #include <cstddef>
 #include <functional>
-#include <numeric>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "jagrec/cpu/bag_writer.hpp"
 #include "jagrec/ops/samples.hpp"
 
 namespace jagrec::detail {
 
-inline void rearrange(const SliceSamples& op, BagWriter& out) {
-  const BagSource batch = out.input(0, op.key_count);
-  if (op.count > 0) batch.expect_rectangular();
-  if (op.key_count > 0) op.expect_within(batch.stride());
-  if (!batch.is_variable()) {
-    return out.write([&] {
-      for (Index key = 0; key < op.key_count; ++key) out.add_bags(batch, key, op.first, op.count);
-    });
+/// Sorts `bags`, which are below `bag_count`, and returns the distinct ones at its front. `places`, unless it is null,
+/// gets the place of each of the given bags among those.
+inline std::span<Index> keep_distinct(std::span<Index> bags, Index bag_count, std::span<Index> table, Index* places) {
+  if (places != nullptr) std::ranges::copy(bags, places);
+  const std::span<Index> given(places, places != nullptr ? bags.size() : 0);
+  if (bag_count > std::ssize(table)) {
+    std::ranges::sort(bags);
+    const std::span<Index> distinct(bags.begin(), std::unique(bags.begin(), bags.end()));
+    for (Index& bag : given) bag = std::ranges::lower_bound(distinct, bag) - distinct.begin();
+    return distinct;
   }
-
-  // For each stored bag, how many before it the slice uses.
-  const std::span<Index> kept = out.scratch().take<Index>(batch.bag_count() + 1);
-  std::ranges::fill(kept, 0);
-  for (Index key = 0; key < op.key_count; ++key) {
-    for (Index i = 0; i < op.count; ++i) kept[batch.first_bag(key) + batch.bag_of(key, op.first + i)] = 1;
+  // With few bags to choose from, marking them in a table is quicker than sorting.
+  std::fill_n(table.begin(), bag_count, 0);
+  for (const Index bag : bags) table[bag] = 1;
+  Index count = 0;
+  for (Index bag = 0; bag < bag_count; ++bag) {
+    if (std::exchange(table[bag], count) != 0) bags[count++] = bag;
   }
-  std::exclusive_scan(kept.begin(), kept.end(), kept.begin(), Index{0});
+  for (Index& bag : given) bag = table[bag];
+  return bags.first(count);
+}
 
+/// Keeps the stored bags that the samples use.
+inline void slice_variable(const SliceSamples& op, const BagSource& batch, BagWriter& out) {
+  const std::span<Index> bags = out.scratch().take<Index>(Shape{op.key_count, op.count}.numel());
+  const std::span<Index> table = out.scratch().take<Index>(std::min(batch.bag_count(), 16 * op.count));
+  const std::span<std::span<Index>> kept = out.scratch().take<std::span<Index>>(op.key_count);
   for (Index key = 0; key < op.key_count; ++key) {
-    const Index* const before = &kept[batch.first_bag(key)];
-    if (Index* const strides = out.variable_row(JaggedSlot::strides, key)) {
-      for (Index rank = 0, bag = 0; rank < batch.rank_count(); bag += batch.bags_of_rank(key, rank++)) {
-        strides[rank] = before[bag + batch.bags_of_rank(key, rank)] - before[bag];
-      }
+    const std::span<Index> own = bags.subspan(key * op.count, op.count);
+    for (Index i = 0; i < op.count; ++i) {
+      own[i] = batch.bag_of(key, op.first + i);
+      if (own[i] < 0 || own[i] >= batch.bag_count(key)) batch.check_inverse_indices(key);
     }
-    if (Index* const inverse = out.variable_row(JaggedSlot::inverse, key)) {
-      for (Index i = 0; i < op.count; ++i) inverse[i] = before[batch.bag_of(key, op.first + i)] - before[0];
+    kept[key] = keep_distinct(own, batch.bag_count(key), table, out.variable_row(JaggedSlot::inverse, key));
+    for (const Index bag : kept[key]) batch.check_bags(key, bag, 1);
+
+    Index* const strides = out.variable_row(JaggedSlot::strides, key);
+    const auto kept_before = [&](Index bag) { return std::ranges::lower_bound(kept[key], bag) - kept[key].begin(); };
+    for (Index rank = 0, bag = 0; strides != nullptr && rank < batch.rank_count(); ++rank) {
+      const Index end = bag + batch.bags_of_rank(key, rank);
+      strides[rank] = kept_before(end) - kept_before(bag);
+      bag = end;
     }
   }
   out.write([&] {
-    for (Index bag = 0; bag < batch.bag_count(); ++bag) {
-      if (kept[bag + 1] > kept[bag]) out.add_bags(batch, 0, bag, 1);
+    for (Index key = 0; key < op.key_count; ++key) {
+      for (const Index bag : kept[key]) out.add_bags(batch, key, bag, 1);
     }
+  });
+}
+
+/// Only what is read is checked, so that cutting a batch into many costs as much as copying it once.
+inline void rearrange(const SliceSamples& op, BagWriter& out) {
+  const BagSource batch = out.unchecked_input(0, op.key_count);
+  if (op.count > 0) batch.expect_rectangular();
+  if (op.key_count > 0) op.expect_within(batch.stride());
+  if (batch.is_variable() && op.key_count > 0) return slice_variable(op, batch, out);
+  for (Index key = 0; key < op.key_count; ++key) batch.check_bags(key, op.first, op.count);
+  out.write([&] {
+    for (Index key = 0; key < op.key_count; ++key) out.add_bags(batch, key, op.first, op.count);
   });
 }
 
@@ -91,7 +118,7 @@ struct BagBytes {
       return std::string_view(static_cast<const char*>(items) + bag[0] * item_bytes, (bag[1] - bag[0]) * item_bytes);
     };
     values = bytes(batch.values().address, batch.values().shape.numel(1) * size_of(batch.values().dtype));
-    if (batch.is_weighted()) weights = bytes(batch.weights(), sizeof(float));
+    if (batch.is_weighted()) weights = bytes(batch.weights(), batch.weights_per_value() * sizeof(float));
     length = bag[1] - bag[0];
   }
 

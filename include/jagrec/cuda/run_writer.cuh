@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -56,7 +57,11 @@ class RunWriter {
   /// Reads the next input.
   Batch read_input(Index key_count, Needs needs = Needs::nothing) {
     const auto slots = call_.operands.subspan(sources_.size() * JaggedSlot::count);
-    const Batch batch = read_batch(cuda_, scratch(), operation_, slots, key_count, needs);
+    return add_source(read_batch(cuda_, scratch(), operation_, slots, key_count, needs));
+  }
+
+  /// As above, for an input that the caller has read and checked.
+  Batch add_source(const Batch& batch) {
     sources_.push_back({batch, source_values_});
     source_values_ += batch.value_count;
     return batch;
@@ -82,8 +87,7 @@ class RunWriter {
       return incoming(incoming(JaggedSlot::values).present() ? JaggedSlot::values : JaggedSlot::weights).shape[0];
     }
     const Index values = bags.value_count ? *bags.value_count : download(cuda_, runs.offsets + runs.count, 1).front();
-    call_.allocate(JaggedSlot::values, call_.operands[JaggedSlot::values].shape.with_size(0, values));
-    call_.allocate(JaggedSlot::weights, {values});
+    allocate_values_and_weights(call_, values);
     auto* const offsets = call_.allocate(JaggedSlot::offsets, {bags.count + 1}).data<Index>();
     const Index* const first_runs = bags.first_runs;
     for_each(cuda_, bags.count + 1, [=] __device__(Index bag) {
@@ -124,7 +128,8 @@ class RunWriter {
     void* const to = values.address;
     auto* const weights = call_.outputs[JaggedSlot::weights].data<float>();
     const Index width = values.shape.numel(1);
-    const Index threads = std::max<Index>(width, 1);  // A row of no columns still has a weight.
+    const Index weight_width = weights != nullptr ? call_.outputs[JaggedSlot::weights].shape.numel(1) : 0;
+    const Index threads = std::max(width, weight_width);
     const Index bytes = size_of(values.dtype);
     for_each(cuda_, count * threads, [=] __device__(Index i) {
       const Index value = i / threads;
@@ -132,8 +137,12 @@ class RunWriter {
       if (origins[value] == no_key) return;
       const Source& source = item_at(static_cast<Index>(origins[value]), sources);
       const Index origin = static_cast<Index>(origins[value]) - source.start;
-      if (width > 0) store_bits(to, i, bytes, load_bits(source.batch.values, origin * width + column, bytes));
-      if (column == 0 && weights != nullptr) weights[value] = source.batch.weights[origin];
+      if (column < width) {
+        store_bits(to, value * width + column, bytes, load_bits(source.batch.values, origin * width + column, bytes));
+      }
+      if (column < weight_width) {
+        weights[value * weight_width + column] = source.batch.weights[origin * weight_width + column];
+      }
     });
   }
 

@@ -39,18 +39,42 @@ inline void slice_variable(const SliceSamples& op, const Batch& batch, const Run
   });
 }
 
-inline void rearrange(const SliceSamples& op, RunWriter& out) {
-  const Batch batch = out.read_input(op.key_count, op.count > 0 ? Needs::bag_for_each_sample : Needs::nothing);
-  const std::vector<Index> bags = first_bags_on_host(out.cuda(), batch);
-  const bool has_inverse = out.call().operands[JaggedSlot::inverse].present();
-  Index stride = batch.samples;
-  for (Index key = 0; !has_inverse && key < op.key_count; ++key) stride = std::max(stride, bags[key + 1] - bags[key]);
-  if (op.key_count > 0) op.expect_within(stride);
-  if (batch.first_bags != nullptr) return slice_variable(op, batch, out);
+/// Queues a check of the offsets that a slice of a fixed batch reads. Only if one is bad are all of them read, for the
+/// first fault, which is the one that the CPU reports.
+inline void check_sliced_offsets(const SliceSamples& op, const Batch& batch, const RunWriter& out) {
+  const Index first = op.first;
+  const Index offsets = op.count + 1;
+  Word* const is_bad = out.scratch().take<Word>(1, out.cuda());
+  out.cuda().fill_zero(is_bad, sizeof(Word));
+  for_each(out.cuda(), batch.key_count * offsets, [=] __device__(Index i) {
+    const Index* const offset = batch.offsets + batch.first_bag(i / offsets) + first + i % offsets;
+    if (*offset < (i % offsets > 0 ? offset[-1] : 0) || *offset > batch.value_count) atomicExch(is_bad, Word{1});
+  });
+  const FaultReporter faults = fault_reporter(out.cuda(), SliceSamples::name);
+  for_each(out.cuda(), block_threads, [=] __device__(Index thread) {
+    for (Index i = thread; *is_bad != 0 && i <= batch.bag_count; i += block_threads) check_offset(batch, i, faults);
+  });
+}
 
+inline void rearrange(const SliceSamples& op, RunWriter& out) {
+  if (out.call().operands[JaggedSlot::strides].present()) {
+    const Batch batch = out.read_input(op.key_count, op.count > 0 ? Needs::bag_for_each_sample : Needs::nothing);
+    const std::vector<Index> bags = first_bags_on_host(out.cuda(), batch);
+    const bool has_inverse = out.call().operands[JaggedSlot::inverse].present();
+    Index stride = batch.samples;
+    for (Index key = 0; !has_inverse && key < op.key_count; ++key) stride = std::max(stride, bags[key + 1] - bags[key]);
+    if (op.key_count > 0) op.expect_within(stride);
+    return slice_variable(op, batch, out);
+  }
+  const Batch batch = out.add_source(view_of(out.call().operands, op.key_count));
+  if (op.key_count > 0) {
+    op.expect_within(batch.samples);
+    check_sliced_offsets(op, batch, out);
+  }
   Segments segments;
   for (Index key = 0; key < op.key_count; ++key) {
-    segments.add(0, key, {bags[key] + op.first, bags[key] + op.first + op.count});
+    const Index first = key * batch.samples + op.first;
+    segments.add(0, key, {first, first + op.count});
   }
   segments.write(out, op.count == batch.samples);
 }
@@ -100,17 +124,18 @@ inline void rearrange(const ExpandSamples& op, RunWriter& out) {
 struct BagContents {
   Batch batch;
   Index width;
+  Index weight_width;  // 0 if there are none.
 
   __device__ Range of(Index key, Index sample) const { return batch.values_of(batch.bag_of(key, sample)); }
 
-  /// Each value's elements and then its weight.
-  __device__ Index word_count(Range bag) const { return bag.size() * (width + 1); }
+  /// Each value's elements and then its weights.
+  __device__ Index word_count(Range bag) const { return bag.size() * (width + weight_width); }
 
   __device__ std::uint64_t word(Range bag, Index i) const {
-    const Index value = bag.begin + i / (width + 1);
-    const Index column = i % (width + 1);
+    const Index value = bag.begin + i / (width + weight_width);
+    const Index column = i % (width + weight_width);
     if (column < width) return load_bits(batch.values, value * width + column, element_bytes(batch.dtype));
-    return batch.weights != nullptr ? load_bits(batch.weights, value, sizeof(float)) : 0;
+    return load_bits(batch.weights, value * weight_width + column - width, sizeof(float));
   }
 
   __device__ std::uint64_t hash(Range bag) const {
@@ -129,7 +154,9 @@ struct BagContents {
 inline void rearrange(const DeduplicateSamples& op, RunWriter& out) {
   const Cuda& cuda = out.cuda();
   const Batch batch = out.read_input(op.key_count, Needs::bag_for_each_sample);
-  const BagContents contents{batch, out.call().operands[JaggedSlot::values].shape.numel(1)};
+  const TensorRef& weights = out.call().operands[JaggedSlot::weights];
+  const BagContents contents{batch, out.call().operands[JaggedSlot::values].shape.numel(1),
+                             weights.present() ? weights.shape.numel(1) : 0};
   const Index samples = batch.samples;
   const Runs runs = out.take_runs(batch.key_count * samples);
 

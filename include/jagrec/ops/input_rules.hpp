@@ -294,6 +294,7 @@ class CrossFeaturesOp : public RuleOp<CrossRule> {
   void infer(const Signature& types) const {
     const Index samples = expect_batch(types);
     expect_ids(types);
+    expect_scalar_weights(types);
     for (const Cross& cross : crosses_) expect_buckets(types, cross.buckets);
     add_bag_outputs(types);
     add_variable_outputs(types, output_keys_.size(), rank_count(types), samples);

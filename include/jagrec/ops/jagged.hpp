@@ -66,8 +66,9 @@ inline Index common_size(const Signature& types, std::string_view what, Index a,
 [[gnu::noinline]] inline JaggedSizes expect_jagged(const Signature& types, Index key_count, Index first = 0) {
   const TensorType& values = expect_values(types, first + JaggedSlot::values);
   if (Shape{key_count}.numel() < 0) types.fail("expected 0 or more keys, got ", key_count);
-  if (types[first + JaggedSlot::weights].present()) {
-    types.expect(first + JaggedSlot::weights, "a weight for each value, so weights", DType::float32, {values.shape[0]});
+  if (const TensorType& weights = types[first + JaggedSlot::weights]; weights.present()) {
+    types.expect(first + JaggedSlot::weights, "a weight for each value, so weights", DType::float32,
+                 weights.shape.rank() == 2 ? Shape{values.shape[0], dynamic} : Shape{values.shape[0]});
   }
   const Index bags = expect_offsets(types, first + JaggedSlot::offsets);
 
@@ -91,6 +92,12 @@ inline void expect_ids(const Signature& types, Index first = 0) {
   if ((ids.dtype != DType::int32 && ids.dtype != DType::int64) || ids.shape.rank() != 1) {
     types.fail("expected ids of int32[?] or int64[?], got ", ids);
   }
+}
+
+/// For an op that multiplies by the weights, where others only move them.
+inline void expect_scalar_weights(const Signature& types, Index first = 0) {
+  const TensorType& weights = types[first + JaggedSlot::weights];
+  if (weights.shape.rank() > 1) types.fail("expected one weight for each id, got rows of weights: ", weights);
 }
 
 struct LengthsToOffsets {

@@ -61,6 +61,7 @@ class LookupPlan {
     for (Index i = 0; i < std::ssize(inputs()); ++i) {
       const Index own = expect_jagged(types, inputs()[i].keys.size(), i * JaggedSlot::count).samples;
       expect_ids(types, i * JaggedSlot::count);
+      expect_scalar_weights(types, i * JaggedSlot::count);
       if (inputs()[i].table_count > 0 || tables().size() == 0) samples = common_size(types, "samples", samples, own);
     }
     for (Index i = 0; i < tables().tensor_count(); ++i) tables().expect_tensor(module_, i, types[table_operand(i)]);

@@ -11,7 +11,7 @@
 // of each input. Their outputs are values, weights and offsets, and then strides and inverse indices if those change.
 namespace jagrec::detail {
 
-/// Throws unless batch `input` has the values' type and the optional slots of the first.
+/// Throws unless batch `input` has the optional slots of the first, and its types of values and weights.
 [[gnu::noinline]] inline void expect_like_first(const Signature& types, Index input) {
   const Index first = input * JaggedSlot::count;
   const TensorType& values = types[JaggedSlot::values];
@@ -22,6 +22,9 @@ namespace jagrec::detail {
     if (types[first + slot].present() == types[slot].present()) continue;
     types.fail("expected ", what, " in all of the inputs or in none, got inputs 0 and ", input, ", which differ");
   }
+  if (const TensorType& weights = types[JaggedSlot::weights]; weights.present()) {
+    types.expect(first + JaggedSlot::weights, "weights", weights.dtype, weights.shape.with_size(0, dynamic));
+  }
 }
 
 /// Adds values, weights and offsets like the first input's, of sizes that the kernel decides.
@@ -29,6 +32,13 @@ namespace jagrec::detail {
   for (const Index slot : {JaggedSlot::values, JaggedSlot::weights, JaggedSlot::offsets}) {
     const TensorType& type = types[slot];
     types.add_kernel_sized_output(type.present() ? TensorType{type.dtype, type.shape.with_size(0, dynamic)} : type);
+  }
+}
+
+/// Gives those values and weights `count` rows.
+inline void allocate_values_and_weights(const KernelCall& call, Index count) {
+  for (const Index slot : {JaggedSlot::values, JaggedSlot::weights}) {
+    if (call.outputs[slot].present()) call.allocate(slot, call.operands[slot].shape.with_size(0, count));
   }
 }
 

@@ -16,8 +16,10 @@ template <Element T>
 class Bag : public std::span<const T> {
  public:
   /// `weights` is null if there are none.
-  Bag(const T* values, const float* weights, Index length, Index width)
-      : std::span<const T>(values, length * width), weights_(weights), length_(length) {}
+  Bag(const T* values, const float* weights, Index length, Index width, Index weight_width = 1)
+      : std::span<const T>(values, length * width),
+        weights_(weights, weights != nullptr ? length * weight_width : 0),
+        length_(length) {}
 
   /// The number of values: `size()`, unless they are rows.
   Index length() const { return length_; }
@@ -29,10 +31,8 @@ class Bag : public std::span<const T> {
     return this->subspan(i * width, width);
   }
 
-  /// One for each value, or none if the tensor has none.
-  std::span<const float> weights() const {
-    return {weights_, weights_ != nullptr ? static_cast<std::size_t>(length_) : 0};
-  }
+  /// One for each value, or a row for each, one after another. None if the tensor has none.
+  std::span<const float> weights() const { return weights_; }
 
   friend bool operator==(const Bag& a, const Bag& b) {
     return a.length_ == b.length_ && std::ranges::equal(a, b) && std::ranges::equal(a.weights(), b.weights());
@@ -40,14 +40,19 @@ class Bag : public std::span<const T> {
 
   /// Prints `[7, 4]`, and any weights after it.
   friend std::ostream& operator<<(std::ostream& out, const Bag& bag) {
-    const Index size = std::ssize(bag);
-    detail::print_elements(out, bag.data(), size == bag.length_ ? Shape{size} : Shape{bag.length_, size / bag.length_});
-    if (bag.weights_ != nullptr) detail::print_elements(out << " weights ", bag.weights_, {bag.length_});
+    detail::print_elements(out, bag.data(), bag.shape_of(std::ssize(bag)));
+    if (bag.weights_.data() != nullptr) {
+      detail::print_elements(out << " weights ", bag.weights_.data(), bag.shape_of(std::ssize(bag.weights_)));
+    }
     return out;
   }
 
  private:
-  const float* weights_;
+  Shape shape_of(Index elements) const {
+    return elements == length_ ? Shape{elements} : Shape{length_, elements / length_};
+  }
+
+  std::span<const float> weights_;
   Index length_;
 };
 
@@ -63,12 +68,12 @@ class BagIterator {
   using iterator_category = std::input_iterator_tag;
 
   BagIterator() = default;
-  BagIterator(const T* values, const float* weights, const Index* offset, Index width)
-      : values_(values), weights_(weights), offset_(offset), width_(width) {}
+  BagIterator(const T* values, const float* weights, const Index* offset, Index width, Index weight_width)
+      : values_(values), weights_(weights), offset_(offset), width_(width), weight_width_(weight_width) {}
 
   Bag<T> operator*() const {
-    return {values_ + offset_[0] * width_, weights_ != nullptr ? weights_ + offset_[0] : nullptr,
-            offset_[1] - offset_[0], width_};
+    return {values_ + offset_[0] * width_, weights_ != nullptr ? weights_ + offset_[0] * weight_width_ : nullptr,
+            offset_[1] - offset_[0], width_, weight_width_};
   }
 
   BagIterator& operator++() {
@@ -76,7 +81,7 @@ class BagIterator {
     return *this;
   }
 
-  BagIterator operator++(int) { return {values_, weights_, offset_++, width_}; }
+  BagIterator operator++(int) { return {values_, weights_, offset_++, width_, weight_width_}; }
   bool operator==(const BagIterator&) const = default;
 
  private:
@@ -84,6 +89,7 @@ class BagIterator {
   const float* weights_ = nullptr;
   const Index* offset_ = nullptr;
   Index width_ = 0;
+  Index weight_width_ = 0;
 };
 
 }  // namespace detail

@@ -10,11 +10,13 @@
 #include <vector>
 
 #include "jagrec/core/tensor.hpp"
+#include "jagrec/cpu/columns.hpp"
 #include "jagrec/cpu/jagged.hpp"
 #include "jagrec/cpu/permute.hpp"
 #include "jagrec/cpu/samples.hpp"
 #include "jagrec/graph/call.hpp"
 #include "jagrec/ops/jagged.hpp"
+#include "jagrec/ops/reshape.hpp"
 #include "jagrec/sparse/bag.hpp"
 
 namespace jagrec::detail {
@@ -60,6 +62,7 @@ struct JaggedParts {
       if (slot) slot = slot->contiguous();
     };
     values = values.contiguous();
+    pack(weights);
     pack(strides);
     pack(inverse);
 
@@ -96,7 +99,8 @@ struct JaggedParts {
   /// Stored bag `bag`, counted across the keys.
   BagIterator<T> iterator_at(Index bag) const {
     static_assert(std::same_as<B, Cpu>, "bags can be read only on the Cpu: compute with ops, or use to(batch, Cpu{})");
-    return {values.data(), weights ? weights->data() : nullptr, offsets.data() + bag, values.shape().numel(1)};
+    return {values.data(), weights ? weights->data() : nullptr, offsets.data() + bag, values.shape().numel(1),
+            weights ? weights->shape().numel(1) : 0};
   }
 
   bool operator==(const JaggedParts& other) const { return slots() == other.slots(); }
@@ -149,11 +153,18 @@ Tensor<Index, B> offsets_from(const Tensor<Index, B>& lengths) {
   return Tensor<Index, B>(call(LengthsToOffsets{}, lengths).front());
 }
 
+/// TorchRec leaves out the leading 0 where there are no bags.
+template <Backend B>
+Tensor<Index, B> with_leading_zero(Tensor<Index, B> offsets) {
+  if (offsets.type().shape == Shape{0}) return offsets_from(offsets);
+  return offsets;
+}
+
 /// Offsets that a caller gave, who may have written to them since they were a batch's.
 template <Backend B>
 Tensor<Index, B> to_be_checked(Tensor<Index, B> offsets) {
   state_of(offsets).rises = false;
-  return offsets;
+  return with_leading_zero(std::move(offsets));
 }
 
 /// The offsets of a flattened jagged type, which has a slot for lengths and one for offsets, and may fill either.
@@ -164,12 +175,28 @@ Tensor<Index, B> offsets_from(const std::optional<Tensor<Index, B>>& lengths,
     if (!lengths) fail("unflatten", "expected lengths or offsets, got neither");
     return offsets_from(*lengths);
   }
+  Tensor<Index, B> given = with_leading_zero(*offsets);
   if constexpr (Eager<B>) {
-    if (lengths && offsets_from(*lengths).to_vector() != offsets->to_vector()) {
+    if (lengths && offsets_from(*lengths).to_vector() != given.to_vector()) {
       fail("unflatten", "expected lengths and offsets that agree, got ", *lengths, " and ", *offsets);
     }
   }
-  return *offsets;
+  return given;
+}
+
+/// A keyed batch's lengths as a vector. They may come as a matrix of keys by samples.
+template <Backend B>
+Tensor<Index, B> flat_lengths(const Tensor<Index, B>& lengths, Index key_count) {
+  if (lengths.rank() != 2) return lengths;
+  if (!may_equal(lengths.type().shape[0], key_count)) {
+    fail("KeyedJaggedTensor", "expected a row of lengths for each of ", key_count, " keys, got ", lengths.type());
+  }
+  if constexpr (Eager<B>) {
+    return lengths.reshape({dynamic});
+  } else {
+    // The copy makes each run count the rows, which a reshape does not.
+    return Tensor<Index, B>(call(Concat({.widths = {key_count}, .axis = 0}), lengths).front()).reshape({dynamic});
+  }
 }
 
 /// Prints bags [first, first + count) of `items`, which are a batch's values or weights, as a list of lists.

@@ -16,7 +16,7 @@
 namespace jagrec {
 
 /// A list of bags of different lengths, stored end to end. Values are scalars or rows of D, each with an optional
-/// weight. It is an immutable handle: copies share their tensors, and threads may share it.
+/// weight or row of weights. It is an immutable handle: copies share their tensors, and threads may share it.
 ///
 ///     bags     [7, 4]  []  [9]
 ///     values   7 4 9
@@ -37,7 +37,7 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
     return checked({.values = std::move(values), .offsets = detail::offsets_from(lengths)});
   }
 
-  /// Throws unless the offsets rise from 0 to the number of values.
+  /// Throws unless the offsets rise from 0 to the number of values. Without bags, they may be empty.
   static JaggedTensor from_offsets(Tensor<T, B> values, Tensor<Index, B> offsets) {
     return checked({.values = std::move(values), .offsets = detail::to_be_checked(std::move(offsets))});
   }
@@ -58,7 +58,7 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
     return JaggedTensor(Parts::combine("from_dense", detail::JoinSamples{1}, parts));
   }
 
-  /// Bag i is the first `lengths[i]` values of row i of `dense`, which is [B, L] or [B, L, D]. `weights` is [B, L].
+  /// Bag i is the first `lengths[i]` values of row i of `dense`, which is [B, L] or [B, L, D]. So is `weights`.
   static JaggedTensor from_dense_lengths(const Tensor<T, B>& dense, const Tensor<Index, B>& lengths,
                                          const std::optional<Tensor<float, B>>& weights = {}) {
     Parts parts{.offsets = detail::offsets_from(lengths)};
@@ -82,7 +82,7 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
     return JaggedTensor<U, B>::checked({std::move(values), parts_.weights, parts_.offsets});
   }
 
-  /// The same bags with one weight for each value.
+  /// The same bags with a weight, or a row of weights, for each value.
   JaggedTensor with_weights(Tensor<float, B> weights) const {
     return checked({parts_.values, std::move(weights), parts_.offsets});
   }

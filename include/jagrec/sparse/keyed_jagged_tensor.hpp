@@ -12,6 +12,7 @@
 
 #include "jagrec/core/dict.hpp"
 #include "jagrec/core/keys.hpp"
+#include "jagrec/core/plan_cache.hpp"
 #include "jagrec/pytree/traits.hpp"
 #include "jagrec/sparse/jagged_dict.hpp"
 #include "jagrec/sparse/jagged_parts.hpp"
@@ -48,10 +49,13 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   /// No samples, with the keys and the form of `other`.
   static KeyedJaggedTensor empty_like(const KeyedJaggedTensor& other) { return other.slice(0, 0); }
 
+  /// `lengths` is a vector, or a matrix of keys by samples.
   static KeyedJaggedTensor from_lengths(Keys keys, Tensor<T, B> values, const Tensor<Index, B>& lengths) {
-    return checked(std::move(keys), {.values = std::move(values), .offsets = detail::offsets_from(lengths)});
+    Tensor<Index, B> offsets = detail::offsets_from(detail::flat_lengths(lengths, keys.size()));
+    return checked(std::move(keys), {.values = std::move(values), .offsets = std::move(offsets)});
   }
 
+  /// Without samples, `offsets` may be empty.
   static KeyedJaggedTensor from_offsets(Keys keys, Tensor<T, B> values, Tensor<Index, B> offsets) {
     return checked(std::move(keys),
                    {.values = std::move(values), .offsets = detail::to_be_checked(std::move(offsets))});
@@ -60,10 +64,17 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   /// `bags_per_key` has a count for each key, or a row for each key with a count for each rank.
   static KeyedJaggedTensor from_variable_batch(Keys keys, Tensor<T, B> values, const Tensor<Index, B>& lengths,
                                                const Tensor<Index, B>& bags_per_key) {
-    return checked(std::move(keys),
-                   {.values = std::move(values),
-                    .offsets = detail::offsets_from(lengths),
-                    .strides = bags_per_key.rank() == 1 ? bags_per_key.reshape({dynamic, 1}) : bags_per_key});
+    return checked(
+        std::move(keys),
+        {.values = std::move(values), .offsets = detail::offsets_from(lengths), .strides = with_ranks(bags_per_key)});
+  }
+
+  /// As `from_variable_batch`, from offsets, and so with no copy.
+  static KeyedJaggedTensor from_variable_offsets(Keys keys, Tensor<T, B> values, Tensor<Index, B> offsets,
+                                                 const Tensor<Index, B>& bags_per_key) {
+    return checked(std::move(keys), {.values = std::move(values),
+                                     .offsets = detail::to_be_checked(std::move(offsets)),
+                                     .strides = with_ranks(bags_per_key)});
   }
 
   /// A key for each entry, in order. The batch is variable if their bag counts differ. Throws unless all have weights
@@ -129,7 +140,7 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
         keys_, {std::move(values), parts_.weights, parts_.offsets, parts_.strides, parts_.inverse});
   }
 
-  /// The same bags with one weight for each value.
+  /// The same bags with a weight, or a row of weights, for each value.
   KeyedJaggedTensor with_weights(Tensor<float, B> weights) const {
     return checked(keys_, {parts_.values, std::move(weights), parts_.offsets, parts_.strides, parts_.inverse});
   }
@@ -202,7 +213,7 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
 
   /// The bags that a key stores. Their values and weights are views. Throws if the key is missing or repeated.
   JaggedTensor<T, B> operator[](std::string_view key) const {
-    return bags_of(keys_.index_of(key, "KeyedJaggedTensor"), first_bags());
+    return bags_of(keys_.index_of(key, "KeyedJaggedTensor"));
   }
 
   void operator[](Index) const = delete;  // Or a 0 would pass for a null string.
@@ -212,20 +223,18 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
     keys_.expect_unique("to_dict", "keys");
     std::vector<JaggedTensor<T, B>> features;
     features.reserve(keys_.size());
-    const std::vector<Index> bags = first_bags();
-    for (Index key = 0; key < keys_.size(); ++key) features.push_back(bags_of(key, bags));
+    for (Index key = 0; key < keys_.size(); ++key) features.push_back(bags_of(key));
     return {{keys_, std::move(features)}, parts_.strides, parts_.inverse};
   }
 
   /// On the CPU, the bag that a sample has, which inverse indices say if there are any.
   Bag<T> bag(std::string_view key, Index sample) const {
     const Index position = keys_.index_of(key, "KeyedJaggedTensor");
-    const std::vector<Index> bags = parts_.strides ? lengths_offset_per_key() : std::vector<Index>();
-    const Index samples = parts_.strides && !parts_.inverse ? bags[position + 1] - bags[position] : stride();
+    const auto [first, stored] = stored_range(position, 1);
+    const Index samples = parts_.inverse ? stride() : stored;
     if (sample < 0 || sample >= samples) {
       detail::fail("KeyedJaggedTensor", "sample ", sample, " is out of range for ", samples, " samples");
     }
-    const Index first = parts_.strides ? bags[position] : position * samples;
     return *parts_.iterator_at(first + (parts_.inverse ? parts_.inverse->data()[position * samples + sample] : sample));
   }
 
@@ -244,13 +253,12 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
       detail::fail("split", "expected segments that add up to ", keys_.size(), " keys, got ",
                    detail::to_attribute(segments));
     };
-    const std::vector<Index> bags = first_bags();
     std::vector<KeyedJaggedTensor> pieces;
     pieces.reserve(segments.size());
     Index first = 0;
     for (const Index count : segments) {
       if (count < 0 || count > keys_.size() - first) reject();
-      pieces.push_back(take_keys(first, count, bags));
+      pieces.push_back(take_keys(first, count));
       first += count;
     }
     if (first != keys_.size()) reject();
@@ -306,6 +314,10 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
     return {std::move(keys), std::move(parts).checked("KeyedJaggedTensor", key_count)};
   }
 
+  static Tensor<Index, B> with_ranks(const Tensor<Index, B>& bags_per_key) {
+    return bags_per_key.rank() == 1 ? bags_per_key.reshape({dynamic, 1}) : bags_per_key;
+  }
+
   static std::vector<Index> count_from(Index first, Index count) {
     std::vector<Index> indices(count);
     std::iota(indices.begin(), indices.end(), first);
@@ -327,26 +339,30 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
     return detail::JaggedAccess::make<JaggedTensor<T, B>>(Parts{parts_.values, parts_.weights, parts_.offsets});
   }
 
-  JaggedTensor<T, B> bags_of(Index key, const std::vector<Index>& first_bags) const {
+  /// The first bag of `count` keys from `first` on, and how many they store.
+  std::pair<Index, Index> stored_range(Index first, Index count) const {
+    if (!parts_.strides) return {first * stride(), count * stride()};
+    const auto bags =
+        first_bags_.get([](const auto& /*bags*/) { return true; }, [&] { return lengths_offset_per_key(); });
+    return {(*bags)[first], (*bags)[first + count] - (*bags)[first]};
+  }
+
+  JaggedTensor<T, B> bags_of(Index key) const {
     if constexpr (Eager<B>) {
-      const Index first = first_bags[key];
-      return detail::JaggedAccess::make<JaggedTensor<T, B>>(parts_.view_bags(first, first_bags[key + 1] - first));
+      const auto [first, count] = stored_range(key, 1);
+      return detail::JaggedAccess::make<JaggedTensor<T, B>>(parts_.view_bags(first, count));
     } else {
-      return take_keys(key, 1, first_bags).stored_bags();
+      return take_keys(key, 1).stored_bags();
     }
   }
 
-  /// What `take_keys` needs to make views. A trace cannot read the offsets, and records an op.
-  std::vector<Index> first_bags() const {
-    if constexpr (Eager<B>) return lengths_offset_per_key();
-    return {};
-  }
-
-  KeyedJaggedTensor take_keys(Index first, Index count, [[maybe_unused]] const std::vector<Index>& first_bags) const {
+  /// Views. A trace cannot read the offsets, and records an op.
+  KeyedJaggedTensor take_keys(Index first, Index count) const {
     if (count == keys_.size()) return *this;
     Keys keys(std::vector<std::string>(keys_.begin() + first, keys_.begin() + first + count));
     if constexpr (Eager<B>) {
-      Parts parts = parts_.view_bags(first_bags[first], first_bags[first + count] - first_bags[first]);
+      const auto [first_bag, bags] = stored_range(first, count);
+      Parts parts = parts_.view_bags(first_bag, bags);
       if (parts_.strides) parts.strides = parts_.strides->rows(first, count);
       if (parts_.inverse) parts.inverse = parts_.inverse->rows(first, count);
       return {std::move(keys), std::move(parts)};
@@ -356,6 +372,9 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   }
 
   Keys keys_;
+  // Of a variable batch. Listing them for each access would cost as much as all the keys, and listing them in the
+  // constructor would make every request allocate, or wait for its GPU.
+  detail::PlanCache<std::vector<Index>> first_bags_;
 };
 
 /// TorchRec's six slots. Flattening fills the offsets and leaves the lengths absent; unflattening takes either.
@@ -375,7 +394,8 @@ struct pytree::traits<KeyedJaggedTensor<T, B>> {
 
   static Batch assemble(const Keys& keys, Tensor<T, B> values, std::optional<Tensor<float, B>> weights,
                         const Sizes& lengths, const Sizes& offsets, Sizes strides, Sizes inverse) {
-    return Batch::checked(keys, {std::move(values), std::move(weights), detail::offsets_from(lengths, offsets),
+    const Sizes flat = lengths ? Sizes(detail::flat_lengths(*lengths, keys.size())) : Sizes();
+    return Batch::checked(keys, {std::move(values), std::move(weights), detail::offsets_from(flat, offsets),
                                  std::move(strides), std::move(inverse)});
   }
 

@@ -81,7 +81,12 @@ class KeyedTensor {
     const Index position = keys().index_of(key, "KeyedTensor");
     if (key_dim() == 1) return values_.columns(offset_per_key()[position], length_per_key()[position]);
     if constexpr (Eager<B>) return values_.rows(offset_per_key()[position], length_per_key()[position]);
-    return regroup({*this}, {Keys{keys()[position]}}).front();
+    // Three keys stand for them all, so that the node does not grow with their number.
+    const Index before = offset_per_key()[position];
+    const Index rows = length_per_key()[position];
+    const KeyedTensor thirds({"before", "key", "after"}, {before, rows, layout_.total_width() - before - rows}, values_,
+                             0);
+    return regroup({thirds}, {Keys{"key"}}).front();
   }
 
   void operator[](Index) const = delete;  // Or a 0 would pass for a null string.

@@ -18,6 +18,7 @@ LAYERS = {
     "nn": [":sparse"],
     "io": [
         ":cpu",
+        ":passes",
         "@nlohmann_json//:json",
     ],
     "interop": [

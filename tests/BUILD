@@ -96,6 +96,7 @@ doctest_bundle(
         },
         "io/state_dict_test": {"data": CHECKPOINTS},
         "passes/fuse_test": {},
+        "passes/narrow_reads_test": {},
         "passes/replace_leaf_test": {},
         "passes/workspace_test": {},
         "pytree/pytree_test": {},
@@ -132,6 +133,7 @@ doctest_bundle(
         "nn/tables_test": {},
         "ops/dense_test": {},
         "ops/lost_numbers_test": {},
+        "passes/input_needs_test": {"deps": [":sharding_cases"]},
         "passes/serving_test": {},
         "torchrec/replay_test": {
             "data": ["torchrec/answers.jsonl"],

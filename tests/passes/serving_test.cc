@@ -125,8 +125,6 @@ TEST_CASE("while versions are swapped, each request sees one whole, and a bad fi
 
 TEST_CASE("a program that could not serve the same requests is not published, unless forced") {
   LiveProgram live(compile(version(1, {"a", "b"})));
-  CHECK_ERROR("at args.0, expected keys among [a, b] as in the program that is serving, got [a, c]",
-              live.publish(compile(version(2, {"a", "c"}))));
   CHECK_ERROR("at result, expected float32[?, 1] as in", live.publish(compile(version(2, {"a"}, 3))));
   CHECK_ERROR("at result, expected *", live.publish(compile(trace(collection_t({"a"}), random_batch({"a"}, {})))));
   CHECK_ERROR("at args.0.weights",

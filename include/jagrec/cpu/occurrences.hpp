@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <map>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -77,22 +78,23 @@ class TermReader {
   FeatureGradient read(const SparseTerm<TensorRef>& term, Index width) {
     const IdView* batch = find(term);
     if (batch == nullptr) {
-      batch = &batches_.emplace_back(&term, IdView("Optimizer", term.bags, term.feature.key_count, scratch_)).second;
+      const IdView view("Optimizer", term.bags, term.feature.key_count, scratch_);
+      batch = &batches_[term.bags[JaggedSlot::offsets].address].emplace_back(&term, view).second;
       batch->check();
     }
     return {*batch, term.feature, term.output_gradient, width, scratch_};
   }
 
  private:
-  const IdView* find(const SparseTerm<TensorRef>& term) const {
-    for (const auto& [first_term, batch] : batches_) {
+  const IdView* find(const SparseTerm<TensorRef>& term) {
+    for (const auto& [first_term, batch] : batches_[term.bags[JaggedSlot::offsets].address]) {
       if (share_batch(*first_term, term)) return &batch;
     }
     return nullptr;
   }
 
   Scratch& scratch_;
-  std::vector<std::pair<const SparseTerm<TensorRef>*, IdView>> batches_;
+  std::map<const void*, std::vector<std::pair<const SparseTerm<TensorRef>*, IdView>>> batches_;  // By their offsets.
 };
 
 }  // namespace jagrec::detail

@@ -13,6 +13,7 @@
 #include "jagrec/dist/reduce_over_ranks.hpp"
 #include "jagrec/dist/shard_lookup.hpp"
 #include "jagrec/ops/reduce.hpp"
+#include "jagrec/passes/input_needs.hpp"
 
 namespace jagrec::detail {
 
@@ -45,6 +46,7 @@ class ShardPass {
 
   Exported<B> run() && {
     if (communicator_.size() == 1) return std::move(rewrite_).finish();
+    rewrite_.graph().input_needs = input_needs(graph_);
     find_what_the_loss_reads();
     std::erase_if(rewrite_.graph().leaves, [&](const LeafCall& leaf) { return is_cut_through(leaf); });
     const std::vector<const LeafCall*> leaves = leaf_of_each_node(graph_);

@@ -61,6 +61,8 @@ struct GraphData {
   std::vector<ValueId> outputs{};
   std::vector<LeafCall> leaves{};  // In the order of their nodes.
   std::vector<SizeHint> hints{};
+  /// Empty, unless a pass has added nodes that hide them, as sharding and gradients do. They are not stored.
+  std::vector<InputNeed> input_needs{};
 
   bool operator==(const GraphData&) const = default;
 };

@@ -94,7 +94,7 @@ inline std::vector<Index> first_namesakes(std::span<const SizeHint> hints) {
 /// Checks the inputs of one call against a graph's hints, without allocating unless one fails.
 class HintChecker {
  public:
-  /// `inputs` are the leaves of `spec`, and have the ranks that were traced.
+  /// `inputs` are the leaves of `spec`, and have the ranks that were traced or are absent.
   HintChecker(std::string_view operation, const pytree::Spec& spec, std::span<const TensorRef> inputs)
       : operation_(operation), spec_(spec), inputs_(inputs) {}
 
@@ -102,10 +102,12 @@ class HintChecker {
   void check(std::span<const SizeHint> hints, std::span<const Index> namesakes) const {
     for (Index i = 0; i < std::ssize(hints); ++i) {
       const SizeHint& hint = hints[i];
+      if (!inputs_[hint.input].present()) continue;
       const Index size = size_of(hint);
       if (size < hint.size.min || size > hint.size.max.value_or(size)) reject(hint, describe_size(hint));
       const SizeHint& first = hints[namesakes[i]];
-      if (size_of(first) != size) reject(hint, text(hint.size.name, " = ", size_of(first), " as at ", place(first)));
+      if (inputs_[first.input].present() && size_of(first) != size)
+        reject(hint, text(hint.size.name, " = ", size_of(first), " as at ", place(first)));
     }
   }
 

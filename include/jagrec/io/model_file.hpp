@@ -10,6 +10,7 @@
 #include "jagrec/cpu/kernels.hpp"
 #include "jagrec/graph/exported.hpp"
 #include "jagrec/io/safetensors.hpp"
+#include "jagrec/io/stored_cuts.hpp"
 #include "jagrec/io/stored_graph.hpp"
 #include "jagrec/ops/builtin.hpp"
 
@@ -29,6 +30,7 @@ namespace detail {
 
 inline constexpr std::string_view version_entry = "jagrec.format_version";
 inline constexpr std::string_view graph_entry = "jagrec.graph";
+inline constexpr std::string_view cuts_entry = "jagrec.cuts";
 inline constexpr std::string_view format_version = "1";
 
 inline StoredGraph read_stored_graph(const Dict<std::string>& metadata) {
@@ -39,7 +41,12 @@ inline StoredGraph read_stored_graph(const Dict<std::string>& metadata) {
     fail("metadata", "expected format version ", format_version, ", got ", metadata[version_entry].substr(0, 20),
          "; a newer jagrec may read it");
   }
-  return decode_graph(parse_json(metadata[graph_entry]));
+  StoredGraph graph = decode_graph(parse_json(metadata[graph_entry]));
+  if (metadata.contains(cuts_entry)) {
+    const auto cuts = from_attribute<std::vector<StoredCuts>>(parse_json(metadata[cuts_entry]));
+    if (!cuts.empty()) CutEditor(graph).remove(cuts);
+  }
+  return graph;
 }
 
 /// `write_parameter` is as for `write_safetensors`.
@@ -47,8 +54,11 @@ template <Eager B>
 void write_model(const Exported<B>& model, const std::filesystem::path& path,
                  FunctionRef<void(Index, WriteBytes)> write_parameter) {
   try {
-    const Dict<std::string> metadata({std::string(version_entry), std::string(graph_entry)},
-                                     {std::string(format_version), write_json(to_attribute(store_graph(model)))});
+    StoredGraph graph = store_graph(model);
+    const std::vector<StoredCuts> cuts = CutEditor(graph).insert();
+    const Dict<std::string> metadata(
+        {version_entry, graph_entry, cuts_entry},
+        {std::string(format_version), write_json(to_attribute(graph)), write_json(to_attribute(cuts))});
     write_safetensors(types_of(model.parameters()), metadata, path, write_parameter);
   } catch (const Error& error) {
     fail("save", path.string(), ": ", error.what());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <span>
@@ -11,7 +12,9 @@
 #include "jagrec/graph/exported.hpp"
 #include "jagrec/graph/queue_order.hpp"
 #include "jagrec/passes/fuse.hpp"
+#include "jagrec/passes/input_needs.hpp"
 #include "jagrec/passes/memory_plan.hpp"
+#include "jagrec/passes/narrow_reads.hpp"
 #include "jagrec/passes/workspace.hpp"
 #include "jagrec/pytree/flatten.hpp"
 
@@ -50,7 +53,8 @@ class Program {
   const Dict<AnyTensor<B>>& parameters() const { return exported_.parameters(); }
 
   /// Runs on the backend value of the first tensor among the arguments. They must have the structure that was traced,
-  /// though keys may come in any order, and with others among them. `Result` is what the model returned.
+  /// though keys may come in any order, with others among them, and without those that the model does not read.
+  /// `Result` is what the model returned.
   template <class Result, class... Arguments>
   Result run(const Arguments&... arguments) const {
     Workspace<B> workspace;
@@ -67,8 +71,8 @@ class Program {
                   "and name the backend in the result, as in Tensor<float, Cuda>");
     const typename Workspace<B>::RunScope scope{workspace};
     const detail::SpecMatcher matcher{"run", &workspace.layouts_};
-    detail::FlattenLike<B>{matcher, workspace.inputs_}.walk(graph().input_spec(), std::tie(arguments...),
-                                                            {.root = detail::input_root});
+    detail::FlattenLike<B>{matcher, workspace.inputs_, needs_}.walk(graph().input_spec(), std::tie(arguments...),
+                                                                    {.root = detail::input_root});
     execute(workspace);
     return detail::Unflatten<B>{matcher, workspace.results_}.template build<Result>(graph().output_spec(),
                                                                                     {.root = detail::output_root});
@@ -78,7 +82,8 @@ class Program {
   void execute(Workspace<B>& workspace) const {
     const std::vector<AnyTensor<B>>& parameters = exported_.parameters().values();
     const std::vector<AnyTensor<B>>& sources = workspace.inputs_.empty() ? parameters : workspace.inputs_;
-    const B backend = sources.empty() ? B{} : sources.front().backend();
+    const auto first = std::ranges::find_if(sources, [](const AnyTensor<B>& each) { return each.type().present(); });
+    const B backend = first == sources.end() ? B{} : first->backend();
     const B allocator = workspace.outlives_request_ ? detail::on_heap(backend) : backend;
     workspace.use_with(backend);
     bind_sources(workspace);
@@ -115,6 +120,10 @@ class Program {
     for (std::size_t i = 0; i < workspace.inputs_.size(); ++i, ++value) {
       AnyTensor<B>& input = workspace.inputs_[i];
       const TensorType& traced = graph().types()[value];
+      if (needs_[i].is_optional && !input.type().present()) {
+        workspace.values_[value] = {};
+        continue;
+      }
       if (input.dtype() != traced.dtype || !detail::may_equal(input.shape(), traced.shape) || input.is_deferred()) {
         detail::reject_input(graph().input_spec().leaf_paths(detail::input_root)[i], traced, input.type(),
                              input.is_deferred());
@@ -149,6 +158,7 @@ class Program {
   Exported<B> exported_;
   detail::MemoryPlan memory_;
   std::vector<Index> namesakes_ = detail::first_namesakes(graph().hints());
+  std::vector<detail::InputNeed> needs_ = detail::input_needs(graph());
   std::vector<detail::AnyOp<B>> ops_;
 };
 
@@ -160,9 +170,7 @@ struct CompileOptions {
 /// Prepares a traced or loaded model to run: drops what no output needs, fuses, and plans its memory.
 template <Eager B>
 Program<B> compile(const Exported<B>& model, const CompileOptions& options = {}) {
-  detail::Rewrite<B> rewrite(model);
-  rewrite.graph().leaves.clear();
-  const Exported<B> plain = std::move(rewrite).finish();
+  const Exported<B> plain = detail::narrow_reads(model);
   return Program<B>(options.fuse ? detail::fuse_lookups(plain) : plain);
 }
 

@@ -14,6 +14,7 @@
 #include "jagrec/graph/canonicalize.hpp"
 #include "jagrec/graph/exported.hpp"
 #include "jagrec/ops/elementwise.hpp"
+#include "jagrec/passes/input_needs.hpp"
 
 namespace jagrec::detail {
 
@@ -41,6 +42,7 @@ class BackwardPass {
       : model_(model), rules_(rules), forward_(model.graph()), terms_(forward_.types().size()) {
     backend_.recording = std::make_shared<Recording<B>>(Recording<B>{data_of(forward_), model.ops()});
     backend_.recording->graph.leaves.clear();
+    backend_.recording->graph.input_needs = input_needs(forward_);
   }
 
   GradientGraph<B> run() && {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "jagrec/ops/jagged.hpp"
 #include "jagrec/passes/compile.hpp"
@@ -29,14 +30,22 @@ class InterfaceChecker {
     const auto input_type = [](const Graph& graph, Index i) {
       return graph.types()[graph.parameter_paths().size() + i];
     };
+    const std::vector<InputNeed> sent = input_needs(present);
+    const std::vector<InputNeed> wanted = input_needs(next);
     Index input = 0;
     for_each_slot(next.input_spec(), {.root = input_root}, [&](const Path& path, const auto& slot, const auto& parent) {
       if (slot.type != leaf_type) return;
+      if (!std::ranges::all_of(wanted[input].keys, [&](const auto& key) { return sent[input].keys.contains(key); })) {
+        differ(*path.parent, text("keys among ", sent[input].keys), wanted[input].keys);
+      }
+      if (sent[input].is_optional && !wanted[input].is_optional)
+        differ(path, "an entry that is not read", "one that is");
       const TensorType before = input_type(present, input);
       const TensorType after = input_type(next, input++);
       // A keyed batch's sizes go with its keys, of which a program takes those that it needs.
-      const bool goes_with_keys = parent.type == keyed_jagged_type && path.position > 0;
-      const auto admits = [](Index given, Index wanted) { return wanted == given || wanted == dynamic; };
+      const bool goes_with_keys =
+          (parent.type == keyed_jagged_type && path.position > 0) || parent.type == "KeyedTensor";
+      const auto admits = [](Index given, Index taken) { return taken == given || taken == dynamic; };
       if (before.dtype != after.dtype || !(goes_with_keys || std::ranges::equal(before.shape, after.shape, admits)))
         differ(path, before, after);
     });
@@ -68,15 +77,23 @@ class InterfaceChecker {
 
   static void compare(const pytree::Spec& before, const pytree::Spec& after, const Path& path, bool is_input) {
     if (before.type != after.type || before.children.size() != after.children.size()) differ(path, before, after);
-    if (is_input && before.type == keyed_jagged_type) {
-      const Keys& sent = before.context.keys();
-      const auto is_sent = [&](const std::string& key) { return sent.contains(key); };
-      if (!std::ranges::all_of(after.context.keys(), is_sent)) differ(path, text("keys among ", sent), after.context);
-    } else if (before.context != after.context) {
+    if (is_input && before.type == "KeyedTensor") {
+      compare_widths(from_attribute<ColumnLayout>(before.context), from_attribute<ColumnLayout>(after.context), path);
+    } else if (before.context != after.context && !(is_input && before.type == keyed_jagged_type)) {
       differ(path, before.context, after.context);
     }
     for (Index i = 0; i < std::ssize(before.children); ++i) {
       compare(before.children[i], after.children[i], path.child(before.names, i), is_input);
+    }
+  }
+
+  static void compare_widths(const ColumnLayout& before, const ColumnLayout& after, const Path& path) {
+    if (before.key_dim() != after.key_dim()) differ(path, text("a key_dim of ", before.key_dim()), after.key_dim());
+    for (Index i = 0; i < after.keys().size(); ++i) {
+      const std::string& key = after.keys()[i];
+      const Index width =
+          before.keys().contains(key) ? before.widths()[before.keys().index_of(key)] : after.widths()[i];
+      if (width != after.widths()[i]) differ(path, text("a width of ", width, " for \"", key, '"'), after.widths()[i]);
     }
   }
 

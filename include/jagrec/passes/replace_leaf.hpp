@@ -19,13 +19,16 @@ namespace detail {
 /// Throws, on behalf of `operation`, if there are none.
 inline std::vector<LeafCall> calls_of(std::string_view operation, const Graph& graph, std::string_view path) {
   std::vector<LeafCall> calls;
-  std::vector<std::string> paths;
   for (const LeafCall& leaf : graph.leaves()) {
     if (leaf.path == path) calls.push_back(leaf);
-    if (std::ranges::find(paths, leaf.path) == paths.end()) paths.push_back(leaf.path);
   }
-  if (calls.empty()) fail(operation, "no leaf at \"", path, "\"; have ", Keys(std::move(paths)));
-  return calls;
+  if (!calls.empty()) return calls;
+  std::set<std::string_view> seen;
+  std::vector<std::string> paths;
+  for (const LeafCall& leaf : graph.leaves()) {
+    if (seen.insert(leaf.path).second) paths.push_back(leaf.path);
+  }
+  fail(operation, "no leaf at \"", path, "\"; have ", Keys(std::move(paths)));
 }
 
 /// The part of `replace_leaf` that does not depend on the new module's type.
@@ -38,6 +41,7 @@ class LeafReplacement : public Rewrite<B> {
       : Rewrite<B>(model), calls_(calls_of(operation, model.graph(), path)) {
     for (const Parameter& parameter : this->parameters()) known_[identity_of(parameter.tensor)] = parameter.value;
     known_.erase("");
+    this->graph().input_needs.clear();  // The new module may read other keys.
     release_parameters(model.graph(), path);
   }
 

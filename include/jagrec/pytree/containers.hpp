@@ -101,12 +101,6 @@ struct traits<Dict<T>> {
   static Keys child_names(const Keys& keys) { return keys; }
   static const std::vector<T>& children(const Dict<T>& dict) { return dict.values(); }
   static Dict<T> assemble(const Keys& keys, std::vector<T> values) { return {keys, std::move(values)}; }
-
-  static Dict<T> conform(const Dict<T>& dict, const Keys& keys) {
-    std::vector<T> values;
-    for (const std::string& key : keys) values.push_back(dict[key]);
-    return {keys, std::move(values)};
-  }
 };
 
 }  // namespace pytree

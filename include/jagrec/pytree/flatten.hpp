@@ -75,6 +75,8 @@ struct SpecMatcher {
 template <class B>
 struct FlattenLike : SpecMatcher {
   std::vector<AnyTensor<B>>& leaves;
+  /// One for each of the spec's leaves, if the tree may lack what is not needed.
+  std::span<const InputNeed> needs{};
 
   template <class T>
   void walk(const pytree::Spec& spec, const T& tree, const Path& path) const {
@@ -87,7 +89,9 @@ struct FlattenLike : SpecMatcher {
       using Traits = pytree::traits<T>;
       expect_type(spec, Traits::name, path);
       if (has_context(tree, spec)) return walk_children(spec, tree, path);
-      if constexpr (requires { &Traits::conform; }) {
+      if constexpr (is_instance<T, Dict>) {
+        walk_entries(spec, tree, path);
+      } else if constexpr (requires { &Traits::conform; }) {
         walk_children(spec, conform(spec, tree, path), path);
       } else {
         differ(path, spec.context, to_attribute(Traits::context(tree)));
@@ -102,9 +106,32 @@ struct FlattenLike : SpecMatcher {
   template <Branch T>
   T conform(const pytree::Spec& spec, const T& tree, const Path& path) const {
     try {
+      if constexpr (requires { pytree::traits<T>::conform_needed(tree, context_in<T>(spec), Keys()); }) {
+        if (leaves.size() < needs.size()) {
+          return pytree::traits<T>::conform_needed(tree, context_in<T>(spec), needs[leaves.size()].keys);
+        }
+      }
       return pytree::traits<T>::conform(tree, context_in<T>(spec));
     } catch (const Error& error) {
       fail(operation, "at ", path.str(), ", ", error.what());
+    }
+  }
+
+  /// Finds a dict's entries by name. One that is left out gives absent tensors.
+  template <class T>
+  void walk_entries(const pytree::Spec& spec, const Dict<T>& dict, const Path& path) const {
+    const Keys& keys = spec.context.keys();
+    expect_children(spec, keys.size(), path);
+    for (Index i = 0; i < keys.size(); ++i) {
+      const Index count = spec.children[i].leaf_count();
+      if (dict.contains(keys[i])) {
+        walk(spec.children[i], dict[keys[i]], path.child(spec.names, i));
+      } else if (count > 0 && !needs.empty() &&
+                 std::ranges::all_of(needs.subspan(leaves.size(), count), &InputNeed::is_optional)) {
+        leaves.resize(leaves.size() + count);
+      } else {
+        dict.keys().index_of(keys[i], text(operation, ": at ", path.str(), ", Dict"));
+      }
     }
   }
 

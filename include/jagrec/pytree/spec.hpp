@@ -99,6 +99,16 @@ struct Spec {
 
 namespace detail {
 
+/// What a graph needs of one leaf of its arguments.
+struct InputNeed {
+  /// At the first leaf of a keyed batch or a KeyedTensor, the keys that it must have.
+  Keys keys{};
+  /// Whether it is in an entry of a Dict that nothing reads.
+  bool is_optional = false;
+
+  bool operator==(const InputNeed&) const = default;
+};
+
 /// Calls `visit(path, slot, parent)` for each slot, in order. A slot is a leaf, or an empty optional, which torch also
 /// counts as a leaf.
 template <class Visit>

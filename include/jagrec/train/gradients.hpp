@@ -81,7 +81,7 @@ template <Eager B = Cpu>
 class Differentiated {
  public:
   Differentiated(const Exported<B>& model, const GradientRules<B>& rules)
-      : Differentiated(detail::BackwardPass<B>(model, rules).run()) {}
+      : Differentiated(detail::BackwardPass<B>(detail::narrow_reads(model), rules).run()) {}
 
   /// The forward and the backward nodes.
   const Graph& graph() const { return program_.graph(); }

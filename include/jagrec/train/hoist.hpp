@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "jagrec/dist/distribute_ids.hpp"
+#include "jagrec/passes/input_needs.hpp"
 #include "jagrec/passes/lookup_node.hpp"
 
 namespace jagrec {
@@ -177,6 +178,7 @@ SplitModel<B> split_model(const Exported<B>& model, const std::vector<bool>& mov
   const pytree::Spec list{.type = "list", .children{carried.size(), {.type = std::string(leaf_type)}}};
 
   input.graph().leaves.clear();
+  input.graph().input_needs = input_needs(graph);
   input.graph().output_spec = list;
   input.graph().outputs = carried;
   std::erase_if(input.parameters(), [&](const auto& parameter) { return !early_reads.contains(parameter.value); });
@@ -184,6 +186,8 @@ SplitModel<B> split_model(const Exported<B>& model, const std::vector<bool>& mov
   compute.graph().leaves.clear();
   compute.graph().hints.clear();
   compute.graph().input_spec = pytree::Spec{.type = "tuple", .children = {list}};
+  compute.graph().input_needs = input.graph().input_needs;
+  compute.graph().input_needs.resize(carried.size());
   compute.inputs() = carried;
   return {std::move(input).finish(), std::move(compute).finish()};
 }

@@ -1,4 +1,4 @@
-// Arrays that pyarrow exported, byte for byte. record_arrow writes them.
+// Arrays that pyarrow and polars exported, byte for byte. record_arrow writes them.
 
 #include <deque>
 #include <fstream>
@@ -45,6 +45,7 @@ struct RecordedArray {
       schemas.push_back(&children.emplace_back(std::make_unique<RecordedArray>(child))->schema);
       arrays.push_back(&children.back()->array);
     }
+    if (!json["dictionary"].is_null()) dictionary = std::make_unique<RecordedArray>(json["dictionary"]);
     const auto characters = [&](const char* field) { return json[field].get_ref<const std::string&>().c_str(); };
     schema = {characters("format"),
               characters("name"),
@@ -52,11 +53,14 @@ struct RecordedArray {
               0,
               std::ssize(schemas),
               schemas.data(),
-              json["dictionary"] == true ? &schema : nullptr,
+              dictionary ? &dictionary->schema : nullptr,
               [](ArrowSchema*) {},
               nullptr};
-    array = {json["length"],   json["null_count"], json["offset"], std::ssize(addresses), std::ssize(arrays),
-             addresses.data(), arrays.data(),      nullptr,        [](ArrowArray*) {},    nullptr};
+    array = {json["length"],     json["null_count"],
+             json["offset"],     std::ssize(addresses),
+             std::ssize(arrays), addresses.data(),
+             arrays.data(),      dictionary ? &dictionary->array : nullptr,
+             [](ArrowArray*) {}, nullptr};
   }
 
   ArrowColumn column() const { return {schema, array}; }
@@ -71,6 +75,7 @@ struct RecordedArray {
   std::deque<std::vector<std::uint8_t>> bytes;
   std::vector<const void*> addresses;
   std::vector<std::unique_ptr<RecordedArray>> children;
+  std::unique_ptr<RecordedArray> dictionary;
   std::vector<ArrowSchema*> schemas;
   std::vector<ArrowArray*> arrays;
   ArrowSchema schema{};
@@ -104,7 +109,7 @@ TEST_CASE("an Arrow array gives the bags that Arrow says it holds, and lends all
     CHECK(twice["a"] == jagged);
     CHECK(twice["b"] == jagged);
   }
-  CHECK(count == 15);
+  CHECK(count == 27);
 }
 
 TEST_CASE("a record batch is gathered by name, into memory that is reused") {
@@ -132,12 +137,46 @@ TEST_CASE("Arrow columns of weights must pair with the values") {
   CHECK_ERROR("expected float32, got int64", gather(lists, lists));
 }
 
-TEST_CASE("other Arrow types, and damaged arrays, are refused") {
-  CHECK_ERROR("got the format \"u\"", RecordedArray("strings").column());
-  CHECK_ERROR("got the format \"+l\"", RecordedArray("nested lists").column());
-  CHECK_ERROR("got a dictionary", RecordedArray("dictionary").column());
+TEST_CASE("the columns that pyarrow and polars infer are read, be they unsigned, narrow or all null") {
+  for (const char* name : {"inferred: pyarrow", "inferred: polars", "inferred: polars ids"}) {
+    const RecordedArray batch(name);
+    for (const auto& [key, bags] : arrow_case(name)["bags"].items()) {
+      ArrowGatherer<Index> wide({key});
+      const Ids ids = wide.gather(batch.schema, batch.array);
+      CHECK(nested(ids[key]) == bags.get<NestedBags>());
+      CHECK(text(ArrowGatherer<std::int32_t>({key}).gather(batch.schema, batch.array)) == text(ids));
+    }
+  }
+  const RecordedArray empty_bags("copied: lists of nulls");
+  const std::array nulls{empty_bags.column()};
+  CHECK(ArrowGatherer<Index>({"a"}).gather(nulls, nulls).weights().numel() == 0);
+}
+
+TEST_CASE("a number that does not fit is an error that names it and its column") {
+  const RecordedArray batch("too large");
+  const auto column = [&](Index i) { return batch.children[i]->column(); };
+  CHECK_ERROR("column \"hash\": expected numbers that int64 can hold, got 9223372036854775808",
+              borrow_arrow<Index>(column(0)));
+  CHECK_ERROR("column \"id\": expected numbers that int32 can hold, got -2147483649",
+              borrow_arrow<std::int32_t>(column(1)));
+  CHECK_ERROR("column \"weight\": expected numbers that float32 can hold, got 1e+39",
+              ArrowGatherer<Index>({"id"}).gather(std::array{column(1)}, std::array{column(2)}));
+  CHECK_ERROR("that uint8 can hold, got -128", borrow_arrow<std::uint8_t>(RecordedArray("copied: int8").column()));
+}
+
+TEST_CASE("other Arrow types are refused by name") {
+  for (const char* name : {"refused: pyarrow", "refused: polars"}) {
+    const RecordedArray batch(name);
+    for (const auto& child : batch.children)
+      CHECK_ERROR(text("numbers, got ", child->schema.name).c_str(), child->column());
+  }
+}
+
+TEST_CASE("damaged Arrow arrays are refused") {
+  RecordedArray encoded("copied: sliced dictionary");
+  encoded.bytes.back()[0] = 8;
+  CHECK_ERROR("expected indices among the dictionary's 8 numbers, got 8", borrow_arrow<Index>(encoded.column()));
   RecordedArray lists("borrowed values: list");
-  CHECK_ERROR("expected int32, got int64", borrow_arrow<std::int32_t>(lists.column()));
   const RecordedArray batch("batch");
   CHECK_ERROR("expected a column \"item\"", ArrowGatherer<Index>({"user", "item"}).gather(batch.schema, batch.array));
   CHECK_ERROR("column \"note\"", ArrowGatherer<Index>({"note"}).gather(batch.schema, batch.array));

@@ -11,7 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/cpu/cast.hpp"
 #include "jagrec/interop/arrow_column.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
 
@@ -21,14 +20,9 @@ namespace detail {
 /// Copies a column's bags to `values + ends[-1]`, which has room for its span, and writes where each ends to `ends`.
 template <Element T>
 void copy_bags(const ArrowAccess& column, T* values, Index* ends) {
-  if (!is_convertible(column.dtype(), dtype_of<T>)) column.fail("expected ", dtype_of<T>, ", got ", column.dtype());
-  const auto* const source = static_cast<const std::byte*>(column.values());
   Index count = ends[-1];
   ArrowRange pending{0, 0};  // Runs that touch are copied as one.
-  const auto flush = [&] {
-    const Index size = pending.end - pending.begin;
-    convert(column.dtype(), source + pending.begin * size_of(column.dtype()), dtype_of<T>, values + count - size, size);
-  };
+  const auto flush = [&] { column.copy(pending, values + count - (pending.end - pending.begin)); };
   column.for_each_run([&](Index row, const ArrowRange& run) {
     if (run.begin != pending.end) {
       flush();
@@ -43,7 +37,8 @@ void copy_bags(const ArrowAccess& column, T* values, Index* ends) {
 }  // namespace detail
 
 /// A column's bags. The values are borrowed, unless they must be converted to `T` or nulls lie among them. So are the
-/// offsets, if they are 64-bit and start at 0. What is copied takes its memory from `backend`.
+/// offsets, if they are 64-bit and start at 0. What is copied takes its memory from `backend`. Throws if a value does
+/// not fit `T`.
 template <Element T>
 JaggedTensor<T> borrow_arrow(const ArrowColumn& column, const Cpu& backend = {}) {
   const detail::ArrowAccess bags{column};
@@ -52,15 +47,15 @@ JaggedTensor<T> borrow_arrow(const ArrowColumn& column, const Cpu& backend = {})
   const auto make_offsets = [&] { return Tensor<Index>::zeros({column.rows() + 1}, backend); };
   Index count = 0;
   bags.for_each_run([&](Index /*row*/, const detail::ArrowRange& run) { count += run.end - run.begin; });
-  if (count < end - begin || bags.dtype() != dtype_of<T>) {
+  const T* const stored = bags.values_as<T>();
+  if (count < end - begin || stored == nullptr) {
     const auto values = Tensor<T>::empty({count}, backend);
     const Tensor<Index> offsets = make_offsets();
     detail::copy_bags(bags, values.mutable_data(), offsets.mutable_data() + 1);
     return JaggedTensor<T>::from_offsets(values, offsets);
   }
 
-  const auto values =
-      Tensor<T>::borrow({static_cast<const T*>(bags.values()) + begin, static_cast<std::size_t>(count)}, backend);
+  const auto values = Tensor<T>::borrow({stored + begin, static_cast<std::size_t>(count)}, backend);
   if (const Index* const own = bags.wide_offsets(); own != nullptr && column.rows() > 0 && own[0] == 0) {
     return JaggedTensor<T>::from_offsets(values, Tensor<Index>::borrow({own, offset_count}, backend));
   }
@@ -110,8 +105,8 @@ class ArrowGatherer {
       detail::fail(name, "expected a batch, got one that was released");
     if (std::string_view(schema.format) != "+s" || batch.n_children != schema.n_children || batch.n_buffers != 1 ||
         batch.offset < 0 || batch.length < 0) {
-      detail::fail(name, "expected a record batch, got the format \"", schema.format, "\" with ", batch.n_children,
-                   " children");
+      detail::fail(name, "expected a record batch, got ", detail::describe_arrow_format(schema.format), " with ",
+                   batch.n_children, " children");
     }
     const auto valid = detail::ArrowValidity::of(batch);
     for (Index row = 0; valid.bits != nullptr && row < batch.length; ++row) {

@@ -1,15 +1,18 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <charconv>
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <system_error>
 #include <utility>
 
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/core/error.hpp"
+#include "jagrec/interop/arrow_format.hpp"
 
 // Arrow's C data interface. Whoever hands over an array defines these, so jagrec needs no Arrow header.
 struct ArrowArray;
@@ -36,13 +39,23 @@ struct ArrowRange {
   Index end;
 };
 
+/// An array of numbers: items [first, first + count) of its buffers.
+struct ArrowNumbers {
+  char format = 'n';  // That of the null type, which has no buffers.
+  const void* items = nullptr;
+  ArrowValidity valid{};
+  Index first = 0;
+  Index count = 0;
+};
+
 struct ArrowAccess;
 
 }  // namespace detail
 
 /// A view of an Arrow array as a bag for each row: a list, a large list or a fixed-size list of numbers, or numbers, of
-/// which each is a bag of one. A null row is an empty bag, and a null number is left out. The array may be a slice. The
-/// caller keeps it, and releases it after the last use of this view and of what borrows from it.
+/// which each is a bag of one. The numbers may be of any width or sign, or dictionary-encoded. A null row is an empty
+/// bag, and a null number is left out, so the null type gives only empty bags. The array may be a slice. The caller
+/// keeps it, and releases it after the last use of this view and of what borrows from it.
 class ArrowColumn {
  public:
   /// Throws if the array is of another type or has been released.
@@ -55,10 +68,10 @@ class ArrowColumn {
     const std::string_view format = schema.format;
     const bool has_offsets = format == "+l" || format == "+L";
     if (!has_offsets && !format.starts_with("+w:")) {
-      read_values(schema, array);
+      read_values(schema, array, "");
       // The rows are the values, so a null number is a null row.
-      valid_rows_ = std::exchange(valid_values_, {});
-      value_count_ += std::exchange(first_value_, 0);
+      valid_rows_ = std::exchange(values_.valid, {});
+      values_.count += std::exchange(values_.first, 0);
       return;
     }
     expect_layout(schema, array, has_offsets ? 2 : 1, 1);
@@ -66,10 +79,10 @@ class ArrowColumn {
     if (format == "+l") narrow_offsets_ = static_cast<const std::int32_t*>(aligned(array.buffers[1], 4));
     if (format == "+L") wide_offsets_ = static_cast<const Index*>(aligned(array.buffers[1], 8));
     if (has_offsets ? rows_ > 0 && array.buffers[1] == nullptr : !read_width(format.substr(3))) {
-      fail("expected offsets or a width for the format \"", format, "\", got none");
+      fail("expected a list's offsets or width, got none");
     }
     expect_live(*schema.children[0], *array.children[0]);
-    read_values(*schema.children[0], *array.children[0]);
+    read_values(*schema.children[0], *array.children[0], "lists of ");
   }
 
   Index rows() const { return rows_; }
@@ -91,13 +104,12 @@ class ArrowColumn {
     if (array.offset < 0 || array.length < 0 || array.offset > longest || array.length > longest) {
       fail("expected an offset and a length, got ", array.offset, " and ", array.length);
     }
-    if (schema.dictionary != nullptr) fail("expected numbers, got a dictionary; decode it first");
   }
 
   void expect_layout(const auto& schema, const auto& array, Index buffers, Index children) const {
     if (array.n_buffers == buffers && array.n_children == children && schema.n_children == children) return;
-    fail("expected an array of the format \"", schema.format, "\", got one with ", array.n_buffers, " buffers and ",
-         array.n_children, " children");
+    fail("expected an array of ", detail::describe_arrow_format(schema.format), ", got one with ", array.n_buffers,
+         " buffers and ", array.n_children, " children");
   }
 
   /// Arrow only recommends alignment.
@@ -111,19 +123,51 @@ class ArrowColumn {
     return error == std::errc() && end == digits.data() + digits.size() && width_ >= 0 && width_ <= widest;
   }
 
-  void read_values(const auto& schema, const auto& array) {
-    constexpr std::string_view formats = "?fge?ilC";  // Of each DType.
-    const std::string_view format = schema.format;
-    if (format.size() != 1 || format == "?" || formats.find(format) == std::string_view::npos) {
-      fail("expected int32, int64, uint8 or floats, or lists of those, got the format \"", format, '"');
+  /// `within` says what holds the array, for a message.
+  void read_values(const auto& schema, const auto& array, std::string_view within) {
+    if (std::string_view(schema.format) == "n") {
+      narrow_offsets_ = nullptr;
+      wide_offsets_ = nullptr;
+      width_ = 0;
+      return;
+    }
+    values_ = read_numbers(schema, array, within);
+    if (schema.dictionary == nullptr) return;
+    if (array.dictionary == nullptr) fail("expected a dictionary, got none");
+    expect_live(*schema.dictionary, *array.dictionary);
+    if (schema.dictionary->dictionary != nullptr)
+      fail("expected a dictionary of numbers, got one of another dictionary");
+    dictionary_ = read_numbers(*schema.dictionary, *array.dictionary,
+                               within.empty() ? "a dictionary of " : "lists with a dictionary of ");
+  }
+
+  detail::ArrowNumbers read_numbers(const auto& schema, const auto& array, std::string_view within) const {
+    if (!detail::is_arrow_number(schema.format)) {
+      fail("expected numbers or lists of numbers, got ", within, detail::describe_arrow_format(schema.format));
     }
     expect_layout(schema, array, 2, 0);
     if (array.length > 0 && array.buffers[1] == nullptr) fail("expected a buffer of values, got none");
-    dtype_ = static_cast<DType>(formats.find(format));
-    values_ = aligned(array.buffers[1], size_of(dtype_));
-    valid_values_ = detail::ArrowValidity::of(array);
-    first_value_ = array.offset;
-    value_count_ = array.length;
+    const Index bytes = detail::with_arrow_number(*schema.format, [](auto number) -> Index { return sizeof number; });
+    return {*schema.format, aligned(array.buffers[1], bytes), detail::ArrowValidity::of(array), array.offset,
+            array.length};
+  }
+
+  /// Where in the dictionary's buffers value `i` is.
+  Index entry_of(const detail::ArrowNumbers& dictionary, Index i) const {
+    return detail::with_arrow_number(values_.format, [&]<class Code>(Code /*tag*/) -> Index {
+      if constexpr (std::integral<Code>) {
+        const Code code = static_cast<const Code*>(values_.items)[i];
+        if (std::cmp_greater_equal(code, 0) && std::cmp_less(code, dictionary.count))
+          return dictionary.first + static_cast<Index>(code);
+        fail("expected indices among the dictionary's ", dictionary.count, " numbers, got ", +code);
+      } else {
+        fail("expected integers as a dictionary's indices, got floats");
+      }
+    });
+  }
+
+  bool is_null(Index i) const {
+    return !values_.valid[i] || (dictionary_ && !dictionary_->valid[entry_of(*dictionary_, i)]);
   }
 
   /// Where a row's values lie in the buffer, whether or not it is null.
@@ -133,10 +177,10 @@ class ArrowColumn {
     };
     const Index begin = offset(first_ + row);
     const Index end = offset(first_ + row + 1);
-    if (begin < 0 || end < begin || end > value_count_) {
-      fail("row ", row, ": expected offsets within ", value_count_, " values, got ", begin, " and ", end);
+    if (begin < 0 || end < begin || end > values_.count) {
+      fail("row ", row, ": expected offsets within ", values_.count, " values, got ", begin, " and ", end);
     }
-    return {first_value_ + begin, first_value_ + end};
+    return {values_.first + begin, values_.first + end};
   }
 
   std::string_view name_;
@@ -146,11 +190,8 @@ class ArrowColumn {
   const std::int32_t* narrow_offsets_ = nullptr;
   const Index* wide_offsets_ = nullptr;
   Index width_ = 1;  // Of a bag, if there are no offsets.
-  DType dtype_ = DType::none;
-  const void* values_ = nullptr;
-  detail::ArrowValidity valid_values_;
-  Index first_value_ = 0;
-  Index value_count_ = 0;
+  detail::ArrowNumbers values_;
+  std::optional<detail::ArrowNumbers> dictionary_;  // If there is one, the values are its indices.
 };
 
 namespace detail {
@@ -168,8 +209,49 @@ struct ArrowAccess {
     return part;
   }
 
-  DType dtype() const { return column.dtype_; }
-  const void* values() const { return column.values_; }
+  /// The values, if they are stored as `T`. Otherwise null.
+  template <Element T>
+  const T* values_as() const {
+    if (column.dictionary_ || column.values_.format == 'n') return nullptr;
+    const bool is_same =
+        with_arrow_number(column.values_.format, []<class From>(From /*tag*/) { return std::same_as<From, T>; });
+    return is_same ? static_cast<const T*>(column.values_.items) : nullptr;
+  }
+
+  /// Converts a run of values. Throws unless both types are integers or both are floating, and each value fits.
+  template <Element T>
+  void copy(const ArrowRange& run, T* to) const {
+    const ArrowNumbers& numbers = column.dictionary_ ? *column.dictionary_ : column.values_;
+    if (numbers.format == 'n') return;
+    with_arrow_number(numbers.format, [&]<class From>(From /*tag*/) {
+      if constexpr (std::integral<From> == std::integral<T>) {
+        const auto* const from = static_cast<const From*>(numbers.items);
+        if (column.dictionary_) {
+          for (Index i = run.begin; i < run.end; ++i) *to++ = converted<T>(from[column.entry_of(numbers, i)]);
+        } else if constexpr (std::same_as<From, T>) {
+          std::copy(from + run.begin, from + run.end, to);
+        } else {
+          for (Index i = run.begin; i < run.end; ++i) *to++ = converted<T>(from[i]);
+        }
+      } else {
+        fail("expected ", dtype_of<T>, ", got ", describe_arrow_format({&numbers.format, 1}));
+      }
+    });
+  }
+
+  template <Element T, class From>
+  T converted(From value) const {
+    if constexpr (std::same_as<From, T>) {
+      return value;
+    } else if constexpr (std::integral<T>) {
+      if (!std::in_range<T>(value)) fail("expected numbers that ", dtype_of<T>, " can hold, got ", +value);
+      return static_cast<T>(value);
+    } else {
+      if (overflows(value, dtype_of<T>))
+        fail("expected numbers that ", dtype_of<T>, " can hold, got ", static_cast<double>(value));
+      return static_cast<T>(static_cast<float>(value));
+    }
+  }
 
   /// The first of its own offsets, if those are a JaggedTensor's but for where they start.
   const Index* wide_offsets() const {
@@ -189,12 +271,14 @@ struct ArrowAccess {
   template <class Visit>
   void for_each_run(const Visit& visit) const {
     const Index last = span().end;
+    const bool may_have_nulls =
+        column.values_.valid.bits != nullptr || (column.dictionary_ && column.dictionary_->valid.bits != nullptr);
     for (Index row = 0; row < column.rows_; ++row) {
       auto [begin, end] = column.range_of(row);
       if (end > last) column.fail("row ", row, ": expected offsets that rise, got one above the last");
       if (!column.valid_rows_[column.first_ + row]) end = begin;
-      for (Index i = begin; column.valid_values_.bits != nullptr && i < end; ++i) {
-        if (!column.valid_values_[i]) visit(row, ArrowRange{std::exchange(begin, i + 1), i});
+      for (Index i = begin; may_have_nulls && i < end; ++i) {
+        if (column.is_null(i)) visit(row, ArrowRange{std::exchange(begin, i + 1), i});
       }
       visit(row, ArrowRange{begin, end});
     }

@@ -59,6 +59,11 @@ std::vector<double> serve(const jagrec::LiveProgram<>& program, std::uint64_t se
   return times;
 }
 
+/// With copied weights, nothing that is done to the file can reach the model that is serving.
+jagrec::Program<> load_program(const std::filesystem::path& path) {
+  return jagrec::compile(jagrec::load(path, {.copy_weights = true}));
+}
+
 void save_untrained_model(const std::filesystem::path& path) {
   std::vector<jagrec::EmbeddingBagConfig> tables;
   for (const std::string& key : jagrec::criteo_keys()) tables.push_back({key, table_rows, 16});
@@ -74,12 +79,12 @@ int main(int argc, char** argv) try {
   const auto path = argc > 1 ? argv[1] : std::filesystem::temp_directory_path() / ("serve-" + std::to_string(getpid()));
   if (argc == 1) save_untrained_model(path);
 
-  jagrec::LiveProgram program(jagrec::compile(jagrec::load(path)));
+  jagrec::LiveProgram program(load_program(path));
   auto first = std::async(std::launch::async, serve, std::cref(program), 1);
   auto second = std::async(std::launch::async, serve, std::cref(program), 2);
   // Requests in flight finish on the old weights. Had the file failed to load, those would go on serving.
-  program.publish(jagrec::compile(jagrec::load(path)));
-  if (argc == 1) std::filesystem::remove(path);  // The mapping outlives the name.
+  program.publish(load_program(path));
+  if (argc == 1) std::filesystem::remove(path);
 
   std::vector<double> times = first.get();
   std::ranges::copy(second.get(), std::back_inserter(times));

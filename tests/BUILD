@@ -32,6 +32,7 @@ cc_library(
     deps = [
         "//:jagrec",
         "@doctest//doctest",
+        "@nlohmann_json//:json",
     ],
 )
 
@@ -88,13 +89,16 @@ doctest_bundle(
         "interop/dlpack_test": {},
         "interop/eigen_test": {},
         "interop/leaf_op_test": {},
+        "io/damage_test": {},
+        "io/load_state_dict_test": {},
         "io/model_file_test": {
             "data": [
                 ":version1",
             ],
             "deps": ["@nlohmann_json//:json"],
         },
-        "io/state_dict_test": {"data": CHECKPOINTS},
+        "io/quantized_state_dict_test": {},
+        "io/state_dict_test": {"data": CHECKPOINTS + glob(["torchrec/distributed/*"])},
         "passes/fuse_test": {},
         "passes/narrow_reads_test": {},
         "passes/replace_leaf_test": {},
@@ -180,6 +184,15 @@ doctest_bundle(
         "cpu/update_kernels_test": {},
     },
     tags = ["threads"],
+)
+
+# For torchrec/quantized_test.py.
+cc_binary(
+    name = "cross_weights",
+    testonly = True,
+    srcs = ["torchrec/cross_weights.cc"],
+    copts = ["-O0"],
+    deps = ["//:jagrec"],
 )
 
 cc_binary(

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <iostream>
 #include <jagrec/jagrec.hpp>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <system_error>
@@ -130,18 +131,25 @@ jagrec::DataType format_named(const std::string& name) {
 }
 
 Model model_of(const TorchRecCheckpoint& checkpoint, const ImportOptions& options, const Backend& backend) {
-  const auto bags = checkpoint.tables(backend);
+  const auto format = options.dtype.empty() ? std::nullopt : std::optional(format_named(options.dtype));
+  const auto bags = checkpoint.tables(format, backend);
   const auto fill = [&]<class Net>(Net net) {
     checkpoint.load_into(net, backend);
-    if (!options.dtype.empty()) net = jagrec::quantize(net, format_named(options.dtype));
+    if (format) net = jagrec::quantize(net, *format);
+    // Shards do not say how many rows the whole had, so only the user can notice that the last is missing.
+    std::cerr << "rows of the tables:";
+    for (const jagrec::EmbeddingBagConfig& table : bags.embedding_bag_configs())
+      std::cerr << ' ' << table.num_embeddings;
+    std::cerr << '\n';
     return trace_model(ClickModel<Backend, Net>{hash_into(bags), net, options.dense_shift}, backend);
   };
   if (!checkpoint.has_cross_net()) return fill(jagrec::DLRM<Backend>(bags, checkpoint.config(), backend));
   return fill(jagrec::DLRM_DCN<Backend>(bags, checkpoint.config(), checkpoint.cross_net(), backend));
 }
 
+/// The weights are copied, so that a file that is overwritten while a log is being scored changes nothing.
 Model load(const std::string& path, const Backend& backend) {
-  return jagrec::load<Backend>(path, {.backend = backend});
+  return jagrec::load<Backend>(path, {.copy_weights = true, .backend = backend});
 }
 
 class TemporaryFolder {
@@ -208,7 +216,7 @@ void predict(const PredictOptions& options, int gpu) {
 }
 
 void print_graph(const GraphOptions& options, int gpu) {
-  const jagrec::Graph graph = load(options.model, make_backend({}, gpu)).graph();
+  const jagrec::Graph graph = jagrec::load<Backend>(options.model, {.backend = make_backend({}, gpu)}).graph();
   options.dot ? std::cout << jagrec::to_dot(graph) : std::cout << graph << '\n';
 }
 

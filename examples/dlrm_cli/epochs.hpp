@@ -76,7 +76,8 @@ void run_epochs(Pipeline pipeline, const TrainOptions& options, const jagrec::Cp
                 const jagrec::Communicator& world) {
   const bool keeps_checkpoint = !options.checkpoint.empty();
   Position position;
-  if (const auto saved = keeps_checkpoint ? pipeline.load_checkpoint(options.checkpoint) : std::nullopt) {
+  if (const auto saved =
+          keeps_checkpoint ? pipeline.load_checkpoint(options.checkpoint, {.claim_folder = true}) : std::nullopt) {
     position = from_saved(*saved, options);
     if (world.rank() == 0)
       std::cerr << "resuming epoch " << position.epoch << " after row " << position.log.rows << '\n';

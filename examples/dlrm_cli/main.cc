@@ -80,7 +80,9 @@ CLI::App& add_import(CLI::App& app, dlrm::ImportOptions& options) {
       ->type_name("FILE")
       ->default_str("");
   command.add_option("--out", options.out, "Model file to write")->required()->type_name("MODEL");
-  command.add_option("--dtype", options.dtype, "How to store the tables; by default, as the checkpoint does")
+  command
+      .add_option("--dtype", options.dtype,
+                  "How to store the tables, by default as the checkpoint does; for quantized ones, their format")
       ->check(CLI::IsMember({"fp32", "fp16", "bf16", "int8", "int4"}));
   command.add_option("--dense-shift", options.dense_shift, "The model was trained on ln(max(count + N, 1))")
       ->type_name("N");

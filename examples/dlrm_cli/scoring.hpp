@@ -29,7 +29,8 @@ class Scorer {
     std::vector<float> probabilities =
         program_.run<Floats<Backend>>(workspace_, to(batch.dense, backend_), to(batch.ids, backend_)).to_vector();
     if (std::ranges::any_of(probabilities, [](float probability) { return std::isnan(probability); })) {
-      throw std::runtime_error("the model gives NaN: its training diverged, so train it again with a lower --lr");
+      throw std::runtime_error(
+          "the model gives NaN: its weights are not finite, or too large; if `train` made it, try a lower --lr");
     }
     return probabilities;
   }

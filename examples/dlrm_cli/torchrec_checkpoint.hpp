@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <jagrec/datasets/criteo.hpp>
 #include <jagrec/jagrec.hpp>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -18,6 +21,10 @@ class TorchRecCheckpoint {
     const std::string first_table = std::string(bags) + "t_cat_0.weight";
     std::vector<std::string> prefixes;
     std::string other;
+    for (const auto& [name, type] : jagrec::left_out_of(tensors_)) {
+      if (name.find(bags) != std::string::npos)
+        throw std::runtime_error(name + ": expected floats or quantized bytes, got " + type);
+    }
     for (const std::string& name : tensors_.keys()) {
       if (name.ends_with(first_table)) prefixes.push_back(name.substr(0, name.size() - first_table.size()));
       if (other.empty() && name.find("embedding_bags.") != std::string::npos) other = ", which has " + name;
@@ -31,17 +38,24 @@ class TorchRecCheckpoint {
 
   bool has_cross_net() const { return has(cross_layer(0)); }
 
-  /// Its tables are deferred, and so cost nothing before `load_into` replaces them.
+  /// Its tables are deferred, and so cost nothing before `load_into` replaces them. Those that TorchRec has quantized
+  /// are bytes, and need the `format` that they are in.
   template <class B>
-  jagrec::EmbeddingBagCollection<B> tables(const B& backend) const {
+  jagrec::EmbeddingBagCollection<B> tables(std::optional<jagrec::DataType> format, const B& backend) const {
     std::vector<jagrec::EmbeddingBagConfig> configs;
     for (const std::string& key : jagrec::criteo_keys()) {
-      const jagrec::AnyTensor<>& weight = matrix(std::string(bags) + "t_" + key + ".weight");
+      const std::string path = std::string(bags) + "t_" + key + ".weight";
+      const jagrec::AnyTensor<>& weight = matrix(path);
+      const bool is_bytes = weight.dtype() == jagrec::DType::uint8;
+      if (is_bytes && !format) {
+        throw std::runtime_error(prefix_ + path +
+                                 ": expected floats, got quantized bytes; give their format with --dtype");
+      }
       configs.push_back({.name = "t_" + key,
                          .num_embeddings = weight.shape()[0],
-                         .embedding_dim = weight.shape()[1],
+                         .embedding_dim = is_bytes ? layer_sizes("dense_arch.model").back() : weight.shape()[1],
                          .feature_names = {key},
-                         .data_type = format_of(weight.dtype())});
+                         .data_type = is_bytes ? *format : format_of(weight.dtype())});
     }
     return jagrec::EmbeddingBagCollection<B>::deferred(std::move(configs), {}, backend);
   }
@@ -58,10 +72,15 @@ class TorchRecCheckpoint {
     return cross;
   }
 
-  /// Throws, naming the tensor, if one is missing, left over or of the wrong shape.
+  /// Throws, naming the tensor, if one is missing, left over, of the wrong shape or not finite.
   template <class Net, class B>
   void load_into(Net& net, const B& backend) const {
-    jagrec::load_state_dict(net, tensors_, {.prefix = prefix_, .backend = backend});
+    jagrec::load_state_dict(net, tensors_, {.prefix = prefix_, .backend = backend, .assign = true});
+    for (const auto& [name, tensor] : tensors_) {
+      if (name.starts_with(prefix_) && !is_finite(tensor)) {
+        throw std::runtime_error(name + ": expected finite weights, got a NaN or an infinity");
+      }
+    }
   }
 
  private:
@@ -76,6 +95,19 @@ class TorchRecCheckpoint {
     return dtype == jagrec::DType::bfloat16 ? jagrec::DataType::bf16 : jagrec::DataType::fp32;
   }
 
+  template <class T>
+  static bool all_finite(const jagrec::AnyTensor<>& tensor) {
+    if (tensor.dtype() != jagrec::dtype_of<T>) return true;
+    const T* const first = tensor.as<T>().data();
+    return std::all_of(first, first + tensor.numel(),
+                       [](T number) { return std::isfinite(static_cast<double>(number)); });
+  }
+
+  static bool is_finite(const jagrec::AnyTensor<>& tensor) {
+    return all_finite<float>(tensor) && all_finite<double>(tensor) && all_finite<jagrec::Float16>(tensor) &&
+           all_finite<jagrec::BFloat16>(tensor);
+  }
+
   bool has(const std::string& path) const { return tensors_.contains(prefix_ + path); }
 
   const jagrec::AnyTensor<>& matrix(const std::string& path) const {
@@ -83,10 +115,6 @@ class TorchRecCheckpoint {
     const jagrec::AnyTensor<>& tensor = tensors_[prefix_ + path];
     if (tensor.rank() != 2 || tensor.numel() == 0) {
       throw std::runtime_error(prefix_ + path + ": expected a matrix of at least one element");
-    }
-    if (tensor.dtype() == jagrec::DType::uint8) {
-      throw std::runtime_error(prefix_ + path +
-                               ": expected floats, got quantized bytes; import the float model with --dtype");
     }
     return tensor;
   }

@@ -109,6 +109,26 @@ TEST_CASE("a model runs, trains, saves and serves with Cuda for Cpu") {
   CHECK_ERROR("unknown op \"linear\"", load<Cuda>(path, {.ops = sparse_ops<Cuda>()}));
 }
 
+TEST_CASE("a state dict loads in place on a GPU, or into deferred tables there, and comes back as it went") {
+  const Stream stream;
+  const auto blank = [](const auto& backend, std::uint64_t seed) {
+    const std::vector<EmbeddingBagConfig> tables{{"a", 5, 3}, {"b", 5, 12, {}, Pooling::sum, DataType::int8}};
+    return EmbeddingBagCollection<std::remove_cvref_t<decltype(backend)>>::deferred(tables, {.seed = seed}, backend);
+  };
+  const EmbeddingBagCollection<> source = materialize(blank(Cpu{}, 1));
+  const auto path = fresh_folder() / "weights.safetensors";
+  write_state_dict(state_dict(to(source, stream.cuda())), path);
+
+  EmbeddingBagCollection<Cuda> model = blank(stream.cuda(), 2);
+  const EmbeddingBagCollection<Cuda> holder = materialize(model, stream.cuda());
+  load_state_dict(model, read_state_dict(path), {.backend = stream.cuda()});
+  CHECK(allclose(to(model, Cpu{}), source, {0, 0}));
+  model = holder;
+  CHECK_FALSE(allclose(to(holder, Cpu{}), source));
+  load_state_dict(model, read_state_dict(path));
+  CHECK(allclose(to(holder, Cpu{}), source, {0, 0}));
+}
+
 TEST_CASE("a regroup that was exported from the CPU before any batch runs on a GPU, fused or not") {
   const Stream stream;
   const RankerBatch batch({.samples = 5, .deduplicated = true});

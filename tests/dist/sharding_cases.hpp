@@ -181,6 +181,53 @@ TEST_CASE("a checkpoint resumes bit for bit, and loads under any other sharding 
   });
 }
 
+TEST_CASE("a state dict that is loaded into a sharded model reaches every shard, and no rank holds a table whole") {
+  on_ranks([](const Communicator& world) {
+    const Zoo<Cpu> trained = materialize(deferred_zoo());
+    train_alone(trained, Sgd{0.1F}, 2, 2);
+    for (const PlannerOptions& options : every_sharding()) {
+      for (Zoo<Cpu> model : {deferred_zoo(), materialize(deferred_zoo())}) {
+        const bool is_deferred = model.bags.weight("shared").is_deferred();
+        const Sharding sharding(model, world, options);
+        load_state_dict(model, state_dict(trained));
+        CHECK(same_weights(weights_of(model, sharding), trained, {0, 0}));
+        CHECK(model.bags.weight("shared").is_deferred() == is_deferred);
+      }
+    }
+  });
+}
+
+TEST_CASE("a table that has grown loads from a checkpoint under any sharding, with its state") {
+  on_ranks([](const Communicator& world) {
+    const auto with_rows = [](Index rows) {
+      return PooledSum<Cpu>{EmbeddingBagCollection<>::deferred({{"t", rows, 4}})};
+    };
+    const Ids ids = Ids::from_lengths({"t"}, {world.rank() + 1}, {1});
+    const std::filesystem::path folder = common_folder(world);
+    const auto train = [&](Index rows, ShardingType type, bool resumes) {
+      const PooledSum<Cpu> model = with_rows(rows);
+      const Sharding sharding(model, world, {.type = type});
+      TrainPipeline pipeline(model, Adagrad{0.1F}, {.sharding = sharding});
+      if (resumes) {
+        pipeline.load_checkpoint(folder / "checkpoint", {.grow_tables = true});
+      } else {
+        pipeline.step(ids);
+        pipeline.save_checkpoint(folder / "checkpoint");
+      }
+      pipeline.step(ids);
+      save(trace(model, ids), sharding, folder / "model");
+      return load(folder / "model").parameters().values().front().as<float>();
+    };
+    const Tensor<float> old = train(5, row_wise, false);
+    const Tensor<float> fresh = materialize(with_rows(17)).bags.weight("t").as<float>();
+    for (const ShardingType type : {table_wise, row_wise, column_wise, replicated}) {
+      const Tensor<float> grown = train(17, type, true);
+      CHECK(grown.rows(0, 5) == old);
+      CHECK(grown.rows(5, 12) == fresh.rows(5, 12));
+    }
+  });
+}
+
 TEST_CASE("a mean over rows that are split is that of the whole bag, and a rank may have no samples") {
   on_ranks([](const Communicator& world) {
     EmbeddingCollection<> rows{{"t", 5, 2, {"a"}}};

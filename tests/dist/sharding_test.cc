@@ -1,5 +1,6 @@
 #include "tests/dist/sharding_cases.hpp"
 #include "tests/support/probe.hpp"
+#include "tests/support/safetensors.hpp"
 #include "tests/support/thread_ranks.hpp"
 
 using namespace jagrec;
@@ -119,6 +120,10 @@ TEST_CASE("a damaged checkpoint, or another model's, is refused with nothing cha
   };
   CHECK_ERROR("expected the rules [Adam, Adam], got [Adagrad, Adagrad]", load_into(Adam{}));
 
+  // The checksums would catch the edits below first. Checkpoints of the first release have none.
+  for (const char* name : {"blocks-1-0.safetensors", "blocks-1-1.safetensors"}) {
+    write_file(folder / name, SafetensorsParts(read_file(folder / name)).drop_checksums().bytes());
+  }
   const std::string second = read_file(folder / "blocks-1-1.safetensors");
   write_file(folder / "blocks-1-1.safetensors", read_file(folder / "blocks-1-0.safetensors"));
   CHECK_ERROR("shared.weight: expected each element once, got blocks that overlap", load_into(Adagrad{}));
@@ -137,10 +142,10 @@ TEST_CASE("a damaged checkpoint, or another model's, is refused with nothing cha
   CHECK_ERROR("checkpoint.json: fields: expected counts", load_with("\"ranks\":2", "\"ranks\":0"));
   std::filesystem::resize_file(folder / "checkpoint.json", (32 << 20) + 1);
   CHECK_ERROR("checkpoint.json: JSON: expected at most 33554432 bytes", load_into(Adagrad{}));
-  detail::Safetensors twice = detail::read_safetensors(folder / "blocks-1-0.safetensors");
-  const Attribute place = detail::parse_json(twice.metadata["jagrec.blocks"]).list().front();
-  twice.metadata = {{"jagrec.blocks", detail::write_json(Attribute(Attribute::List(2, place)))}};
-  detail::write_safetensors(twice, folder / "blocks-1-1.safetensors");
+  SafetensorsParts twice(second);
+  nlohmann::json& places = twice.header["__metadata__"]["jagrec.blocks"];
+  places = nlohmann::json(2, nlohmann::json::parse(places.get<std::string>())[0]).dump();
+  write_file(folder / "blocks-1-1.safetensors", twice.bytes());
   CHECK_ERROR("expected one block in a file, got more", load_with("", ""));
   write_file(folder / "blocks-1-1.safetensors", second);
   model.head = Linear<>(30, 2);

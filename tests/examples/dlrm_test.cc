@@ -171,6 +171,13 @@ TEST_CASE_FIXTURE(Sandbox, "import stores tables in the format asked for, and fe
   }
 }
 
+TEST_CASE_FIXTURE(Sandbox, "import takes a DLRM that TorchRec has quantized, if it is told the format") {
+  CHECK(error_of_import(*this, recorded("int8.safetensors") + " --dtype int8", "int8.txt") < 1e-6);
+  check_refused(dlrm("import --out model --checkpoint " + recorded("int8.safetensors")),
+                "give their format with --dtype");
+  check_refused(dlrm("import --out model --dtype fp16 --checkpoint " + recorded("int8.safetensors")), "rows in int8");
+}
+
 TEST_CASE_FIXTURE(Sandbox, "import names the tensor that is missing, left over or misshapen, and writes nothing") {
   const auto edited = [&](const std::string& from, const std::string& to) {
     std::string bytes = read_file(recorded("dlrm.safetensors"));
@@ -187,6 +194,11 @@ TEST_CASE_FIXTURE(Sandbox, "import names the tensor that is missing, left over o
   check_refused(
       dlrm("import --out model --checkpoint " + recorded("sharded/shard-00002-model-00001-of-00001.safetensors")),
       "t_cat_0.weight");
+  check_refused(edited(R"(t_cat_0.weight":{"dtype":"F32")", R"(t_cat_0.weight":{"dtype":"U32")"),
+                "t_cat_0.weight: expected floats or quantized bytes, got U32[3, 4]");
+  std::string diverged = read_file(recorded("dlrm.safetensors"));
+  write_file(folder / "edited", diverged.replace(diverged.size() - 4, 4, "\xFF\xFF\xFF\x7F"));
+  check_refused(dlrm("import --checkpoint edited --out model"), "t_cat_9.weight: expected finite weights, got a NaN");
   check_refused(dlrm("import --checkpoint train.tsv --out model"), "train.tsv: header: expected a safetensors file");
   check_refused(dlrm("import --checkpoint edited --out edited"), "--out would overwrite");
   check_refused(dlrm("import --checkpoint edited --out model --dense-shift nan"), "--dense-shift");

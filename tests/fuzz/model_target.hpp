@@ -10,7 +10,7 @@
 #include "tests/fuzz/json_mutator.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/everything.hpp"
-#include "tests/support/files.hpp"
+#include "tests/support/safetensors.hpp"
 
 namespace fuzz::model {
 
@@ -23,6 +23,11 @@ inline std::filesystem::path scratch_file() { return "model.safetensors"; }
 inline std::string bytes_of(const Exported<>& model) {
   save(model, scratch_file());
   return test::read_file(scratch_file());
+}
+
+/// Or nearly every change would stop at a checksum.
+inline std::string unchecked_bytes_of(const Exported<>& model) {
+  return test::SafetensorsParts(bytes_of(model)).drop_checksums().bytes();
 }
 
 inline pytree::Spec list_of_tensors(std::size_t count) {
@@ -68,10 +73,11 @@ inline std::vector<std::string> seeds() {
   std::set<std::string> unused = detail::table_of_sparse_ops<OpNames>().names;
   for (const Exported<>& model : seed_models()) {
     files.push_back(bytes_of(model));
+    files.push_back(unchecked_bytes_of(model));
     std::set<std::string> seen;
     for (const Node& node : model.graph().nodes()) {
       unused.erase(node.op);
-      if (seen.insert(node.op).second) files.push_back(bytes_of(cut_at(model, node)));
+      if (seen.insert(node.op).second) files.push_back(unchecked_bytes_of(cut_at(model, node)));
     }
   }
   require(unused.empty(), "the seeds use " + (unused.empty() ? "" : *unused.begin()));

@@ -11,6 +11,7 @@
 #include "tests/support/everything.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/probe.hpp"
+#include "tests/support/safetensors.hpp"
 #include "tests/support/user_op.hpp"
 
 using namespace jagrec;
@@ -23,13 +24,13 @@ namespace {
 
 Exported<> traced_table() { return trace(collection_t({"a", "b"}), Ids::from_lengths({"a", "b"}, {}, {})); }
 
-/// A saved file, taken apart so that a test can damage it.
+/// A saved file, taken apart so that a test can damage it in ways that its checksums would otherwise catch first.
 struct SavedFile {
   explicit SavedFile(const Exported<>& model) {
     save(model, path);
     bytes = read_file(path);
     std::memcpy(&header_size, bytes.data(), 8);
-    header = json::parse(bytes.substr(8, header_size));
+    header = SafetensorsParts(bytes).drop_checksums().header;
     graph = json::parse(header["__metadata__"]["jagrec.graph"].get<std::string>());
   }
 
@@ -216,7 +217,8 @@ TEST_CASE("a damaged file is refused, with its name and the cause") {
   CHECK_ERROR("without a graph", file.load_with("/__metadata__", json::object()));
   CHECK_ERROR("levels of nesting",
               file.load_with("/__metadata__/jagrec.graph", std::string(100'000, '[') + std::string(100'000, ']')));
-  CHECK_ERROR("dtype: expected floats, I32, I64 or U8, got \"F8\"", file.load_with(table + "/dtype", "F8"));
+  CHECK_ERROR("t.weight: expected floats, I32, I64 or U8 in up to 4 dimensions, got F8[5, 2]",
+              file.load_with(table + "/dtype", "F8"));
   CHECK_ERROR("2^56", file.load_with(table + "/shape", {Index{1} << 62, 4}));
   CHECK_ERROR("gap or an overlap", file.load_with(table + "/data_offsets", {4, 44}));
   CHECK_ERROR("table \"t\": expected a weight of float32[5, 2], got float32[2, 5]",

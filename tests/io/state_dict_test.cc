@@ -1,4 +1,5 @@
 #include "tests/support/ranker.hpp"
+#include "tests/support/safetensors.hpp"
 
 using namespace jagrec;
 using namespace test;
@@ -9,8 +10,6 @@ DLRM_DCN<> small_dcn(std::uint64_t seed, DataType format = DataType::fp32) {
   const std::vector<EmbeddingBagConfig> tables{{"t", 5, 2, {"a"}, Pooling::sum, format, BadIds::skip}};
   return {EmbeddingBagCollection<>::deferred(tables, {.seed = seed}), {3, {2}, {3, 1}, seed}, {2, 1, seed}};
 }
-
-constexpr const char* table_name = "sparse_arch.embedding_bag_collection.embedding_bags.t.weight";
 
 Dict<AnyTensor<>> edited(const Dict<AnyTensor<>>& tensors, const std::string& name, const AnyTensor<>& tensor) {
   Strings names;
@@ -29,7 +28,7 @@ Dict<AnyTensor<>> edited(const Dict<AnyTensor<>>& tensors, const std::string& na
 
 }  // namespace
 
-TEST_CASE("a state dict has TorchRec's names and nothing else, and loads into a deferred model without a copy") {
+TEST_CASE("a state dict has TorchRec's names and nothing else, and loads into a deferred model") {
   const auto path = fresh_folder() / "weights.safetensors";
   const DLRM_DCN<> trained = materialize(small_dcn(1));
   write_state_dict(state_dict(trained), path);
@@ -41,7 +40,6 @@ TEST_CASE("a state dict has TorchRec's names and nothing else, and loads into a 
   DLRM_DCN<> model = small_dcn(2);
   load_state_dict(model, tensors);
   CHECK(allclose(model, trained, {0, 0}));
-  CHECK(model.embedding_bag_collection().weight("t").as<float>().data() == tensors[table_name].as<float>().data());
 
   DLRM_DCN<> half = freeze(small_dcn(2, DataType::fp16));
   load_state_dict(half, tensors);
@@ -75,8 +73,8 @@ TEST_CASE("a shared tensor loads from either of its names, and stays shared") {
   model.second.set_weight("t", model.first.weight("t"));
   const Tensor<float> other = table_t() + 1;
   load_state_dict(model, {{"1.embedding_bags.t.weight", other}});
-  CHECK(model.first.weight("t").as<float>().data() == other.data());
-  CHECK(model.second.weight("t").as<float>().data() == other.data());
+  CHECK(model.first.weight("t").as<float>() == other);
+  CHECK(model.second.weight("t").as<float>().data() == model.first.weight("t").as<float>().data());
   CHECK_ERROR("their values differ",
               load_state_dict(model, {{"0.embedding_bags.t.weight", table_t()}, {"1.embedding_bags.t.weight", other}}));
 }
@@ -99,7 +97,8 @@ TEST_CASE("shards of rows and columns merge in any order, and a gap or an overla
   const auto folder = fresh_folder();
   const auto write = [&](const char* file, const TensorShard& shard) {
     const std::string places = text(R"({"t": {"saved_offsets": [)", shard.first_row, ", ", shard.first_column, "]}}");
-    detail::write_safetensors({{{"t", shard.tensor}}, {{"DCP_SHARDING_INFO", places}}}, folder / file);
+    detail::write_safetensors(Dict<AnyTensor<>>{{"t", shard.tensor}}, {{"DCP_SHARDING_INFO", places}},
+                              detail::Contents::plain, folder / file);
   };
   write("a.safetensors", top);
   write("b.safetensors", right);
@@ -107,7 +106,7 @@ TEST_CASE("shards of rows and columns merge in any order, and a gap or an overla
   write("c.safetensors", left);
   CHECK(read_state_dict(folder)["t"].as<float>() == whole);
   CHECK_ERROR("overlap", read_state_dict({folder, folder / "a.safetensors"}));
-  CHECK_ERROR("expected .safetensors files in the folder", read_state_dict(fresh_folder()));
+  CHECK_ERROR("expected .safetensors files in it", read_state_dict(fresh_folder()));
   CHECK_ERROR("absent: cannot open it", read_state_dict(folder / "absent"));
 }
 
@@ -135,10 +134,66 @@ TEST_CASE("what TorchRec saved is saved back with the same names, types and numb
   CHECK((read_file(path) == read_file("tests/torchrec/checkpoints/saved_back.safetensors")));
 }
 
-TEST_CASE("a tensor of a type that jagrec lacks is left out of a state dict") {
+TEST_CASE("what a real DistributedModelParallel saved gives its scores, under each plan that its planner made") {
+  const std::string folder = "tests/torchrec/distributed/";
+  for (const std::string plan : {"free", "mixed"}) {
+    // More shards than ranks, which HuggingFaceStorageWriter would lose.
+    CHECK(read_file(folder + plan + "_plan.txt").starts_with("wide column_wise [0, 1, 0, 1]"));
+    auto bags =
+        EmbeddingBagCollection<>::deferred({{"wide", 5, 512}, {"tall", 5, 8}, {"whole", 5, 4}, {"copied", 5, 4}});
+    Linear<> head(528, 1);
+    const Dict<AnyTensor<>> tensors = read_state_dict(folder + plan + ".safetensors");
+    load_state_dict(bags, tensors, {.prefix = "bags."});
+    load_state_dict(head, tensors, {.prefix = "head."});
+    Ints rows(20);
+    for (Index i = 0; i < 20; ++i) rows[i] = i % 5;
+    const Tensor<float> scores = head(bags(Ids::from_lengths(bags.output_keys(), rows, Ints(20, 1))).values());
+    const auto recorded = read_state_dict(folder + plan + "_scores.safetensors")["scores"].as<float>();
+    CHECK(distance(scores.to_vector(), recorded.to_vector()) < 1e-6);
+  }
+}
+
+TEST_CASE("a tensor of a type that jagrec lacks is left out of a state dict, and named if the model needs it") {
   const auto path = fresh_folder() / "weights.safetensors";
-  write_state_dict(Dict<AnyTensor<>>{{"mask", Tensor<std::uint8_t>{1, 0}}, {"weight", Tensor<float>{2}}}, path);
-  std::string bytes = read_file(path);
-  write_file(path, bytes.replace(bytes.find("U8"), 2, "I8"));
-  CHECK(read_state_dict(path).keys() == Keys{"weight"});
+  const auto bytes = Tensor<std::uint8_t>::zeros({5, 2});
+  write_state_dict(Dict<AnyTensor<>>{{"mask", bytes}, {"embedding_bags.t.weight", bytes}, {"weight", Tensor<float>{2}}},
+                   path);
+  SafetensorsParts file(read_file(path));
+  file.header["mask"]["shape"] = {1, 1, 1, 5, 2};
+  file.header["weight"]["comment"] = "Python passes over a field that it does not know, and a space before the header.";
+  for (const std::string dtype : {"I8", "F8_E4M3"}) {
+    file.header["embedding_bags.t.weight"]["dtype"] = dtype;
+    write_file(path, file.with_header(' ' + file.header.dump()));
+    const Dict<AnyTensor<>> tensors = read_state_dict(path);
+    CHECK(tensors.keys() == Keys{"weight"});
+    CHECK(left_out_of(tensors)["mask"] == "U8[1, 1, 1, 5, 2]");
+    auto bags = collection_t({"a"});
+    CHECK_ERROR(text("t.weight: expected float32[5, 2], got ", dtype, "[5, 2]").c_str(),
+                load_state_dict(bags, tensors, {.strict = false}));
+  }
+}
+
+TEST_CASE("a folder is read with its index and without hidden files, and a file that is missing from it is named") {
+  const auto folder = fresh_folder();
+  const auto file = [&](int number) { return folder / text("model-0000", number, "-of-00003.safetensors"); };
+  for (const int number : {1, 2, 3}) write_state_dict(Dict<AnyTensor<>>{{text('t', number), table_t()}}, file(number));
+  write_file(folder / "._model-00001-of-00003.safetensors", "what macOS keeps beside a file");
+  CHECK(read_state_dict(folder).keys() == Keys{"t1", "t2", "t3"});
+  for (const int number : {1, 2, 3}) {
+    std::filesystem::rename(file(number), folder / "aside");
+    CHECK_ERROR(text(file(number).filename().string(), ": expected all 3 files").c_str(), read_state_dict(folder));
+    std::filesystem::rename(folder / "aside", file(number));
+  }
+
+  const auto index = folder / "model.safetensors.index.json";
+  const auto write_index = [&](const std::string& tensor, const std::string& name) {
+    write_file(index, nlohmann::json{{"metadata", {{"total_size", 40}}}, {"weight_map", {{tensor, name}}}}.dump());
+  };
+  write_index("t2", file(2).filename());
+  CHECK(read_state_dict(index).keys() == Keys{"t2"});
+  CHECK(read_state_dict(folder).size() == 3);
+  write_index("t4", "extra.safetensors");
+  CHECK_ERROR("t4: expected its file extra.safetensors", read_state_dict(folder));
+  write_index("t4", file(2).filename());
+  CHECK_ERROR("t4: expected this tensor, which the index lists", read_state_dict(folder));
 }

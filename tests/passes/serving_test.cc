@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "tests/support/allocations.hpp"
+#include "tests/support/probe.hpp"
 #include "tests/support/ranker.hpp"
 
 using namespace jagrec;
@@ -149,6 +150,33 @@ TEST_CASE("a program that allows fewer sizes is not published, and a swap can be
   const auto negate = [](const auto& x) { return -x; };
   LiveProgram any_size(compile(trace(negate, Tensor<float>{1, 2})));
   CHECK_ERROR("at args.0", any_size.publish(compile(trace(negate, mark_static(Tensor<float>{1, 2}, 0)))));
+}
+
+TEST_CASE(
+    "a program whose weights allow fewer ids or shorter bags is not published, unless its input modules see to it") {
+  const Ids ids = Ids::from_lengths({"uid"}, {0}, {1});
+  const auto program = [&](Index rows, Index positions, Index buckets = 1 << 30, Index longest = 1 << 30) {
+    const std::tuple parts(HashIds<>{{"uid", buckets}}, SelectKeys<>{renamed("uid", "a")},
+                           TruncateBags<>{{"a", longest}},
+                           FeatureProcessedEmbeddingBagCollection<>(
+                               EmbeddingBagCollection<>({{"a", rows, 2}}, {.is_weighted = true}), {{"a", positions}}));
+    const auto forward = [](const auto& model, const auto& batch) {
+      const auto& [hash, select, truncate, bags] = model;
+      return bags(truncate(select(hash(batch))));
+    };
+    return compile(trace_function(parts, forward, ids));
+  };
+  LiveProgram live(program(1000, 8));
+  CHECK_ERROR("at key \"uid\", expected ids below 1000 as in the program that is serving, got ids below 10",
+              live.publish(program(10, 8)));
+  CHECK_ERROR("expected bags of up to 8 as in the program that is serving, got bags of up to 4",
+              live.publish(program(1000, 4)));
+  live.publish(program(2000, 9));
+  live.publish(program(10, 4, 10, 4));
+  CHECK(live.run<KeyedTensor<float>>(Ids::from_lengths({"uid"}, Ints(8, 999), {8})).values().size(0) == 1);
+
+  live.publish(program(10, 4, 10, 4), {.check_interface = false});
+  CHECK_ERROR("expected no limit as in", live.publish(program(1000, 4, 1001, 4)));
 }
 
 static_assert(!std::is_copy_constructible_v<Workspace<>>);

@@ -16,6 +16,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
+from torchrec.inference.modules import quantize_inference_model
 from torchrec.models.dlrm import DLRM, DLRM_DCN, DLRMTrain
 
 KEYS = [f"cat_{i}" for i in range(26)]
@@ -39,6 +40,12 @@ def inputs(lines, table_rows, shift):
     return (counts + shift).clamp(min=1).log(), sparse, torch.tensor([float(row[0]) for row in cells])
 
 
+def write_probabilities(path, model, batch):
+    with torch.no_grad():
+        probabilities = model(*batch[:2]).sigmoid().flatten().tolist()
+    path.write_text("".join(f"{probability:.9g}\n" for probability in probabilities))
+
+
 def record(folder, name, make_model, lines, table_rows, width, shift):
     torch.manual_seed(2)
     tables = [
@@ -52,9 +59,7 @@ def record(folder, name, make_model, lines, table_rows, width, shift):
         optimizer.zero_grad()
         torch.nn.functional.binary_cross_entropy_with_logits(model(dense, sparse).squeeze(1), labels).backward()
         optimizer.step()
-    with torch.no_grad():
-        probabilities = model(*inputs(lines, table_rows, shift)[:2]).sigmoid().flatten().tolist()
-    (folder / f"{name}.txt").write_text("".join(f"{probability:.9g}\n" for probability in probabilities))
+    write_probabilities(folder / f"{name}.txt", model, inputs(lines, table_rows, shift))
     return model
 
 
@@ -86,7 +91,11 @@ def main(folder, log=None):
     def dcn(bags):
         return DLRM_DCN(bags, 13, [*bottom, width], top, dcn_num_layers=2, dcn_low_rank_dim=rank)
 
-    save_file(record(folder, "dlrm", dlrm, lines, table_rows, width, 3).state_dict(), folder / "dlrm.safetensors")
+    trained = record(folder, "dlrm", dlrm, lines, table_rows, width, 3)
+    save_file(trained.state_dict(), folder / "dlrm.safetensors")
+    quantized = quantize_inference_model(trained)
+    save_file({name: t.clone() for name, t in quantized.state_dict().items()}, folder / "int8.safetensors")
+    write_probabilities(folder / "int8.txt", quantized, inputs(lines, table_rows, 3))
     wrapped = DLRMTrain(record(folder, "dcn", dcn, lines, table_rows, width, 1))
     save_file(wrapped.state_dict(), folder / "dcn.safetensors")
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,6 +12,7 @@
 #include "jagrec/core/random.hpp"
 #include "jagrec/core/shape.hpp"
 #include "jagrec/core/table_format.hpp"
+#include "jagrec/core/weight_info.hpp"
 
 namespace jagrec {
 
@@ -51,6 +52,15 @@ struct TensorState {
   bool read_only = false;
   bool rises = false;  // It is the offsets of a batch, and so has been checked.
   std::shared_ptr<const TensorHints> hints{};
+  std::shared_ptr<WeightInfo> weight{};  // Null unless it is a table's, or deferred.
+
+  /// Gives a copy of `original` all that it says but where its elements are.
+  void describe_as(const TensorState& original) {
+    batch_axis = original.batch_axis;
+    hints = original.hints;
+    frozen = original.frozen;
+    if (original.weight) weight = original.weight->of_copy();
+  }
 
   bool deferred() const { return address == nullptr && type.bytes() > 0; }
 };
@@ -149,9 +159,7 @@ class AnyTensor {
   AnyTensor clone() const {
     AnyTensor copy = empty(type(), backend_);
     copy_to(copy.state_.address);
-    copy.state_.batch_axis = state_.batch_axis;
-    copy.state_.hints = state_.hints;
-    copy.state_.frozen = state_.frozen;
+    copy.state_.describe_as(state_);
     return copy;
   }
 
@@ -218,12 +226,33 @@ inline Initializer zero_initializer() { return {RandomStream(0), 0, 0, 0}; }
 /// A tensor with a type but no elements. It owns its initializer, whose address tells it from others of that type.
 template <Backend B>
 AnyTensor<B> deferred_tensor(const TensorType& type, const Initializer& initializer, bool frozen = false) {
-  return {{.type = type, .owner = std::make_shared<Initializer>(initializer), .frozen = frozen}, B{}};
+  return {{.type = type,
+           .owner = std::make_shared<Initializer>(initializer),
+           .frozen = frozen,
+           .weight = std::make_shared<WeightInfo>()},
+          B{}};
 }
 
 template <Backend B>
 const Initializer& initializer_of(const AnyTensor<B>& deferred) {
   return *static_cast<const Initializer*>(state_of(deferred).owner.get());
+}
+
+/// Notes in this handle, and those made from it, that it is the weight of a table.
+template <Backend B>
+void mark_as_table(AnyTensor<B>& weight, DataType format, Index width) {
+  std::shared_ptr<WeightInfo>& info = state_of(weight).weight;
+  if (Eager<B> && (!info || info->format() != format || info->width() != width)) {
+    info = std::make_shared<WeightInfo>(format, width);
+  }
+}
+
+/// Null unless the tensor is whole rows of a table whose format and width are known.
+template <Backend B>
+const WeightInfo* table_info_of(const AnyTensor<B>& tensor) {
+  const WeightInfo* const info = state_of(tensor).weight.get();
+  if (info == nullptr || info->width() < 1 || tensor.rank() != 2) return nullptr;
+  return tensor.type() == storage_type(info->format(), tensor.size(0), info->width()) ? info : nullptr;
 }
 
 /// As `copy_to`, for a tensor that has elements. They are there when it returns.
@@ -249,8 +278,7 @@ AnyTensor<To> transfer(const AnyTensor<From>& tensor, const To& backend) {
   } else {
     if (state.address == nullptr) return {state, backend};
     AnyTensor<To> moved = AnyTensor<To>::empty(tensor.type(), backend);
-    state_of(moved).batch_axis = state.batch_axis;
-    state_of(moved).hints = state.hints;
+    state_of(moved).describe_as(state);
     state_of(moved).frozen = tensor.is_frozen();
     if constexpr (Queued<From>) {
       copy_to_host(tensor, state_of(moved).address);

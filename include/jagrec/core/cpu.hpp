@@ -111,7 +111,7 @@ inline Cpu on_heap(Cpu cpu) {
 
 /// Other backends have no memory resource.
 template <Eager B>
-const B& on_heap(const B& backend) {
+B on_heap(const B& backend) {
   return backend;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <initializer_list>
+#include <memory>
 #include <ostream>
 #include <string>
 #include <string_view>
@@ -12,6 +13,9 @@
 #include "jagrec/core/keys.hpp"
 
 namespace jagrec {
+namespace detail {
+struct LeftOutAccess;  // io/read_state_dict.hpp
+}
 
 /// Values under unique names, in a fixed order. Unlike std::map's, its `[]` throws for a name that is not there.
 template <class T>
@@ -85,8 +89,12 @@ class Dict {
   }
 
  private:
+  friend detail::LeftOutAccess;
+
   Keys keys_;
   std::vector<T> values_;
+  /// Of a state dict that was read from files: the types of their tensors that it could not hold.
+  std::shared_ptr<const Dict<std::string>> left_out_;
 };
 
 }  // namespace jagrec

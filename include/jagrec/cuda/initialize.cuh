@@ -1,9 +1,9 @@
 #pragma once
 
 #include "jagrec/core/tensor.hpp"
+#include "jagrec/cpu/initialize.hpp"
 #include "jagrec/cuda/elements.cuh"
 #include "jagrec/cuda/launch.cuh"
-#include "jagrec/nn/initialize.hpp"
 
 namespace jagrec::detail {
 

@@ -66,7 +66,8 @@ struct ShardingAccess;
 ///     TrainPipeline pipeline(Loss{model}, Adagrad{}, {.sharding = sharding});
 ///
 /// The model's source knows nothing of it. It stands for the model's weights in every trace that has them, under any
-/// path. Tables that the model has allocated are copied from, and are not trained if they are split.
+/// path. Tables that the model has allocated are copied from, and are not trained if they are split. A
+/// `load_state_dict` into the model writes this rank's shards, and leaves a deferred table deferred.
 template <Eager B = Cpu>
 class Sharding {
  public:
@@ -116,7 +117,11 @@ class Sharding {
       std::size_t copies_hash = 0;
       for (const auto& [path, tensor] : tensors) {
         const std::string identity = detail::identity_of(tensor);
-        if (identity.empty() || weights.contains(identity)) continue;
+        if (identity.empty()) continue;
+        if (weights.contains(identity)) {
+          let_loads_reach_block(tensor);
+          continue;
+        }
         const TablePlacement* const placement = placements[path];
         detail::LocalWeight<B>& local = weights[identity];
         if (placement != nullptr && placement->type != ShardingType::replicated && communicator.size() > 1) {
@@ -128,8 +133,23 @@ class Sharding {
             copies_hash = detail::combine_hashes(copies_hash, hash_elements(local.tensor));
         }
         originals.push_back(tensor);
+        let_loads_reach_block(tensor);
       }
       detail::expect_agreement(communicator, copies_hash, "the same seed or weights");
+    }
+
+    /// A load writes the model's tensor, which is not where this rank keeps a shard, or what was deferred.
+    void let_loads_reach_block(const AnyTensor<B>& tensor) {
+      const std::string identity = detail::identity_of(tensor);
+      const auto& [held, placement] = weights.at(identity);
+      const std::shared_ptr<detail::WeightInfo>& info = detail::state_of(tensor).weight;
+      if (!info || detail::identity_of(held) == identity) return;
+      std::shared_ptr<const detail::HeldBlock>& block = blocks[{info, identity}];
+      if (block) return;
+      const Shard shard = placement != nullptr ? placement->shard_of(communicator.rank()) : Shard{};
+      block = std::make_shared<const detail::HeldBlock>(
+          detail::HeldBlock{identity, shard.first_row, shard.first_column, held});
+      info->add_block(block);
     }
 
     static std::size_t hash_elements(const AnyTensor<B>& tensor) {
@@ -157,6 +177,8 @@ class Sharding {
     ShardingPlan plan;
     std::map<std::string, detail::LocalWeight<B>> weights;  // By the identity of the model's tensor.
     std::vector<AnyTensor<B>> originals;                    // So that no other tensor takes that identity.
+    std::map<std::pair<std::shared_ptr<detail::WeightInfo>, std::string>, std::shared_ptr<const detail::HeldBlock>>
+        blocks;
   };
 
   std::shared_ptr<const Parts> parts_;

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "jagrec/core/any_tensor.hpp"
+#include "jagrec/io/pieces.hpp"
+#include "jagrec/io/safetensors_file.hpp"
 #include "jagrec/pytree/fields.hpp"
 
 namespace jagrec::detail {
@@ -25,6 +27,9 @@ struct BlockPlace {
 struct Block {
   BlockPlace place;
   AnyTensor<Cpu> tensor;
+  /// If it is mapped from a file that has checksums.
+  std::string file{};
+  std::string checksum{};
 };
 
 /// Blocks of tensors, from which any other block of them can be read, however they were cut.
@@ -50,13 +55,14 @@ class BlockSet {
     return all;
   }
 
-  /// Throws unless the set has each element of this block exactly once, in a tensor of that type and size.
+  /// Throws unless the set has each element of this block exactly once, in a tensor of that type and size, and the
+  /// blocks that hold them match their checksums.
   void expect(const BlockPlace& place, const TensorType& type) const {
     if (!contains(place.name)) fail(place.name, "expected this tensor, got a checkpoint without it");
     const Area wanted = area_of(place, type.shape);
     std::vector<Area> found;
     Index elements = 0;
-    for (const auto& [stored, tensor] : blocks_.at(place.name)) {
+    for (const auto& [stored, tensor, file, checksum] : blocks_.at(place.name)) {
       if (tensor.dtype() != type.dtype || stored.whole != place.whole) {
         fail(place.name, "expected ", TensorType{type.dtype, place.whole}, ", got ",
              TensorType{tensor.dtype(), stored.whole});
@@ -66,6 +72,7 @@ class BlockSet {
       if (std::ranges::any_of(found, [&](const Area& other) { return (other & common).size() > 0; })) {
         fail(place.name, "expected each element once, got blocks that overlap at row ", common.first_row);
       }
+      if (!checksum.empty()) expect_checksum(text(file, ": ", place.name), checksum, checksum_of_elements(tensor));
       found.push_back(common);
       elements += common.size();
     }
@@ -73,19 +80,14 @@ class BlockSet {
       fail(place.name, "expected ", wanted.size(), " elements, got blocks with a gap, and only ", elements);
   }
 
-  /// Fills host memory with a block that has passed `expect`.
-  void read(const BlockPlace& place, const TensorRef& into) const {
-    const Area wanted = area_of(place, into.shape);
-    const Index element = size_of(into.dtype);
-    for (const auto& [stored, tensor] : blocks_.at(place.name)) {
-      const Area held = area_of(stored, tensor.shape());
-      const Area common = wanted & held;
-      for (Index row = common.first_row; common.size() > 0 && row < common.end_row; ++row) {
-        std::copy_n(ref_of(tensor).data<const std::byte>() + held.offset_of(row, common.first_column) * element,
-                    (common.end_column - common.first_column) * element,
-                    into.data<std::byte>() + wanted.offset_of(row, common.first_column) * element);
-      }
-    }
+  /// Writes a block that has passed `expect` to the first `rows` of a tensor.
+  template <Eager B>
+  void read(const BlockPlace& place, const AnyTensor<B>& into, Index rows) const {
+    fill_rows(into, rows, [&](Index first, Index count, std::byte* bytes) {
+      const Area wanted{place.first_row + first, place.first_row + first + count, place.first_column,
+                        place.first_column + into.shape().numel(1)};
+      for (const Block& block : blocks_.at(place.name)) copy_overlap(block, wanted, bytes);
+    });
   }
 
  private:
@@ -108,7 +110,28 @@ class BlockSet {
     }
   };
 
-  static Index rows_of(const Shape& shape) { return shape.rank() == 0 ? 1 : shape[0]; }
+  static std::string checksum_of_elements(const AnyTensor<Cpu>& tensor) {
+    Checksum sum;
+    read_rows(tensor, 0, rows_of(tensor.shape()), [&](Index /*first*/, Index count, const std::byte* bytes) {
+      sum.add(bytes, count * bytes_per_row(tensor.type()));
+    });
+    return sum.hex();
+  }
+
+  static void copy_overlap(const Block& block, const Area& wanted, std::byte* destination) {
+    const Area held = area_of(block.place, block.tensor.shape());
+    const Area common = wanted & held;
+    if (common.size() == 0) return;
+    const Index element = size_of(block.tensor.dtype());
+    const auto copy = [&](Index first, Index count, const std::byte* bytes) {
+      for (Index i = 0; i < count; ++i) {
+        std::copy_n(bytes + held.offset_of(held.first_row + i, common.first_column) * element,
+                    (common.end_column - common.first_column) * element,
+                    destination + wanted.offset_of(held.first_row + first + i, common.first_column) * element);
+      }
+    };
+    read_rows(block.tensor, common.first_row - held.first_row, common.end_row - common.first_row, copy);
+  }
 
   static Area area_of(const BlockPlace& place, const Shape& shape) {
     return {place.first_row, place.first_row + rows_of(shape), place.first_column, place.first_column + shape.numel(1)};

@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -16,6 +17,7 @@
 
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/core/error.hpp"
+#include "jagrec/core/host_memory.hpp"
 
 namespace jagrec::detail {
 
@@ -42,25 +44,78 @@ class FileDescriptor {
   int number_;
 };
 
-struct MappedFile {
-  std::shared_ptr<void> memory;
-  Index size = 0;
+/// The deleter of a file's mapping.
+struct Mapping {
+  enum class Use : std::uint8_t {
+    shared_with_users,  ///< Copy-on-write: its tensors may be written, and that never changes the file.
+    read_only
+  };
 
-  std::byte* data() const { return static_cast<std::byte*>(memory.get()); }
+  Index size;
+  Use use;
+
+  void operator()(void* start) const { ::munmap(start, size); }
 };
 
-/// The mapping is copy-on-write: writing to it never changes the file.
-inline MappedFile map_file(const std::filesystem::path& path) {
-  const FileDescriptor file(path, O_RDONLY | O_NONBLOCK);  // Opening a pipe would otherwise wait for its writer.
-  struct stat status{};
-  if (!file.is_open() || ::fstat(file.get(), &status) != 0) fail_with_errno("cannot open it");
-  if (!S_ISREG(status.st_mode)) fail("cannot map it", "not a regular file");
-  if (status.st_size == 0) return {};
-  const auto size = static_cast<std::size_t>(status.st_size);
-  void* const address = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.get(), 0);
-  if (address == MAP_FAILED) fail_with_errno("cannot map it");
-  return {{address, [size](void* mapping) { ::munmap(mapping, size); }}, status.st_size};
+/// Says that these bytes have been read for the last time. If `owner` is a file's mapping, their pages stop counting as
+/// this process's memory. Their contents do not change.
+inline void release_pages(const std::shared_ptr<void>& owner, const std::byte* bytes, Index size) {
+  const Mapping* const mapping = std::get_deleter<Mapping>(owner);
+  constexpr Index least_worth_releasing = Index{128} << 10;
+  if (mapping == nullptr || size < least_worth_releasing) return;
+  // A fault maps the pages around it too, up to a huge page, and so brings back some that were released.
+  auto* const start = static_cast<std::byte*>(owner.get());
+  constexpr auto reach = static_cast<Index>(huge_page_bytes);
+  const Index first = (bytes - start) / reach * reach;
+  // MADV_DONTNEED would lose what was written to a page. Both are only advice.
+  if (mapping->use == Mapping::Use::read_only) ::madvise(start + first, bytes - start + size - first, MADV_DONTNEED);
+#ifdef MADV_PAGEOUT
+  if (mapping->use != Mapping::Use::read_only) ::madvise(start + first, bytes - start + size - first, MADV_PAGEOUT);
+#endif
 }
+
+/// A regular file, open for reading.
+class InputFile {
+ public:
+  /// Without O_NONBLOCK, opening a pipe would wait for its writer.
+  explicit InputFile(const std::filesystem::path& path) : file_(path, O_RDONLY | O_NONBLOCK) {
+    struct stat status{};
+    if (!file_.is_open() || ::fstat(file_.get(), &status) != 0) fail_with_errno("cannot open it");
+    if (!S_ISREG(status.st_mode)) fail("cannot read it", "not a regular file");
+    size_ = status.st_size;
+  }
+
+  /// When it was opened.
+  Index size() const { return size_; }
+
+  void read(Index offset, Index size, void* destination) const {
+    for (Index done = 0; done < size;) {
+      const Index got = ::pread(file_.get(), static_cast<std::byte*>(destination) + done, size - done, offset + done);
+      if (got == 0) fail("cannot read it", "the file was cut short while it was open");
+      if (got < 0 && errno != EINTR) fail_with_errno("cannot read it");
+      if (got > 0) done += got;
+    }
+  }
+
+  /// The first `size` bytes.
+  std::string read_text(Index size) const {
+    std::string bytes(size, '\0');
+    read(0, size, bytes.data());
+    return bytes;
+  }
+
+  /// All of a file that is not empty. The mapping outlives this object.
+  std::shared_ptr<void> map(Mapping::Use use) const {
+    const int protection = use == Mapping::Use::read_only ? PROT_READ : PROT_READ | PROT_WRITE;
+    void* const start = ::mmap(nullptr, size_, protection, MAP_PRIVATE | MAP_NORESERVE, file_.get(), 0);
+    if (start == MAP_FAILED) fail_with_errno("cannot map it");
+    return {start, Mapping{size_, use}};
+  }
+
+ private:
+  FileDescriptor file_;
+  Index size_ = 0;
+};
 
 /// Writes a temporary file beside `path` and renames it on `commit`, so that readers see the old file or all of the
 /// new one, and programs that have the old one mapped keep it. Without a commit, it leaves nothing behind.
@@ -94,6 +149,11 @@ class AtomicFile {
       if (written < 0 && errno != EINTR) fail_with_errno("cannot write it");
       if (written > 0) done += written;
     }
+  }
+
+  /// The next write is at the start, over what is there.
+  void rewind() {
+    if (::lseek(file_->get(), 0, SEEK_SET) != 0) fail_with_errno("cannot write it");
   }
 
   void commit() {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <filesystem>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -10,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/io/file.hpp"
 #include "jagrec/io/limits.hpp"
 #include "jagrec/pytree/attribute.hpp"
 
@@ -120,6 +122,14 @@ inline Attribute parse_json(std::string_view json) {
   AttributeBuilder builder;
   nlohmann::json::sax_parse(json.data(), json.data() + json.size(), &builder);
   return builder.result();
+}
+
+/// The text of a JSON file, for `parse_json`.
+inline std::string read_json_text(const std::filesystem::path& path) {
+  const InputFile file(path);
+  if (file.size() == 0) fail("JSON", "expected text, got an empty file");
+  expect_at_most("JSON", max_json_bytes, "bytes", file.size());
+  return file.read_text(file.size());
 }
 
 /// Throws for what `parse_json` would refuse.

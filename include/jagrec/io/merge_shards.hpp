@@ -47,7 +47,7 @@ inline AnyTensor<Cpu> merge_shards(const std::string& name, const std::vector<Te
   const auto is_whole = [&](const TensorShard& shard) { return shard.tensor.type() == whole; };
   if (const auto found = std::ranges::find_if(shards, is_whole); found != shards.end()) return found->tensor;
   const auto merged = AnyTensor<Cpu>::empty(whole);
-  blocks.read(all, detail::ref_of(merged));
+  blocks.read(all, merged, detail::rows_of(whole.shape));
   return merged;
 }
 

@@ -1,16 +1,18 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <map>
+#include <numeric>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "jagrec/core/function_ref.hpp"
-#include "jagrec/nn/table_module.hpp"
+#include "jagrec/nn/embedding_bag_collection.hpp"
 
 namespace jagrec {
 namespace detail {
@@ -84,6 +86,35 @@ class TableConverter {
   mutable std::map<std::string, AnyTensor<B>> converted_;  // So that a shared table stays shared.
 };
 
+/// For `map_leaves`: replaces each EmbeddingBagCollection, and keeps every other tensor.
+template <Eager B>
+struct TableGrouper {
+  using Bags = EmbeddingBagCollection<B>;
+
+  AnyTensor<B> operator()(const Path& /*path*/, const AnyTensor<B>& leaf) const { return leaf; }
+
+  Bags replace(const std::same_as<Bags> auto& bags) const {
+    BagCollectionConfig config = pytree::traits<Bags>::context(bags);
+    const std::vector<AnyTensor<B>>& tensors = pytree::traits<Bags>::children(bags);
+    const TableSet& tables = config.tables;
+    std::vector<Index> order(tables.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_partition(order, [&](Index i) { return tables[i].pooling == tables[0].pooling; });
+
+    std::vector<EmbeddingBagConfig> configs;
+    std::vector<AnyTensor<B>> grouped;
+    for (const Index i : order) {
+      configs.push_back(tables[i]);
+      grouped.push_back(tensors[i]);
+    }
+    for (const Index i : order) {
+      if (tables[i].bad_ids != BadIds::throw_error) grouped.push_back(tensors[tables.counter_of(i)]);
+    }
+    config.tables = TableSet(std::move(configs));
+    return pytree::traits<Bags>::assemble(config, std::move(grouped));
+  }
+};
+
 }  // namespace detail
 
 /// A model or a module with each embedding table stored as `format_of(config)`. It shares with `model` all that did not
@@ -101,6 +132,15 @@ Model quantize(const Model& model, const FormatOf& format_of) {
 template <class Model>
 Model quantize(const Model& model, DataType format) {
   return quantize(model, [format](const EmbeddingBagConfig& /*table*/) { return format; });
+}
+
+/// The model with the columns of each EmbeddingBagCollection in the order of TorchRec's quantized one: first the tables
+/// that pool as its first does, and then the rest. It shares every weight with `model`. `quantize` keeps the order that
+/// the model was trained with, and TorchRec does not, so this matters only to what reads the columns by position.
+template <class Model>
+Model group_tables_by_pooling(const Model& model) {
+  using B = detail::BackendOf<Model>;
+  return detail::map_leaves<B>(model, detail::TableGrouper<B>{}, {});
 }
 
 }  // namespace jagrec

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -8,6 +9,7 @@
 
 #include "jagrec/core/plan_cache.hpp"
 #include "jagrec/cpu/lookup.hpp"
+#include "jagrec/cpu/torchrec_rows.hpp"
 #include "jagrec/graph/leaf.hpp"
 #include "jagrec/nn/initialize.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
@@ -19,6 +21,18 @@ namespace detail {
 template <Eager B>
 Index read_counter(const AnyTensor<B>& counter) {
   return __atomic_load_n(on_host(counter.template as<Index>()).data(), __ATOMIC_RELAXED);
+}
+
+/// Throws for quantized bytes on the host that can only be in TorchRec's layout, which at some widths has our size.
+template <Backend B>
+void expect_our_layout(std::string_view module, const EmbeddingBagConfig& table, const AnyTensor<B>& weight) {
+  if constexpr (std::same_as<B, Cpu>) {
+    if (!is_quantized(table.data_type) || weight.is_deferred() || table_info_of(weight) != nullptr) return;
+    const RowEvidence evidence(weight, table.embedding_dim);
+    if (evidence.allows_ours(table.data_type) || !evidence.torchrec_format()) return;
+    fail(module, "table \"", table.name,
+         "\": expected each row's scale and bias after its codes, got TorchRec's layout; load_state_dict converts it");
+  }
 }
 
 template <class Module>
@@ -33,11 +47,14 @@ class TableModule {
   const AnyTensor<B>& weight(std::string_view table) const { return tensors_[position_of(table)]; }
 
   /// Makes `weight` itself this table's, so one tensor may serve several tables. Earlier copies, traces and pipelines
-  /// keep the old one. Throws if its type is not the table's.
+  /// keep the old one, which `load_state_dict` would write. Throws if its type is not the table's.
   void set_weight(std::string_view table, const AnyTensor<B>& weight) {
     const Index position = position_of(table);
     config_.tables.expect_tensor(Config::module, position, weight.type());
-    tensors_[position] = weight.contiguous();
+    const AnyTensor<B> packed = weight.contiguous();
+    expect_our_layout(Config::module, config_.tables[position], packed);
+    tensors_[position] = packed;
+    mark_table(position);
   }
 
   /// How many ids out of range a table has skipped or replaced, in this module, its copies and its traces.
@@ -57,6 +74,7 @@ class TableModule {
     }
     for (Index i = 0; i < tables.tensor_count(); ++i) {
       tables.expect_tensor(Config::module, i, tensors_[i].type());
+      if (i < tables.size()) mark_table(i);
       if (i >= tables.size() && state_of(tensors_[i]).read_only) {
         fail(Config::module, "expected a count of bad ids that can be written, got a borrowed one");
       }
@@ -69,6 +87,7 @@ class TableModule {
       const auto [low, high] = initial_range(table);
       tensors_.push_back(deferred_tensor<B>(
           weight_type(table), {RandomStream(seed).fork(table.name), low, high, table.embedding_dim, table.data_type}));
+      mark_table(std::ssize(tensors_) - 1);
     }
     while (std::ssize(tensors_) < config_.tables.tensor_count())
       tensors_.push_back(Tensor<Index, B>::zeros({}, backend));
@@ -76,6 +95,7 @@ class TableModule {
 
   void allocate_tables(const B& backend) {
     for (AnyTensor<B>& tensor : tensors_) tensor = materialize_tensor(tensor, backend);
+    for (Index i = 0; i < config_.tables.size(); ++i) mark_table(i);
   }
 
   const Config& config() const { return config_; }
@@ -86,6 +106,8 @@ class TableModule {
   friend struct TableModuleTraits;
 
   Index position_of(std::string_view table) const { return config_.tables.names().index_of(table, Config::module); }
+
+  void mark_table(Index i) { mark_as_table(tensors_[i], config_.tables[i].data_type, config_.tables[i].embedding_dim); }
 
   Config config_;
   std::vector<AnyTensor<B>> tensors_;

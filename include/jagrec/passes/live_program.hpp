@@ -5,11 +5,13 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "jagrec/ops/jagged.hpp"
 #include "jagrec/passes/compile.hpp"
+#include "jagrec/passes/request_limits.hpp"
 
 namespace jagrec {
 
@@ -57,9 +59,23 @@ class InterfaceChecker {
       const TensorType& after = next.types()[next.outputs()[output++]];
       if (before.dtype != after.dtype || !may_equal(before.shape, after.shape)) differ(path, before, after);
     });
+    const RequestLimits before(present);
+    const RequestLimits after(next);
+    compare_limits("ids below ", before.rows, after.rows);
+    compare_limits("bags of up to ", before.positions, after.positions);
   }
 
  private:
+  static void compare_limits(std::string_view what, const RequestLimits::ByKey& before,
+                             const RequestLimits::ByKey& after) {
+    for (const auto& [key, limit] : after) {
+      const auto given = before.find(key);
+      if (given == before.end() || given->second <= limit) continue;
+      const std::string allowed = given->second == RequestLimits::unbounded ? "no limit" : text(what, given->second);
+      differ({.root = text("key \"", key, '"')}, allowed, text(what, limit));
+    }
+  }
+
   static void compare_bounds(const Graph& present, const SizeHint& wanted) {
     SizeHint given;
     const Index fixed = present.types()[present.parameter_paths().size() + wanted.input].shape[wanted.axis];
@@ -130,12 +146,15 @@ class LiveProgram {
 
   /// Serves later requests with `program`, and returns the one before it. That is freed by whoever lets go of it last,
   /// so keep it for a moment if no request should pay for unmapping its weights. Throws, with nothing changed, if the
-  /// new one takes or gives other types than the first, allows fewer sizes, or needs another key.
+  /// new one takes or gives other types than the first, allows fewer sizes or ids, or needs another key.
   std::shared_ptr<const Program<B>> publish(Program<B> program, const PublishOptions& options = {}) {
     auto next = std::make_shared<const Program<B>>(std::move(program));
     const std::scoped_lock publishing(interface_mutex_);
-    options.check_interface ? detail::InterfaceChecker::check(interface_, next->graph())
-                            : void(interface_ = next->graph());
+    if (options.check_interface) {
+      detail::InterfaceChecker::check(interface_, next->graph());
+    } else {
+      interface_ = next->graph();
+    }
     const std::scoped_lock lock(mutex_);
     return std::exchange(current_, std::move(next));
   }

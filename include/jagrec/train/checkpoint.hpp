@@ -13,7 +13,7 @@
 
 #include "jagrec/dist/communicator.hpp"
 #include "jagrec/io/blocks.hpp"
-#include "jagrec/io/safetensors.hpp"
+#include "jagrec/io/safetensors_file.hpp"
 #include "jagrec/train/optimizer.hpp"
 
 // A checkpoint is a folder with a safetensors file of blocks from each rank, and a manifest that names those files. The
@@ -41,25 +41,11 @@ struct Manifest {
 };
 
 inline constexpr std::string_view blocks_entry = "jagrec.blocks";
+/// The checksum of the manifest's text, in each file of blocks. So it also ties those files to that manifest.
+inline constexpr std::string_view manifest_checksum_entry = "jagrec.manifest_checksum";
 
-inline std::string read_manifest_text(const std::filesystem::path& folder) try {
-  const MappedFile file = map_file(folder / Manifest::file_name);
-  if (file.size == 0) fail("JSON", "expected text, got an empty file");
-  expect_at_most("JSON", max_json_bytes, "bytes", file.size);
-  return {reinterpret_cast<const char*>(file.data()), static_cast<std::size_t>(file.size)};
-} catch (const Error& error) {
-  fail(Manifest::file_name, error.what());
-}
-
-/// The record, with null under `name` if it has nothing there.
-inline Attribute with_null_field(const Attribute::Record& record, const std::string& name) {
-  if (record.contains(name)) return Attribute(record);
-  std::vector<std::string> names(record.keys().begin(), record.keys().end());
-  Attribute::List values = record.values();
-  names.push_back(name);
-  values.emplace_back();
-  return Attribute(Attribute::Record(std::move(names), std::move(values)));
-}
+/// The fields that a manifest has only if they are set. Without them it is as the first release reads and writes it.
+inline Attribute manifest_defaults() { return make_record({"learning_rates"}, {Attribute()}); }
 
 inline Manifest parse_manifest(std::string_view json) try {
   const Attribute fields = parse_json(json);
@@ -67,7 +53,7 @@ inline Manifest parse_manifest(std::string_view json) try {
     fail("format_version", "expected format version ", Manifest::current_version, ", got ", fields["format_version"],
          "; a newer jagrec may read it");
   }
-  auto manifest = from_attribute<Manifest>(with_null_field(fields.record(), "learning_rates"));
+  auto manifest = from_attribute<Manifest>(with_defaults(fields, manifest_defaults()));
   if (manifest.learning_rates) {
     check_learning_rate(manifest.learning_rates->dense);
     check_learning_rate(manifest.learning_rates->tables);
@@ -82,16 +68,18 @@ inline Manifest parse_manifest(std::string_view json) try {
   fail(Manifest::file_name, error.what());
 }
 
-/// Collective. Nothing if the folder has no checkpoint.
-inline std::optional<Manifest> read_manifest(const Communicator& communicator, const std::filesystem::path& folder) {
+/// Collective. Empty if the folder has no checkpoint.
+inline std::string read_manifest_text(const Communicator& communicator, const std::filesystem::path& folder) {
   std::string json;
   std::error_code error;
   if (communicator.rank() == 0 && (std::filesystem::exists(folder / Manifest::file_name, error) || error)) {
-    json = read_manifest_text(folder);
+    try {
+      json = read_json_text(folder / Manifest::file_name);
+    } catch (const Error& cause) {
+      fail(Manifest::file_name, cause.what());
+    }
   }
-  json = communicator.broadcast(std::move(json), 0);
-  if (json.empty()) return std::nullopt;
-  return parse_manifest(json);
+  return communicator.broadcast(std::move(json), 0);
 }
 
 /// Of earlier checkpoints, and of saves that were killed.
@@ -107,29 +95,29 @@ inline void remove_stale_files(const std::filesystem::path& folder, const Manife
   }
 }
 
-/// Collective. Each rank gives the blocks that it is to write.
+/// Collective. Each rank gives the blocks that it is to write. The folder has been claimed, and so exists.
 inline void write_checkpoint(const Communicator& communicator, const std::filesystem::path& folder, Manifest manifest,
                              const std::vector<Block>& blocks) {
-  std::error_code error;
-  if (communicator.rank() == 0) std::filesystem::create_directories(folder, error);
-  if (error) fail("cannot make the folder", error.message());
-  manifest.generation = read_manifest(communicator, folder).value_or(Manifest{}).generation + 1;
+  const std::string last = read_manifest_text(communicator, folder);
+  manifest.generation = last.empty() ? 1 : parse_manifest(last).generation + 1;
   manifest.ranks = communicator.size();
+  const std::string json =
+      communicator.broadcast(write_json(without_defaults(to_attribute(manifest), manifest_defaults())), 0);
 
   std::vector<BlockPlace> places;
   std::vector<std::string> names;
   std::vector<AnyTensor<Cpu>> tensors;
-  for (const auto& [place, tensor] : blocks) {
-    places.push_back(place);
-    names.push_back(place.name);
-    tensors.push_back(tensor);
+  for (const Block& block : blocks) {
+    places.push_back(block.place);
+    names.push_back(block.place.name);
+    tensors.push_back(block.tensor);
   }
-  write_safetensors(
-      {{std::move(names), std::move(tensors)}, {{std::string(blocks_entry), write_json(to_attribute(places))}}},
-      folder / manifest.file_of(communicator.rank()));
+  write_safetensors(Dict<AnyTensor<Cpu>>(std::move(names), std::move(tensors)),
+                    {{std::string(blocks_entry), write_json(to_attribute(places))},
+                     {std::string(manifest_checksum_entry), checksum_of(json)}},
+                    Contents::aligned_and_checked, folder / manifest.file_of(communicator.rank()));
   communicator.barrier();
   if (communicator.rank() == 0) {
-    const std::string json = write_json(to_attribute(manifest));
     AtomicFile file(folder / Manifest::file_name);
     file.write(json.data(), std::ssize(json));
     file.commit();
@@ -138,21 +126,26 @@ inline void write_checkpoint(const Communicator& communicator, const std::filesy
   communicator.barrier();
 }
 
-/// The files are mapped, so only the blocks that are asked for are read.
-inline BlockSet read_blocks(const std::filesystem::path& folder, const Manifest& manifest) {
+/// The files are mapped, so only the blocks that are asked for are read and verified. `json` is the manifest's text.
+inline BlockSet read_blocks(const std::filesystem::path& folder, const Manifest& manifest, std::string_view json) {
   BlockSet blocks;
+  const std::string manifest_checksum = checksum_of(json);
   for (Index rank = 0; rank < manifest.ranks; ++rank) {
+    const std::string file_name = manifest.file_of(rank);
     try {
-      const Safetensors file = read_safetensors(folder / manifest.file_of(rank));
-      const auto places = from_attribute<std::vector<BlockPlace>>(parse_json(file.metadata[blocks_entry]));
+      SafetensorsFile file(folder / file_name, Mapping::Use::read_only);
+      if (file.metadata().contains(manifest_checksum_entry)) {
+        expect_checksum(Manifest::file_name, file.metadata()[manifest_checksum_entry], manifest_checksum);
+      }
+      const auto places = from_attribute<std::vector<BlockPlace>>(parse_json(file.metadata()[blocks_entry]));
       // Blocks of one tensor are compared in pairs, so a file may not list many.
       std::set<std::string> names;
       for (const BlockPlace& place : places) {
         if (!names.insert(place.name).second) fail(place.name, "expected one block in a file, got more");
-        blocks.add({place, file.tensors[place.name]});
+        blocks.add({place, file.map(file[place.name]), file_name, file[place.name].checksum});
       }
     } catch (const Error& error) {
-      fail(manifest.file_of(rank), error.what());
+      fail(file_name, error.what());
     }
   }
   return blocks;

@@ -15,6 +15,7 @@
 #include "jagrec/dist/sharding.hpp"
 #include "jagrec/graph/trace.hpp"
 #include "jagrec/train/batch_feed.hpp"
+#include "jagrec/train/folder_claim.hpp"
 #include "jagrec/train/hoist.hpp"
 #include "jagrec/train/sum_gradients.hpp"
 #include "jagrec/train/training_state.hpp"
@@ -27,6 +28,15 @@ struct PipelineOptions {
   std::optional<Sharding<B>> sharding{};
   /// Add those of your own ops.
   GradientRules<B> rules = builtin_gradient_rules<B>();
+};
+
+struct CheckpointOptions {
+  /// For a job that will save to the folder that it resumes from. It claims the folder now, as its first save would, so
+  /// that it is refused at its start if another job has it.
+  bool claim_folder = false;
+  /// Lets a table have more rows than the checkpoint has for it. The extra rows keep their values, and start with no
+  /// optimizer state.
+  bool grow_tables = false;
 };
 
 namespace detail {
@@ -77,17 +87,24 @@ class PipelineBase {
 
   /// Collective. Writes the weights, the optimizer's state and `position`, such as `{{"epoch", 2}, {"batch", 500}}`, to
   /// a folder that all ranks see. Each writes its own shards. The checkpoint that was there stays until this one is
-  /// whole.
+  /// whole. From then on, other processes are refused the folder until this pipeline ends or saves to another.
   void save_checkpoint(const std::filesystem::path& folder, const Dict<Index>& position = {}) {
-    on_checkpoint("save_checkpoint", folder, [&](TrainingState<B>& state) { state.save(folder, position); });
+    on_checkpoint("save_checkpoint", folder, [&](TrainingState<B>& state) {
+      if (communicator_.rank() == 0) folder_last_saved_ = claim_folder(folder);
+      state.save(folder, position);
+    });
   }
 
   /// Collective. Restores what `save_checkpoint` wrote, under any sharding or none, and returns its position; or
-  /// nothing if the folder has no checkpoint. Throws, with nothing changed, if it is incomplete or is of another model
+  /// nothing if the folder has no checkpoint. Throws, with nothing changed, if it is damaged or is of another model
   /// or optimizer.
-  std::optional<Dict<Index>> load_checkpoint(const std::filesystem::path& folder) {
+  std::optional<Dict<Index>> load_checkpoint(const std::filesystem::path& folder,
+                                             const CheckpointOptions& options = {}) {
     std::optional<Dict<Index>> position;
-    on_checkpoint("load_checkpoint", folder, [&](TrainingState<B>& state) { position = state.load(folder); });
+    on_checkpoint("load_checkpoint", folder, [&](TrainingState<B>& state) {
+      if (options.claim_folder && communicator_.rank() == 0) folder_resumed_ = claim_folder(folder);
+      position = state.load(folder, options.grow_tables);
+    });
     return position;
   }
 
@@ -199,7 +216,7 @@ class PipelineBase {
   void on_checkpoint(std::string_view operation, const std::filesystem::path& folder, const Action& action) {
     std::vector<typename TrainingState<B>::Weight> weights;
     map_distinct_leaves<B>(model_, [&](const Path& path, const AnyTensor<B>& weight) {
-      weights.push_back({path.str(), weight.shape(), local(weight)});
+      weights.push_back({path.str(), weight.shape(), table_info_of(weight) != nullptr, local(weight)});
       return weight;
     });
     TrainingState<B> state(communicator_, std::move(weights), optimizer_);
@@ -219,6 +236,8 @@ class PipelineBase {
   Communicator communicator_;
   B backend_;
   Workspace<B> workspace_;
+  FolderClaim folder_resumed_;
+  FolderClaim folder_last_saved_;
   bool is_training_ = true;
   bool has_run_ = false;
 };

@@ -77,8 +77,9 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
   }
 
   /// As TrainPipeline's. Batches that were fetched before a checkpoint is loaded are dropped.
-  std::optional<Dict<Index>> load_checkpoint(const std::filesystem::path& folder) {
-    std::optional<Dict<Index>> position = Base::load_checkpoint(folder);
+  std::optional<Dict<Index>> load_checkpoint(const std::filesystem::path& folder,
+                                             const CheckpointOptions& options = {}) {
+    std::optional<Dict<Index>> position = Base::load_checkpoint(folder, options);
     if (position) reset();
     return position;
   }

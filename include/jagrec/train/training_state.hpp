@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <filesystem>
 #include <map>
@@ -23,6 +24,7 @@ class TrainingState {
   struct Weight {
     std::string path;
     Shape whole;
+    bool is_table = false;
     LocalWeight<B> local;
   };
 
@@ -52,44 +54,55 @@ class TrainingState {
     write_checkpoint(communicator_, folder, std::move(manifest), blocks);
   }
 
-  /// All that can fail comes before the first write.
-  std::optional<Dict<Index>> load(const std::filesystem::path& folder) {
-    const std::optional<Manifest> manifest = read_manifest(communicator_, folder);
-    if (!manifest) return std::nullopt;
-    if (manifest->rules != rule_names())
-      fail("optimizer", "expected the rules ", rule_names(), ", got ", manifest->rules);
-    const Attribute::Record& numbers = manifest->position.record();
+  /// All that can fail comes before the first write. The optimizer's state is written in place too, where it exists.
+  std::optional<Dict<Index>> load(const std::filesystem::path& folder, bool grow_tables) {
+    const std::string json = read_manifest_text(communicator_, folder);
+    if (json.empty()) return std::nullopt;
+    const Manifest manifest = parse_manifest(json);
+    const BlockSet reader = read_blocks(folder, manifest, json);
+    if (manifest.rules != rule_names())
+      fail("optimizer", "expected the rules ", rule_names(), ", got ", manifest.rules);
+    const Attribute::Record& numbers = manifest.position.record();
     Dict<Index> position(numbers.keys(), from_attribute<std::vector<Index>>(Attribute(numbers.values())));
 
-    const BlockSet reader = read_blocks(folder, *manifest);
     std::set<std::string> unclaimed = reader.names();
     std::map<std::string, std::vector<Tensor<float, B>>> states;
-    std::vector<std::pair<BlockPlace, AnyTensor<B>>> targets;
+    std::vector<Target> targets;
     for (const Weight& weight : weights_) {
       const AnyTensor<B>& tensor = weight.local.tensor;
       if (tensor.is_deferred())
         fail(weight.path, "expected elements, got a deferred tensor; materialize the model first");
-      if (!state_of(tensor).read_only) targets.emplace_back(place_of(weight), tensor);
+      const Index rows = stored_rows(reader, weight, grow_tables);
+      if (!state_of(tensor).read_only) targets.push_back(checked_target(reader, place_of(weight), tensor, rows));
       const std::vector<Shape> shapes = stored_state_shapes(reader, weight);
       unclaimed.erase(weight.path);
       for (std::size_t i = 0; i < shapes.size(); ++i) {
         unclaimed.erase(state_name(weight, i));
-        states[weight.path].push_back(Tensor<float, B>::empty(shapes[i], tensor.backend()));
-        targets.emplace_back(place_of_state(weight, i, shapes[i]), states[weight.path].back());
+        const Tensor<float, B>& state = states[weight.path].emplace_back(state_to_fill(weight, i, shapes[i]));
+        targets.push_back(checked_target(reader, place_of_state(weight, i, shapes[i]), state, rows));
+        targets.back().clears_new_rows = true;
       }
     }
-    for (const auto& [place, tensor] : targets) reader.expect(place, tensor.type());
     if (!unclaimed.empty()) fail(*unclaimed.begin(), "the checkpoint has this tensor, and the model does not");
     communicator_.barrier();
 
-    for (const auto& [place, tensor] : targets) read(reader, place, tensor);
+    for (const Target& target : targets) write(reader, target);
     optimizer_.state_ = std::move(states);
-    optimizer_.steps_ = manifest->steps;
-    optimizer_.set_rates_ = manifest->learning_rates;
+    optimizer_.steps_ = manifest.steps;
+    optimizer_.set_rates_ = manifest.learning_rates;
     return position;
   }
 
  private:
+  /// A tensor that a load will write.
+  struct Target {
+    BlockPlace place;
+    AnyTensor<B> tensor;
+    /// Fewer than it has, if its table has grown.
+    Index stored_rows = 0;
+    bool clears_new_rows = false;
+  };
+
   Keys rule_names() const { return {name_of(optimizer_.dense_rule_), name_of(optimizer_.table_rule_)}; }
 
   static std::string state_name(const Weight& weight, std::size_t i) {
@@ -120,15 +133,41 @@ class TrainingState {
     return place;
   }
 
-  static void read(const BlockSet& reader, const BlockPlace& place, const AnyTensor<B>& tensor) {
-    if constexpr (Queued<B>) {
-      const AnyTensor<Cpu> on_host = AnyTensor<Cpu>::empty(tensor.type());
-      reader.read(place, ref_of(on_host));
-      tensor.backend().copy_from_host(ref_of(tensor).address, ref_of(on_host).address, tensor.type().bytes());
-      tensor.backend().synchronize();
-    } else {
-      reader.read(place, ref_of(tensor));
+  /// How many rows the checkpoint is to have for the whole weight.
+  static Index stored_rows(const BlockSet& reader, const Weight& weight, bool grow_tables) {
+    if (!weight.is_table || !reader.contains(weight.path)) return rows_of(weight.whole);
+    const Shape& stored = reader.whole_of(weight.path);
+    if (stored.rank() != 2 || stored[0] >= weight.whole[0] || stored[1] != weight.whole[1]) return weight.whole[0];
+    if (!grow_tables) {
+      fail(weight.path, "expected ", weight.whole[0], " rows, got ", stored[0],
+           "; if the table has grown since, set grow_tables");
     }
+    return stored[0];
+  }
+
+  static Target checked_target(const BlockSet& reader, BlockPlace place, const AnyTensor<B>& tensor, Index whole_rows) {
+    TensorType stored = tensor.type();
+    if (whole_rows != rows_of(place.whole)) {
+      place.whole = place.whole.with_size(0, whole_rows);
+      stored.shape = stored.shape.with_size(0, std::clamp<Index>(whole_rows - place.first_row, 0, stored.shape[0]));
+    }
+    reader.expect(place, stored);
+    return {std::move(place), tensor, rows_of(stored.shape)};
+  }
+
+  Tensor<float, B> state_to_fill(const Weight& weight, std::size_t i, const Shape& shape) const {
+    const auto state = optimizer_.state_.find(weight.path);
+    const bool exists =
+        state != optimizer_.state_.end() && i < state->second.size() && state->second[i].shape() == shape;
+    return exists ? state->second[i] : Tensor<float, B>::empty(shape, weight.local.tensor.backend());
+  }
+
+  static void write(const BlockSet& reader, const Target& target) {
+    const AnyTensor<B>& tensor = target.tensor;
+    reader.read(target.place, tensor, target.stored_rows);
+    if (!target.clears_new_rows) return;
+    const Index written = target.stored_rows * bytes_per_row(tensor.type());
+    tensor.backend().fill_zero(ref_of(tensor).template data<std::byte>() + written, tensor.type().bytes() - written);
   }
 
   const Communicator& communicator_;

@@ -1,4 +1,5 @@
-// How the time and memory of each step grow with a model, and what a 3 GB model costs to save, map and quantize.
+// How the time and memory of each step grow with a model or a batch, and what a 3 GB model costs to save, map and
+// quantize.
 //
 // usage: scaling tenfold|hundredfold|large FOLDER_FOR_A_MODEL_FILE
 
@@ -6,6 +7,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <cstdio>
 #include <ctime>
 #include <filesystem>
@@ -46,14 +48,20 @@ void measure(const std::string& name, int runs, detail::FunctionRef<void()> step
     wall.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - wall_start).count());
     if (run == 0) peak = megabytes("VmHWM") - resident;
   }
-  std::printf("%-32s cpu %10.3f ms   wall %10.3f ms   peak %8.1f MB\n", name.c_str(), std::ranges::min(cpu),
+  std::printf("%-44s cpu %10.3f ms   wall %10.3f ms   peak %8.1f MB\n", name.c_str(), std::ranges::min(cpu),
               std::ranges::min(wall), peak);
+}
+
+double header_megabytes(const std::filesystem::path& file) {
+  std::uint64_t bytes = 0;
+  std::ifstream(file, std::ios::binary).read(reinterpret_cast<char*>(&bytes), sizeof bytes);
+  return static_cast<double>(bytes) / 1e6;
 }
 
 template <class B>
 using Batches = std::vector<KeyedJaggedTensor<Index, B>>;
 
-/// Collections with a batch each, one regroup of all their features, and a chain of layers.
+/// Collections with a batch each or one for all, one regroup of all their features, and a chain of layers.
 template <class B>
 struct Model {
   std::vector<EmbeddingBagCollection<B>> collections;
@@ -63,8 +71,8 @@ struct Model {
 
   Tensor<float, B> operator()(const Batches<B>& batches) const {
     std::vector<KeyedTensor<float, B>> pooled;
-    pooled.reserve(batches.size());
-    for (const auto& ids : batches) pooled.push_back(collections[pooled.size()](ids));
+    pooled.reserve(collections.size());
+    for (const auto& bags : collections) pooled.push_back(bags(batches[pooled.size() % batches.size()]));
     return mean(layers(regroup(pooled)["all"]));
   }
 };
@@ -76,6 +84,8 @@ struct Sizes {
   Index width = 16;
   Index layers = 2;  // Of two nodes each.
   Index samples = 8;
+  bool shares_batch = false;
+  bool is_variable = false;
 };
 
 std::string key_of(Index collection, Index table) { return text("feature_", collection, '_', table); }
@@ -109,7 +119,9 @@ Batches<Cpu> make_batches(const Sizes& sizes) {
     batches.push_back(mark_dynamic(KeyedJaggedTensor<Index>::from_lengths(keys, ids, lengths),
                                    {.samples{"batch"}, .values{text("ids_", collection)}}));
   }
-  return batches;
+  if (!sizes.shares_batch) return batches;
+  const auto shared = KeyedJaggedTensor<Index>::concat(batches);
+  return {sizes.is_variable ? shared.deduplicate() : shared};
 }
 
 void measure_steps(const std::string& name, const Sizes& sizes, const std::filesystem::path& file) {
@@ -127,8 +139,10 @@ void measure_steps(const std::string& name, const Sizes& sizes, const std::files
     model.emplace(make_model(sizes));
     batches = make_batches(sizes);
   });
+  step("untraced", [&] { (*model)(batches); });
   step("trace", [&] { traced.emplace(trace(*model, batches)); });
   step("save", [&] { save(*traced, file); });
+  std::printf("%-44s %.3f MB\n", text(name, " header").c_str(), header_megabytes(file));
   step("load", [&] { loaded.emplace(load(file)); });
   step("compile", [&] { program.emplace(compile(*loaded)); });
   step("differentiate", [&] { backward.emplace(differentiate(*loaded)); });
@@ -136,13 +150,80 @@ void measure_steps(const std::string& name, const Sizes& sizes, const std::files
   step("gradients", [&] { backward->run<Tensor<float>>(workspace, batches); });
 }
 
+/// A loss that reads each entry of `to_dict()`, of a batch or a KeyedTensor with trained weights.
+template <class B>
+struct EachKey {
+  Tensor<float, B> scale{1};
+  JAGREC_FIELDS(scale)
+
+  Tensor<float, B> operator()(const KeyedJaggedTensor<Index, B>& ids) const {
+    const auto features = ids.with_weights(ids.weights() * scale).to_dict();
+    Tensor<float, B> loss = sum(scale);
+    for (const auto& bags : features.values()) loss = loss + sum(bags.weights());
+    return loss;
+  }
+
+  Tensor<float, B> operator()(const KeyedTensor<float, B>& keyed) const {
+    const KeyedTensor<float, B> scaled(keyed.keys(), keyed.length_per_key(), keyed.values() * scale, keyed.key_dim());
+    Tensor<float, B> loss = sum(scale);
+    for (const auto& matrix : scaled.to_dict().values()) loss = loss + sum(matrix);
+    return loss;
+  }
+};
+
+template <class Keyed>
+void measure_each_key(const std::string& name, const Keyed& keyed) {
+  measure(name + " operator[]", 3, [&] {
+    for (const std::string& key : keyed.keys()) keyed[key];
+  });
+  std::optional<Exported<>> traced;
+  std::optional<Program<>> program;
+  std::optional<Differentiated<>> backward;
+  Workspace<> workspace;
+  measure(name + " trace to_dict", 3, [&] { traced.emplace(trace(EachKey<Cpu>{}, keyed)); });
+  measure(name + " compile", 3, [&] { program.emplace(compile(*traced)); });
+  measure(name + " differentiate", 3, [&] { backward.emplace(differentiate(*traced)); });
+  measure(name + " run", 3, [&] { program->run<Tensor<float>>(workspace, keyed); });
+  measure(name + " gradients", 3, [&] { backward->run<Tensor<float>>(workspace, keyed); });
+}
+
+void measure_keys(Index keys) {
+  const auto plain = make_batches({.tables = keys}).front();
+  const auto ids = plain.with_weights(Tensor<float>::zeros(plain.values().shape()));
+  measure_each_key(text("fixed keys=", keys), ids);
+  measure_each_key(text("variable keys=", keys), ids.deduplicate());
+  const std::vector<Index> widths(keys, 4);
+  measure_each_key(text("column keys=", keys),
+                   KeyedTensor<float>(ids.keys(), widths, Tensor<float>::zeros({8, 4 * keys})));
+  measure_each_key(text("row keys=", keys),
+                   KeyedTensor<float>(ids.keys(), widths, Tensor<float>::zeros({4 * keys, 8}), 0));
+}
+
+/// Cuts a batch into minibatches of 100.
+void measure_slices(Index samples) {
+  const auto fixed = make_batches({.tables = 4, .rows = samples, .samples = samples}).front();
+  for (const auto& ids : {fixed, fixed.deduplicate()}) {
+    measure(text(ids.variable_stride_per_key() ? "variable" : "fixed", " samples=", samples, " slice"), 3, [&] {
+      for (Index first = 0; first < samples; first += 100) ids.slice(first, 100);
+    });
+  }
+}
+
 void measure_growth(const std::vector<Index>& scales, const std::filesystem::path& file) {
   for (const Index scale : scales) measure_steps(text("tables=", 200 * scale), {.tables = 200 * scale}, file);
   for (const Index scale : scales) {
     measure_steps(text("collections=", 50 * scale), {.collections = 50 * scale, .tables = 1}, file);
   }
+  for (const bool is_variable : {false, true}) {
+    for (const Index scale : scales) {
+      measure_steps(text("on one ", is_variable ? "variable" : "fixed", " batch=", 100 * scale),
+                    {.collections = 100 * scale, .tables = 1, .shares_batch = true, .is_variable = is_variable}, file);
+    }
+  }
   for (const Index scale : scales) measure_steps(text("nodes=", 500 * scale), {.layers = 250 * scale}, file);
   for (const Index scale : scales) measure_steps(text("batch=", 512 * scale), {.samples = 512 * scale}, file);
+  for (const Index scale : scales) measure_keys(100 * scale);
+  for (const Index scale : scales) measure_slices(10'000 * scale);
 }
 
 void measure_large(const std::filesystem::path& file) {

@@ -132,6 +132,14 @@ TEST_CASE("a traced to_dict of many keys gives each key's part and its gradient"
   CHECK(distance(gradients["parameters"].to_dense().to_vector(), expected) < 1e-6);
 }
 
+TEST_CASE("so does that of a KeyedTensor whose keys divide its rows") {
+  const KeyedTensor<float> keyed(numbered_keys(40), Ints(40, 2), random_tensor({80, 3}, 1), 0);
+  const auto parts = [](const auto& input) { return input.to_dict(); };
+  const Program<> program = compile(trace(parts, keyed));
+  CHECK(ops_of(program) == Strings{"regroup"});
+  CHECK(program.run<Dict<Tensor<float>>>(keyed) == keyed.to_dict());
+}
+
 TEST_CASE("many slices of a matrix, which may overlap or be empty, are taken at once") {
   const auto slices = [](const auto& scale, const auto& x) {
     const auto scaled = x * scale;

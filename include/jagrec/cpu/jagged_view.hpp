@@ -170,19 +170,29 @@ class JaggedView {
 /// A batch whose values are ids.
 class IdView : public JaggedView {
  public:
+  /// Which keys' ids can be read: all, or those that have been given to `prepare_key`.
+  enum class Readable : std::uint8_t { all_keys, prepared_keys };
+
   /// Widens 32-bit ids, which costs little beside reading rows, and halves the number of kernels.
-  IdView(std::string_view operation, std::span<const TensorRef> slots, Index key_count, Scratch& scratch)
-      : JaggedView(operation, slots, key_count, scratch), ids_(values().data<const Index>()) {
+  IdView(std::string_view operation, std::span<const TensorRef> slots, Index key_count, Scratch& scratch,
+         Readable readable = Readable::all_keys)
+      : JaggedView(operation, slots, key_count, scratch) {
     if (values().dtype == DType::int64) return;
-    Index* const wide = scratch.take<Index>(value_count()).data();
-    std::copy_n(values().data<const std::int32_t>(), value_count(), wide);
-    ids_ = wide;
+    wide_ = scratch.take<Index>(value_count()).data();
+    if (readable == Readable::all_keys) std::copy_n(values().data<const std::int32_t>(), value_count(), wide_);
   }
 
-  const Index* ids() const { return ids_; }
+  void prepare_key(Index key) const {
+    if (wide_ == nullptr) return;
+    const Index begin = std::clamp<Index>(*offsets(key), 0, value_count());
+    const Index end = std::clamp(*offsets(key + 1), begin, value_count());
+    std::copy_n(values().data<const std::int32_t>() + begin, end - begin, wide_ + begin);
+  }
+
+  const Index* ids() const { return wide_ != nullptr ? wide_ : values().data<const Index>(); }
 
  private:
-  const Index* ids_;
+  Index* wide_ = nullptr;
 };
 
 }  // namespace jagrec::detail

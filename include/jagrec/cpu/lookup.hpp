@@ -13,14 +13,15 @@
 
 namespace jagrec::detail {
 
-/// The batches among a lookup's operands.
+/// The batches among a lookup's operands. Other keys than its own are not read, so many lookups may share a batch.
 inline std::span<const IdView> batches_of(const LookupPlan& plan, const KernelCall& call) {
   const std::span<IdView> batches = call.scratch.take<IdView>(std::ssize(plan.inputs()));
   for (Index i = 0; i < std::ssize(batches); ++i) {
     std::construct_at(&batches[i], plan.module(), call.operands.subspan(i * JaggedSlot::count),
-                      plan.inputs()[i].keys.size(), call.scratch);
+                      plan.inputs()[i].keys.size(), call.scratch, IdView::Readable::prepared_keys);
     if (plan.is_pooled() && plan.inputs()[i].table_count > 0) batches[i].expect_rectangular();
   }
+  for (const LookupFeature& feature : plan.features()) batches[feature.input].prepare_key(feature.key);
   return batches;
 }
 
@@ -107,9 +108,10 @@ class LookupCall {
   /// Sizes the outputs, writes their offsets, and makes the offsets of bags of one id.
   void prepare_unpooled() {
     Index most_values = 0;
-    for (const IdView& batch : batches_) {
-      batch.check();
-      most_values = std::max(most_values, batch.value_count());
+    for (const LookupFeature& feature : plan_.features()) {
+      const IdView& batch = batches_[feature.input];
+      batch.check_key(feature.key);
+      most_values = std::max(most_values, *batch.offsets(feature.key + 1) - *batch.offsets(feature.key));
     }
     const std::span<Index> counting = call_.scratch.take<Index>(most_values + 1);
     std::iota(counting.begin(), counting.end(), Index{0});
@@ -184,7 +186,8 @@ class LookupCall {
     run.mean = feature.reduction == Reduction::mean;
     if (feature.reduction == Reduction::none) {
       run.bags = run.offsets[run.bags] - run.offsets[0];
-      run.offsets = single_ids_ + run.offsets[0];
+      run.ids += run.offsets[0];
+      run.offsets = single_ids_;
     }
 
     const bool is_cached = plan_.tables().bytes() <= cached_tables_bytes;

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <compare>
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -84,13 +86,14 @@ class ReadNarrowing {
     // On a GPU a cut waits for the device, and a lookup does not.
     if constexpr (!Queued<B>) cut_for_lookups();
     std::map<std::pair<std::vector<ValueId>, Index>, std::vector<Cut>> cuts;
-    std::map<std::pair<ValueId, Index>, std::vector<Slice>> slices;
+    std::map<Matrix, std::vector<Slice>> slices;
     for (Index i = 0; i < std::ssize(nodes()); ++i) {
       const Node& node = nodes()[i];
-      if (node.op == SliceColumns::name) {
-        const auto [first, count, of] = from_attribute<SliceColumns::Attributes>(node.attributes);
-        if (count <= of / 2)
-          slices[{node.operands.front(), of}].push_back({node.outputs.front(), first, first + count});
+      if (const std::optional<ColumnPlan> plan = as_slice(node)) {
+        const ColumnBlock& block = plan->blocks.front();
+        if (block.width > plan->input_widths.front() / 2) continue;
+        slices[{node.operands.front(), plan->input_widths.front(), plan->axis}].push_back(
+            {node.outputs.front(), block.input_column, block.input_column + block.width});
       } else if (node.op == PermuteKeys::name) {
         auto op = from_attribute<PermuteKeys>(node.attributes);
         if (op.key_counts.size() != 1 || 2 * std::ssize(op.indices) > op.key_counts.front()) continue;
@@ -99,7 +102,7 @@ class ReadNarrowing {
     }
     for (auto& [batch, readers] : cuts) cut_in_stages(batch.first, batch.second, readers);
     for (const auto& [matrix, readers] : slices) {
-      if (std::ssize(readers) > most_readers) slice_at_once(matrix.first, matrix.second, readers);
+      if (std::ssize(readers) > most_readers) slice_at_once(matrix, readers);
     }
     return std::move(rewrite_).finish();
   }
@@ -110,6 +113,14 @@ class ReadNarrowing {
     PermuteKeys op;
   };
 
+  struct Matrix {
+    ValueId value;
+    Index width;
+    int axis;  // With 0, read rows for columns.
+
+    auto operator<=>(const Matrix&) const = default;
+  };
+
   struct Slice {
     ValueId output;
     Index begin;
@@ -117,6 +128,15 @@ class ReadNarrowing {
   };
 
   std::vector<Node>& nodes() const { return rewrite_.graph().nodes; }
+
+  /// The plan of a node that copies one run of columns from one matrix.
+  static std::optional<ColumnPlan> as_slice(const Node& node) {
+    if (node.op == SliceColumns::name) return from_attribute<SliceColumns>(node.attributes).plan();
+    if (node.op != Regroup::name || node.operands.size() != 1 || node.outputs.size() != 1) return std::nullopt;
+    const auto regroup = from_attribute<Regroup>(node.attributes);
+    if (regroup.attributes().dtype || regroup.plan().blocks.size() != 1) return std::nullopt;
+    return regroup.plan();
+  }
 
   /// Gives each narrow lookup a batch of its own keys. A plain one needs none, since it touches only those anyway.
   void cut_for_lookups() {
@@ -162,8 +182,8 @@ class ReadNarrowing {
   }
 
   /// One regroup in place of many slices of a matrix. Its keys are the runs of columns between their ends.
-  void slice_at_once(ValueId matrix, Index width, const std::vector<Slice>& slices) {
-    std::map<Index, Index> run_at{{0, 0}, {width, 0}};
+  void slice_at_once(const Matrix& matrix, const std::vector<Slice>& slices) {
+    std::map<Index, Index> run_at{{0, 0}, {matrix.width, 0}};
     for (const Slice& slice : slices) run_at.insert({{slice.begin, 0}, {slice.end, 0}});
     std::vector<std::string> names;
     std::vector<Index> widths;
@@ -173,12 +193,12 @@ class ReadNarrowing {
       widths.push_back(column - std::exchange(begin, column));
       run = std::ssize(names);
     }
-    Regroup::Attributes regroup{{ColumnLayout({names, widths})}};
+    Regroup::Attributes regroup{{ColumnLayout({names, widths, matrix.axis})}};
     for (const Slice& slice : slices) {
       regroup.groups.push_back(
           {.keys = std::vector(names.begin() + run_at[slice.begin], names.begin() + run_at[slice.end])});
     }
-    const std::vector<ValueId> outputs = rewrite_.record(Regroup(std::move(regroup)), {matrix});
+    const std::vector<ValueId> outputs = rewrite_.record(Regroup(std::move(regroup)), {matrix.value});
     for (std::size_t i = 0; i < slices.size(); ++i) rewrite_.substitute(slices[i].output, outputs[i]);
   }
 

@@ -63,4 +63,17 @@ TEST_CASE("a gradient of 200,000 equal terms keeps its value") {
   CHECK(error(PositionWeightedModuleCollection<>{{"a", 1}}, of_position, ids) < 1e-6);
 }
 
+TEST_CASE("rows are summed exactly wherever their uses end among the pieces") {
+  constexpr Index piece = detail::most_float_terms;
+  const Ints uses{piece - 1, piece, 1, piece + 1, 2 * piece, 3, 2 * piece};
+  Ints ids;
+  for (Index row = 0; row < std::ssize(uses); ++row) ids.insert(ids.end(), uses[row], row);
+  const Ids batch = Ids::from_lengths({"a"}, ids, {std::ssize(ids)});
+  const auto loss = [](const auto& bags, const auto& bag) { return sum(bags(bag).values()); };
+  const auto run =
+      differentiate(trace_function(EmbeddingBagCollection<>{{"a", 7, 1}}, loss, batch)).run<Tensor<float>>(batch);
+  CHECK(distance(run.gradients.values().front().to_dense().to_vector(),
+                 std::vector<double>(uses.begin(), uses.end())) == 0);
+}
+
 }  // namespace test::lost_numbers

@@ -53,17 +53,18 @@ namespace detail {
 
 constexpr bool is_floating(DType dtype) { return dtype >= DType::float32 && dtype <= DType::bfloat16; }
 
-/// Whether a finite number becomes infinite as the floating type `to`. It goes through float, unless both are double.
+/// The least float that becomes infinite as `to`: halfway from that type's greatest number to the next power of two.
+constexpr float least_overflowing(DType to) {
+  return to == DType::float16 ? 65520 : to == DType::bfloat16 ? 0x1.FFp127F : std::numeric_limits<float>::infinity();
+}
+
+/// Whether a finite number becomes infinite, through float, as the floating type `to`, which is not float64.
 template <class From>
 constexpr bool overflows(From value, DType to) {
   constexpr float infinity = std::numeric_limits<float>::infinity();
-  // Halfway from the type's greatest number to the next power of two.
-  const float limit = to == DType::float16 ? 65520 : to == DType::bfloat16 ? 0x1.FFp127F : infinity;
   const auto narrowed = static_cast<float>(value);
-  if (std::same_as<From, double> && to == DType::float64) return false;
-  const bool is_beyond = (narrowed >= limit) != (narrowed <= -limit);
-  const bool is_infinite = (value == infinity) != (value == -infinity);
-  return is_beyond != is_infinite;  // Without && and ||, a loop over this has no branches.
+  const float limit = least_overflowing(to);
+  return (narrowed >= limit || narrowed <= -limit) && value != infinity && value != -infinity;
 }
 
 /// Calls `body(T{})` with the floating type that `dtype` names.

@@ -77,9 +77,9 @@ inline void copy_blocks(const ColumnPlan& plan, const Cpu& cpu, const KernelCall
                [&](const ColumnBlock& block, Index from, Index to, Index count) {
                  const TensorRef& input = call.operands[block.input];
                  const DType dtype = call.outputs[block.output].dtype;
-                 if (!any_overflows(input.dtype, element_at(input, from), dtype, count)) return;
-                 const auto [place, value] = first_overflow(input.dtype, element_at(input, from), dtype, count);
-                 reject_overflow_in_group(op.group_names()[block.output], dtype, value, to + place);
+                 if (const auto found = find_overflow(input.dtype, element_at(input, from), dtype, count)) {
+                   reject_overflow_in_group(op.group_names()[block.output], dtype, found->value, to + found->position);
+                 }
                });
 }
 
@@ -90,7 +90,7 @@ inline void kernel(const GatherColumns& op, const Cpu& cpu, const KernelCall& ca
                [&](const ColumnBlock& block, Index from, Index to, Index count) {
                  const TensorRef& input = call.operands[block.input];
                  const TensorRef& output = call.outputs[block.output];
-                 if (any_overflows(input.dtype, element_at(input, from), output.dtype, count))
+                 if (find_overflow(input.dtype, element_at(input, from), output.dtype, count))
                    check_regrouped(op, call);
                  convert(input.dtype, element_at(input, from), output.dtype, element_at(output, to), count);
                });

@@ -33,6 +33,14 @@ struct RowBuffers {
 /// The most uses of a row that are summed in float. A million equal terms would be off by 1%.
 inline constexpr Index most_float_terms = 1024;
 
+/// Adds to `sum`, which is of one piece of a row's uses, the total of any earlier pieces, and keeps the new total.
+[[gnu::noinline]] inline void add_up_pieces(const RowBuffers& buffers, Index width, bool has_earlier) {
+  for (Index i = 0; i < width; ++i) {
+    buffers.totals[i] = (has_earlier ? buffers.totals[i] : 0) + buffers.sum[i];
+    buffers.sum[i] = static_cast<float>(buffers.totals[i]);
+  }
+}
+
 /// One row's weights, gradient and optimizer state, and Adam's bias corrections.
 struct RowStep {
   Index width = 0;
@@ -108,7 +116,8 @@ class ParameterRows {
   template <class T>
   [[gnu::noinline]] void narrow(Index row) const {
     T* const weights = weights_.data<T>() + row * width_;
-    for (Index i = 0; i < width_; ++i) weights[i] = rounding_.round<T>(widened_[i], row, i);
+    const WeightRounding rounding = rounding_;  // A copy stays in registers.
+    for (Index i = 0; i < width_; ++i) weights[i] = rounding.round<T>(widened_[i], row, i);
   }
 
   TensorRef weights_;

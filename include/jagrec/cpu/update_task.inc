@@ -31,8 +31,7 @@ JAGREC_TARGET Index sum_columns(const Rows& rows, std::span<const Occurrence> us
 
 /// The gradient of the first row that `uses` name. Returns how many are of that row.
 template <class Rows>
-[[gnu::always_inline]] JAGREC_TARGET inline Index sum_first_row(const Rows& rows, std::span<const Occurrence> uses,
-                                                                float* sum) {
+JAGREC_TARGET Index sum_first_row(const Rows& rows, std::span<const Occurrence> uses, float* sum) {
   Index count = 1;
   Index column = 0;
   for (; column + 8 * Lanes::count <= rows.width(); column += 8 * Lanes::count)
@@ -43,21 +42,6 @@ template <class Rows>
   return count;
 }
 
-/// As `sum_first_row`, in pieces that are added up in double.
-template <class Rows>
-[[gnu::noinline]] JAGREC_TARGET Index sum_hot_row(const Rows& rows, std::span<const Occurrence> uses,
-                                                  const RowBuffers& buffers) {
-  std::fill_n(buffers.totals, rows.width(), 0.0);
-  Index count = 0;
-  while (count < std::ssize(uses) && uses[count].row == uses[0].row) {
-    count +=
-        sum_first_row(rows, uses.subspan(count, std::min(most_float_terms, std::ssize(uses) - count)), buffers.sum);
-    for (Index i = 0; i < rows.width(); ++i) buffers.totals[i] += buffers.sum[i];
-  }
-  for (Index i = 0; i < rows.width(); ++i) buffers.sum[i] = static_cast<float>(buffers.totals[i]);
-  return count;
-}
-
 template <class Rule>
 JAGREC_TARGET void run_update_task(const Rule rule, const UpdateTask& task, const RowBuffers buffers) {
   const ParameterRows<Rule> rows(rule, *task.update, buffers.widened);
@@ -65,10 +49,16 @@ JAGREC_TARGET void run_update_task(const Rule rule, const UpdateTask& task, cons
     step_row(rule, rows.open(row, task.update->dense.data<const float>() + row * rows.width()));
     rows.close(row);
   }
+  bool is_unfinished = false;  // Whether the last piece left uses of its row.
   for (std::span<const Occurrence> uses = task.uses; !uses.empty();) {
     const Index row = uses.front().row;
-    const bool is_hot = std::ssize(uses) > most_float_terms && uses[most_float_terms].row == row;
-    uses = uses.subspan(is_hot ? sum_hot_row(rows, uses, buffers) : sum_first_row(rows, uses, buffers.sum));
+    const Index count = sum_first_row(rows, uses.first(std::min(most_float_terms, std::ssize(uses))), buffers.sum);
+    uses = uses.subspan(count);
+    if (count == most_float_terms || is_unfinished) [[unlikely]] {
+      add_up_pieces(buffers, rows.width(), is_unfinished);
+      is_unfinished = !uses.empty() && uses.front().row == row;
+      if (is_unfinished) continue;
+    }
     step_row(rule, rows.open(row, buffers.sum));
     rows.close(row);
   }

@@ -32,23 +32,31 @@ class WeightRounding {
   constexpr T round(float weight, Index row, Index column) const {
     constexpr bool is_half = dtype_of<T> == DType::float16;
     constexpr float greatest = is_half ? greatest_float16 : greatest_bfloat16;
-    constexpr std::uint32_t dropped_bits = is_half ? 0x1FFFU : 0xFFFFU;
-    constexpr std::uint32_t sign_bit = 0x8000'0000U;
-    const std::uint32_t sign = std::bit_cast<std::uint32_t>(weight) & sign_bit;
-    float magnitude = std::bit_cast<float>(std::bit_cast<std::uint32_t>(weight) ^ sign);
-    if (magnitude >= greatest) {
-      magnitude = greatest;
-    } else if (is_stochastic_ && magnitude < greatest) {  // Not for NaN.
+    const auto sign = (std::bit_cast<std::uint32_t>(weight) >> 16U) & 0x8000U;
+    const auto magnitude = std::bit_cast<float>(std::bit_cast<std::uint32_t>(weight) & 0x7FFF'FFFFU);
+    if (is_stochastic_ && magnitude < greatest) {
       const auto noise = static_cast<std::uint32_t>(noise_.bits(place_.first + row * place_.row_stride + column));
-      // Subnormal halves lie as far apart as the least normal ones, so they are rounded among those.
-      const float lift = is_half && magnitude < 0x1p-14F ? 0x1p-14F : 0;
-      const std::uint32_t bits = std::bit_cast<std::uint32_t>(magnitude + lift) + (noise & dropped_bits);
-      magnitude = std::bit_cast<float>(bits & ~dropped_bits) - lift;
+      const std::uint32_t bits = is_half ? float16_bits(magnitude, noise) : bfloat16_bits(magnitude, noise);
+      return std::bit_cast<T>(static_cast<std::uint16_t>(sign | bits));
     }
-    return T(std::bit_cast<float>(std::bit_cast<std::uint32_t>(magnitude) | sign));
+    return T(weight > greatest ? greatest : weight < -greatest ? -greatest : weight);
   }
 
  private:
+  // Noise is added to the bits that are dropped, and so carries as often as they are near to doing so.
+  static constexpr std::uint32_t bfloat16_bits(float magnitude, std::uint32_t noise) {
+    return (std::bit_cast<std::uint32_t>(magnitude) + (noise & 0xFFFFU)) >> 16U;
+  }
+
+  static constexpr std::uint32_t float16_bits(float magnitude, std::uint32_t noise) {
+    // Subnormal halves lie as far apart as the least normal ones, so they are rounded among those.
+    constexpr float least_normal = 0x1p-14F;
+    const bool is_subnormal = magnitude < least_normal;
+    const auto bits = std::bit_cast<std::uint32_t>(is_subnormal ? magnitude + least_normal : magnitude);
+    const auto above_least_normal = (bits - std::bit_cast<std::uint32_t>(least_normal) + (noise & 0x1FFFU)) >> 13U;
+    return above_least_normal + (is_subnormal ? 0 : 0x400U);
+  }
+
   RandomStream noise_{0};
   PlaceInTable place_;
   bool is_stochastic_ = false;

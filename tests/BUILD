@@ -14,11 +14,6 @@ exports_files(["torchrec/answers.jsonl"])
 
 CHECKPOINTS = glob(["torchrec/checkpoints/**"])
 
-filegroup(
-    name = "version1",
-    srcs = glob(["io/version1/**"]),
-)
-
 cc_library(
     name = "support_headers",
     testonly = True,
@@ -93,7 +88,7 @@ doctest_bundle(
         "io/load_state_dict_test": {},
         "io/model_file_test": {
             "data": [
-                ":version1",
+                "//tests/compatibility:release1_files",
             ],
             "deps": ["@nlohmann_json//:json"],
         },
@@ -129,7 +124,7 @@ doctest_bundle(
         "core/cpu_test": {},
         "dist/planner_test": {},
         "dist/sharding_test": {
-            "data": [":version1"],
+            "data": ["//tests/compatibility:release1_files"],
             "deps": [":sharding_cases"],
         },
         "graph/trace_test": {},
@@ -237,20 +232,15 @@ doctest_suite(
 genrule(
     name = "readme_program",
     srcs = ["//:README.md"],
-    outs = ["api/readme.cc"],
+    outs = ["readme.cc"],
     cmd = "sed -n '/^```cpp$$/,/^```$$/{/^```/!p;}' $< >$@",
 )
 
-# Programs that fix the public spellings, and the one in the README.
-[cc_test(
-    name = "api/" + program,
+cc_test(
+    name = "readme_test",
     size = "small",
-    srcs = ["api/%s.cc" % program],
+    srcs = ["readme.cc"],
     copts = ["-O0"],
     tags = ["unsanitized"],
     deps = ["//:jagrec"],
-) for program in [
-    "api_tour",
-    "first_program",
-    "readme",
-]]
+)

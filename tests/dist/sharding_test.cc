@@ -168,7 +168,7 @@ TEST_CASE("a damaged checkpoint, or another model's, is refused with nothing cha
 }
 
 TEST_CASE("the checkpoint of format version 1 opens, and trains on as the run that wrote it did") {
-  const std::filesystem::path folder = "tests/io/version1";
+  const std::filesystem::path folder = "tests/compatibility/release1/files";
   const Adam rule{.learning_rate = 0.02F, .epsilon = 1e-2F};
   const auto matches = [&](const Zoo<Cpu>& model, const char* name, const Tolerance& tolerance) {
     const Dict<AnyTensor<>> weights = read_state_dict(folder / name);

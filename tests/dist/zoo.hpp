@@ -1,7 +1,8 @@
 #pragma once
 
 // A model with every kind of lookup, and data for it that can be dealt out to ranks. The checkpoint in
-// tests/io/version1 is of this model and these batches, so a change to them needs a copy for that test.
+// tests/compatibility/release1/files is of this model and these batches, so a change to them needs a copy for that
+// test.
 
 #include <jagrec/jagrec.hpp>
 

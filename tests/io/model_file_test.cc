@@ -317,14 +317,14 @@ TEST_CASE("rows without columns, of which a file may have any number, take no ti
 }
 
 TEST_CASE("the model file of format version 1 opens, and gives what it gave when it was written") {
-  const Exported<> model = load("tests/io/version1/model.safetensors");
+  const Exported<> model = load("tests/compatibility/release1/files/model.safetensors");
   const Strings ops = ops_of(model);
   CHECK(std::set(ops.begin(), ops.end()).size() == 47);
   CHECK(model.graph().leaves().size() == 13);
   CHECK(model.parameters()["dense.scale"].is_frozen());
 
-  const Dict<AnyTensor<>> inputs = read_state_dict("tests/io/version1/model_inputs.safetensors");
-  const Dict<AnyTensor<>> recorded = read_state_dict("tests/io/version1/model_outputs.safetensors");
+  const Dict<AnyTensor<>> inputs = read_state_dict("tests/compatibility/release1/files/model_inputs.safetensors");
+  const Dict<AnyTensor<>> recorded = read_state_dict("tests/compatibility/release1/files/model_outputs.safetensors");
   const Tensor<float> dense = inputs["dense"].as<float>();
   const Ids ids = Ids::from_variable_batch({"a", "b"}, inputs["values"].as<Index>(), inputs["lengths"].as<Index>(),
                                            inputs["strides"].as<Index>())

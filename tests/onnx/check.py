@@ -24,7 +24,7 @@ DLRM = BUILT / "examples/dlrm"
 TO_ONNX = BUILT / "examples/onnx/to_onnx"
 CUSTOM_OPS = BUILT / "examples/onnx/libjagrec_ort.so"
 MIXED_MODEL = BUILT / "tests/onnx/mixed_model"
-VERSION_1 = Path(__file__).parents[1] / "io/version1"
+VERSION_1 = Path(__file__).parents[1] / "compatibility/release1/files"
 
 # The two sum in different orders, and each approximates the sigmoid in its own way.
 TOLERANCE = 1e-6

@@ -1,0 +1,3 @@
+#include "examples/dlrm_cli/rank.hpp"
+
+int dlrm::run_as_rank(const std::function<int(const Rank&)>& program) { return program({}); }

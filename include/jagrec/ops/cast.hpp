@@ -15,7 +15,7 @@ constexpr bool is_convertible(DType from, DType to) {
 /// Whether `to` has less range than `from`. BFloat16's ends just below float's.
 constexpr bool can_overflow(DType from, DType to) {
   return from != to && is_floating(from) && from != DType::float16 && to != DType::float64 &&
-         !(from == DType::bfloat16 && to == DType::float32);
+         (from != DType::bfloat16 || to != DType::float32);
 }
 
 inline void expect_convertible(const Signature& types, DType from, DType to) {

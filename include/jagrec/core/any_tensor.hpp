@@ -40,6 +40,14 @@ namespace detail {
 
 struct TensorHints;  // graph/size_hint.hpp
 
+/// What a tensor's `owner` is.
+enum class Storage : std::uint8_t {
+  other,
+  allocated,         ///< Memory from its backend.
+  private_mapping,   ///< A whole file, mapped copy-on-write.
+  read_only_mapping  ///< A whole file, mapped for the library's own reading.
+};
+
 /// The part of a tensor that is the same on every backend.
 struct TensorState {
   TensorType type{};
@@ -51,6 +59,7 @@ struct TensorState {
   bool frozen = false;
   bool read_only = false;
   bool rises = false;  // It is the offsets of a batch, and so has been checked.
+  Storage storage = Storage::other;
   std::shared_ptr<const TensorHints> hints{};
   std::shared_ptr<WeightInfo> weight{};  // Null unless it is a table's, or deferred.
 
@@ -124,7 +133,7 @@ class AnyTensor {
     detail::require_data<B>();
     if (type.shape.numel() == dynamic) detail::fail("Tensor", "expected sizes of 0 or more, got ", type.shape);
     std::shared_ptr<void> owner = backend.allocate(type.bytes());
-    return {{.type = type, .address = owner.get(), .owner = owner}, backend};
+    return {{.type = type, .address = owner.get(), .owner = owner, .storage = detail::Storage::allocated}, backend};
   }
 
   /// The dtype and shape. Under a trace, some sizes are `dynamic`.

@@ -21,14 +21,6 @@ inline constexpr Index floats_per_line = cache_line_bytes / sizeof(float);
 /// `floats`, rounded up to whole cache lines.
 constexpr Index whole_lines(Index floats) { return (floats + floats_per_line - 1) / floats_per_line * floats_per_line; }
 
-/// The deleter of what `allocate_host` gives.
-struct HostBlock {
-  std::pmr::memory_resource* resource;
-  std::size_t size;
-
-  void operator()(void* address) const { resource->deallocate(address, size, cache_line_bytes); }
-};
-
 /// Uninitialised memory, aligned to a cache line and never null. It comes from `resource` if there is one, as does its
 /// count of references. Otherwise large blocks ask for huge pages, since random reads of a table are bound by TLB
 /// misses without them.
@@ -38,8 +30,10 @@ struct HostBlock {
   const std::size_t size = std::max<std::size_t>(bytes, 1) + (huge ? huge_page_bytes : 0);
   if (resource == nullptr) resource = std::pmr::new_delete_resource();
   try {
-    std::shared_ptr<void> block(resource->allocate(size, cache_line_bytes), HostBlock{resource, size},
-                                std::pmr::polymorphic_allocator<>(resource));
+    std::shared_ptr<void> block(
+        resource->allocate(size, cache_line_bytes),
+        [=](void* address) { resource->deallocate(address, size, cache_line_bytes); },
+        std::pmr::polymorphic_allocator<>(resource));
     if (!huge) return block;
     void* start = block.get();
     std::size_t room = size;

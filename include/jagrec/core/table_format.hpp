@@ -15,7 +15,7 @@ enum class DataType : std::uint8_t {
   fp32,
   fp16,
   bf16,
-  int8,             ///< D codes, a Float16 scale, a Float16 bias: what TorchRec's INT8 tables hold.
+  int8,             ///< D codes, a Float16 scale, a Float16 bias: the numbers of TorchRec's INT8 tables.
   int8_fp32_scale,  ///< D codes, a float scale, a float bias: FBGEMM's fused 8-bit rows.
   int4              ///< ⌈D/2⌉ bytes of codes, the earlier in the low bits, then a Float16 scale and a Float16 bias.
 };

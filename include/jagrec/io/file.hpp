@@ -7,7 +7,6 @@
 
 #include <cerrno>
 #include <cstddef>
-#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
@@ -17,7 +16,6 @@
 
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/core/error.hpp"
-#include "jagrec/core/host_memory.hpp"
 
 namespace jagrec::detail {
 
@@ -43,36 +41,6 @@ class FileDescriptor {
  private:
   int number_;
 };
-
-/// The deleter of a file's mapping.
-struct Mapping {
-  enum class Use : std::uint8_t {
-    shared_with_users,  ///< Copy-on-write: its tensors may be written, and that never changes the file.
-    read_only
-  };
-
-  Index size;
-  Use use;
-
-  void operator()(void* start) const { ::munmap(start, size); }
-};
-
-/// Says that these bytes have been read for the last time. If `owner` is a file's mapping, their pages stop counting as
-/// this process's memory. Their contents do not change.
-inline void release_pages(const std::shared_ptr<void>& owner, const std::byte* bytes, Index size) {
-  const Mapping* const mapping = std::get_deleter<Mapping>(owner);
-  constexpr Index least_worth_releasing = Index{128} << 10;
-  if (mapping == nullptr || size < least_worth_releasing) return;
-  // A fault maps the pages around it too, up to a huge page, and so brings back some that were released.
-  auto* const start = static_cast<std::byte*>(owner.get());
-  constexpr auto reach = static_cast<Index>(huge_page_bytes);
-  const Index first = (bytes - start) / reach * reach;
-  // MADV_DONTNEED would lose what was written to a page. Both are only advice.
-  if (mapping->use == Mapping::Use::read_only) ::madvise(start + first, bytes - start + size - first, MADV_DONTNEED);
-#ifdef MADV_PAGEOUT
-  if (mapping->use != Mapping::Use::read_only) ::madvise(start + first, bytes - start + size - first, MADV_PAGEOUT);
-#endif
-}
 
 /// A regular file, open for reading.
 class InputFile {
@@ -104,12 +72,12 @@ class InputFile {
     return bytes;
   }
 
-  /// All of a file that is not empty. The mapping outlives this object.
-  std::shared_ptr<void> map(Mapping::Use use) const {
-    const int protection = use == Mapping::Use::read_only ? PROT_READ : PROT_READ | PROT_WRITE;
+  /// All of a file that is not empty. The mapping outlives this object, and writing to it never changes the file.
+  std::shared_ptr<void> map(bool is_writable) const {
+    const int protection = is_writable ? PROT_READ | PROT_WRITE : PROT_READ;
     void* const start = ::mmap(nullptr, size_, protection, MAP_PRIVATE | MAP_NORESERVE, file_.get(), 0);
     if (start == MAP_FAILED) fail_with_errno("cannot map it");
-    return {start, Mapping{size_, use}};
+    return {start, [size = size_](void* mapping) { ::munmap(mapping, size); }};
   }
 
  private:

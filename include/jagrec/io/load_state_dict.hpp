@@ -67,8 +67,8 @@ class StateDictLoader {
       : stored_(stored), left_out_(left_out_of(stored)), options_(options) {
     // Before any handle on them is copied.
     for (const auto& [name, tensor] : stored) {
-      const std::shared_ptr<void>& owner = state_of(tensor).owner;
-      if (owner.use_count() == 1 && std::get_deleter<HostBlock>(owner) != nullptr) unshared_.insert(name);
+      const TensorState& state = state_of(tensor);
+      if (state.owner.use_count() == 1 && state.storage == Storage::allocated) unshared_.insert(name);
     }
     for (const AnyTensor<B>& tensor : own.values()) own_memory_.insert(state_of(tensor).owner.get());
     for (const auto& [path, tensor] : own) match(path, tensor);
@@ -205,7 +205,8 @@ class StateDictLoader {
     const AnyTensor<B> own = load.result;
     const B backend = options_.backend.value_or(own.backend());
     if (const std::shared_ptr<WeightInfo>& info = state_of(own).weight) load.blocks = info->blocks_of(identity_of(own));
-    std::erase_if(load.blocks, [](const auto& block) { return block->tensor.type() != typeid(AnyTensor<B>); });
+    std::erase_if(load.blocks,
+                  [](const auto& block) { return std::any_cast<AnyTensor<B>>(&block->tensor) == nullptr; });
     const bool is_whole = load.stored.type() == own.type();
     const bool is_writable = !own.is_deferred() && !state_of(own).read_only && own.is_contiguous();
     const AnyTensor<Cpu>* const as_is = is_whole ? load.stored.as_is() : nullptr;

@@ -2,13 +2,14 @@
 
 // Moves large tensors a piece at a time, so that a load never holds one twice.
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <vector>
 
 #include "jagrec/core/any_tensor.hpp"
 #include "jagrec/core/function_ref.hpp"
-#include "jagrec/io/file.hpp"
 
 namespace jagrec::detail {
 
@@ -25,6 +26,25 @@ inline void for_each_piece(Index rows, Index row_bytes, FunctionRef<void(Index, 
   for (Index first = 0; first < rows; first += run) visit(first, std::min(run, rows - first));
 }
 
+/// Says that these bytes of a tensor have been read. If it is in a mapped file, their pages stop counting as this
+/// process's memory. Their contents do not change.
+inline void release_pages(const TensorState& tensor, const std::byte* bytes, Index size) {
+  constexpr Index least_worth_releasing = Index{128} << 10;
+  if (size < least_worth_releasing) return;
+  // A fault maps the pages around it too, up to a huge page, and so brings back some that were released.
+  constexpr auto reach = static_cast<Index>(huge_page_bytes);
+  const auto advise = [&](int advice) {
+    auto* const file = static_cast<std::byte*>(tensor.owner.get());
+    std::byte* const first = file + (bytes - file) / reach * reach;
+    ::madvise(first, bytes + size - first, advice);  // Only advice: a load works without it.
+  };
+  if (tensor.storage == Storage::read_only_mapping) advise(MADV_DONTNEED);
+#ifdef MADV_PAGEOUT
+  // Slower, but the other would lose what has been written to a page.
+  if (tensor.storage == Storage::private_mapping) advise(MADV_PAGEOUT);
+#endif
+}
+
 /// Calls `read(first, count, bytes)` for runs of the given rows of a contiguous tensor. If that is in a mapped file,
 /// the pages that were read do not stay resident.
 inline void read_rows(const AnyTensor<Cpu>& tensor, Index first_row, Index rows,
@@ -33,7 +53,7 @@ inline void read_rows(const AnyTensor<Cpu>& tensor, Index first_row, Index rows,
   for_each_piece(rows, pitch, [&](Index done, Index count) {
     const std::byte* const bytes = ref_of(tensor).data<const std::byte>() + (first_row + done) * pitch;
     read(first_row + done, count, bytes);
-    release_pages(state_of(tensor).owner, bytes, count * pitch);
+    release_pages(state_of(tensor), bytes, count * pitch);
   });
 }
 

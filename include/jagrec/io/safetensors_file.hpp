@@ -38,8 +38,8 @@ inline void expect_checksum(std::string_view what, std::string_view stored, std:
 /// An open safetensors file. Its header has been read and checked, against its checksum too if it has one.
 class SafetensorsFile {
  public:
-  explicit SafetensorsFile(const std::filesystem::path& path, Mapping::Use use = Mapping::Use::shared_with_users)
-      : file_(path), use_(use) {
+  explicit SafetensorsFile(const std::filesystem::path& path, Storage mapped_as = Storage::private_mapping)
+      : file_(path), mapped_as_(mapped_as) {
     const std::string bytes = read_header();
     data_start_ = std::ssize(bytes);
     const Attribute header = parse_json(std::string_view(bytes).substr(header_size_bytes));
@@ -70,9 +70,9 @@ class SafetensorsFile {
   AnyTensor<Cpu> map(const StoredTensor& tensor) {
     expect_known_type(tensor);
     if ((data_start_ + tensor.begin) % size_of(tensor.type.dtype) != 0) return copy(tensor, /*verifies=*/false, Cpu{});
-    if (!mapping_) mapping_ = file_.map(use_);
+    if (!mapping_) mapping_ = file_.map(mapped_as_ == Storage::private_mapping);
     void* const address = static_cast<std::byte*>(mapping_.get()) + data_start_ + tensor.begin;
-    return {{.type = tensor.type, .address = address, .owner = mapping_}, {}};
+    return {{.type = tensor.type, .address = address, .owner = mapping_, .storage = mapped_as_}, {}};
   }
 
   /// A tensor that does not depend on the file.
@@ -208,7 +208,7 @@ class SafetensorsFile {
   }
 
   InputFile file_;
-  Mapping::Use use_;
+  Storage mapped_as_;
   std::shared_ptr<void> mapping_;
   Index data_start_ = 0;
   Dict<std::string> metadata_;

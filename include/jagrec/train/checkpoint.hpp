@@ -133,7 +133,7 @@ inline BlockSet read_blocks(const std::filesystem::path& folder, const Manifest&
   for (Index rank = 0; rank < manifest.ranks; ++rank) {
     const std::string file_name = manifest.file_of(rank);
     try {
-      SafetensorsFile file(folder / file_name, Mapping::Use::read_only);
+      SafetensorsFile file(folder / file_name, Storage::read_only_mapping);
       if (file.metadata().contains(manifest_checksum_entry)) {
         expect_checksum(Manifest::file_name, file.metadata()[manifest_checksum_entry], manifest_checksum);
       }

@@ -233,9 +233,23 @@ void measure_large(const std::filesystem::path& file) {
   measure("construct", 1, [&] { model.emplace(make_model(sizes)); });
   measure("trace and save", 1, [&] { save(trace(*model, batches), file); });
   measure("quantize to int8", 1, [&] { quantize(*model, DataType::int8); });
+  const std::filesystem::path weights = text(file.string(), ".weights");
+  write_state_dict(state_dict(*model), weights);
+  model = pytree::map(*model, [](const AnyTensor<>& weight) {
+    return detail::deferred_tensor<Cpu>(weight.type(), detail::zero_initializer());
+  });
+  measure("load a state dict into deferred tables", 1, [&] { load_state_dict(*model, read_state_dict(weights)); });
   model.reset();
+  std::filesystem::remove(weights);
+
   std::printf("the file has %.1f MB\n", static_cast<double>(std::filesystem::file_size(file)) / 1e6);
-  measure("load and compile", 1, [&] { compile(load(file)); });
+  measure("only read the file", 3, [&] {
+    std::vector<char> buffer(256 << 10);
+    for (std::ifstream in(file, std::ios::binary); in.read(buffer.data(), std::ssize(buffer));) continue;
+  });
+  measure("load and compile", 3, [&] { compile(load(file)); });
+  measure("load with copy_weights and compile", 3, [&] { compile(load(file, {.copy_weights = true})); });
+  measure("load without verify_weights and compile", 3, [&] { compile(load(file, {.verify_weights = false})); });
 }
 
 }  // namespace

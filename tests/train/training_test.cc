@@ -4,6 +4,7 @@
 #include <jagrec/train/pipeline.hpp>
 #include <memory_resource>
 
+#include "tests/support/allocations.hpp"
 #include "tests/support/batches.hpp"
 #include "tests/support/probe.hpp"
 #include "tests/support/reference_rules.hpp"
@@ -199,7 +200,10 @@ TEST_CASE("failed steps leave no trace in the weights or the optimizer's state")
     CHECK_ERROR("finite loss", pipeline.step(Batch<Cpu>{good.dense * test::nan, good.ids, good.labels}));
     CHECK_ERROR("targets of float32[4]", pipeline.step(Batch<Cpu>{good.dense, good.ids, {1}}));
     CHECK_ERROR("\"c\" not found", pipeline.step(Batch<Cpu>{good.dense, good.ids.permute({0, 1}), good.labels}));
-    CHECK_ERROR("cannot allocate", pipeline.step(to(make_batch(seed, 50), exhausted)));
+    const Batch<Cpu> large = make_batch(seed, 50);
+    without_tensor_memory([&] { CHECK_ERROR("cannot allocate", pipeline.step(large)); });
+    const Batch<Cpu> reordered{large.dense, large.ids.permute({2, 0, 1}), large.labels};
+    CHECK_ERROR("cannot allocate", pipeline.step(to(reordered, exhausted)));
     pipeline.step(good);
     undisturbed.step(good);
   }

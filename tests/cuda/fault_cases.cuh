@@ -131,7 +131,7 @@ TEST_CASE("every kernel stays in bounds on a batch of garbage") {
       [&](const Batch& ids) { bags(ids); },
       [](const Batch& ids) { EmbeddingCollection<Cuda>{{"a", 5, 4}}(ids); },
       [](const Batch& ids) { Batch::join({ids, ids.permute({1, 0})}); },
-      [](const Batch& ids) { ids.slice(1, 2); },
+      [](const Batch& ids) { Batch::join({ids.slice(1, 2), ids.slice(0, 1)}); },
       [](const Batch& ids) { ids.deduplicate(); },
       [](const Batch& ids) { HashIds<Cuda>{{"a", 3}}(ids); },
       [](const Batch& ids) { TruncateBags<Cuda>{{"a", 1}}(ids); },

@@ -94,6 +94,17 @@ TEST_CASE("empty offsets and a matrix of lengths make the CPU's batches") {
   check_agrees(0, make, Tensor<Index>{7, 4, 9}, Tensor<Index>{2, 0, 0, 1}.reshape({2, 2}));
 }
 
+TEST_CASE("a program takes a batch without the keys that it does not read") {
+  const auto look_up = [](const auto& bags, const auto& ids) { return bags(ids).values(); };
+  const EmbeddingBagCollection<> bags{{"b", 9, 2}};
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    CAPTURE(seed);
+    const Ids request = batch_for(seed).permute({1});
+    const Program<Cuda> program = compile(on_cuda(trace_function(bags, look_up, batch_for(seed))));
+    check_same(program.run<FloatsOn<Cuda>>(to(request, Cuda{})), look_up(bags, request), reordering);
+  }
+}
+
 TEST_CASE("values of every size are moved and padded") {
   const Ids ids = batch_for(5);
   const auto moved = [](const auto& batch) { return std::pair(batch.permute({2, 0}), batch["a"].to_padded_dense(4)); };

@@ -24,6 +24,7 @@ struct ManyCollections {
 
   auto operator()(const IdsOn<B>& ids) const {
     std::vector<FloatsOn<B>> rows;
+    rows.reserve(pooled.size() + positional.size());
     for (const auto& bags : pooled) rows.push_back(bags(ids).values());
     for (const auto& bags : positional) rows.push_back(bags(ids).values());
     FloatsOn<B> loss = sum(concat(rows));

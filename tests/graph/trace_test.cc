@@ -175,7 +175,8 @@ TEST_CASE("a long chain runs in two slots, which a workspace keeps") {
   const Program<> program = compile(trace(chain, x));
   Workspace<> workspace;
   for (int run = 0; run < 3; ++run) CHECK(program.run<Tensor<float>>(workspace, x).to_vector() == Floats{-1, -2});
-  CHECK(memory.allocations == 2 * 2);  // Each slot, and its count of references.
+  CHECK(workspace.bytes() == 2 * 2 * Index{sizeof(float)});
+  CHECK(memory.allocations == 0);
 }
 
 TEST_CASE("a result is the caller's own without a workspace, and may be fed back with one") {

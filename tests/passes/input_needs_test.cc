@@ -139,15 +139,17 @@ TEST_CASE("a module that takes another's place decides which keys are needed") {
   CHECK_ERROR("key \"b\" not found", program.run<Tensor<float>>(random_batch({"a"}, {})));
 }
 
-TEST_CASE("publishing goes by the keys that programs need") {
+TEST_CASE("a published program may need any key that the first was traced with") {
   const auto reading = [](const Strings& features, const Keys& traced) {
     return compile(trace(LossOfA<Cpu>{collection_t(features), {{"a", 5}}}, random_batch(traced, {})));
   };
   LiveProgram live(reading({"a"}, {"a", "b"}));
   live.publish(reading({"a"}, {"c", "a"}));
   CHECK(live.run<Tensor<float>>(Ids::from_lengths({"a"}, {1}, {1})).item() == 22);
-  CHECK_ERROR("at args.0, expected keys among [a] as in the program that is serving, got [a, b]",
-              live.publish(reading({"a", "b"}, {"a", "b"})));
+  CHECK_ERROR("at args.0, expected keys among [a, b] as in the program that is serving, got [a, c]",
+              live.publish(reading({"a", "c"}, {"a", "c"})));
+  live.publish(reading({"a", "b"}, {"a", "b"}));
+  CHECK_ERROR("key \"b\" not found", live.run<Tensor<float>>(Ids::from_lengths({"a"}, {1}, {1})));
 
   const auto column = [](const std::string& key, const Keys& keys, const Ints& widths) {
     const auto read = [](const std::string& name, const auto& keyed) { return sum(keyed[name]); };
@@ -156,6 +158,7 @@ TEST_CASE("publishing goes by the keys that programs need") {
   };
   LiveProgram dense(column("a", {"a", "b"}, {1, 2}));
   dense.publish(column("a", {"c", "a"}, {5, 1}));
-  CHECK_ERROR("expected keys among [a]", dense.publish(column("b", {"a", "b"}, {1, 2})));
+  dense.publish(column("b", {"a", "b"}, {1, 2}));
+  CHECK_ERROR("expected keys among [a, b]", dense.publish(column("c", {"a", "c"}, {1, 2})));
   CHECK_ERROR("expected a width of 1 for \"a\"", dense.publish(column("a", {"a", "b"}, {2, 1})));
 }

@@ -202,10 +202,11 @@ TEST_CASE("failed steps leave no trace in the weights or the optimizer's state")
     CHECK_ERROR("\"c\" not found", pipeline.step(Batch<Cpu>{good.dense, good.ids.permute({0, 1}), good.labels}));
     const Batch<Cpu> large = make_batch(seed, 50);
     without_tensor_memory([&] { CHECK_ERROR("cannot allocate", pipeline.step(large)); });
-    const Batch<Cpu> reordered{large.dense, large.ids.permute({2, 0, 1}), large.labels};
-    CHECK_ERROR("cannot allocate", pipeline.step(to(reordered, exhausted)));
     pipeline.step(good);
     undisturbed.step(good);
+    // Putting keys into the traced order takes the batch's own memory.
+    const Batch<Cpu> reordered{large.dense, large.ids.permute({2, 0, 1}), large.labels};
+    CHECK_ERROR("cannot allocate", pipeline.step(to(reordered, exhausted)));
   }
   CHECK(all_weights(disturbed) == all_weights(clean));
   CHECK(all_weights(disturbed) != all_weights(make_model()));

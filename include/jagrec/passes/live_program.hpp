@@ -32,16 +32,14 @@ class InterfaceChecker {
     const auto input_type = [](const Graph& graph, Index i) {
       return graph.types()[graph.parameter_paths().size() + i];
     };
-    const std::vector<InputNeed> sent = input_needs(present);
+    const std::vector<Keys> sent = traced_keys(present);
     const std::vector<InputNeed> wanted = input_needs(next);
     Index input = 0;
     for_each_slot(next.input_spec(), {.root = input_root}, [&](const Path& path, const auto& slot, const auto& parent) {
       if (slot.type != leaf_type) return;
-      if (!std::ranges::all_of(wanted[input].keys, [&](const auto& key) { return sent[input].keys.contains(key); })) {
-        differ(*path.parent, text("keys among ", sent[input].keys), wanted[input].keys);
+      if (!std::ranges::all_of(wanted[input].keys, [&](const auto& key) { return sent[input].contains(key); })) {
+        differ(*path.parent, text("keys among ", sent[input]), wanted[input].keys);
       }
-      if (sent[input].is_optional && !wanted[input].is_optional)
-        differ(path, "an entry that is not read", "one that is");
       const TensorType before = input_type(present, input);
       const TensorType after = input_type(next, input++);
       // A keyed batch's sizes go with its keys, of which a program takes those that it needs.
@@ -66,6 +64,20 @@ class InterfaceChecker {
   }
 
  private:
+  /// For each input, the keys of the keyed batch or tensor that it is a part of.
+  static std::vector<Keys> traced_keys(const Graph& graph) {
+    std::vector<Keys> keys;
+    for_each_slot(graph.input_spec(), {.root = input_root}, [&](const Path&, const auto& slot, const auto& parent) {
+      if (slot.type != leaf_type) return;
+      if (parent.type == keyed_jagged_type) {
+        keys.push_back(parent.context.keys());
+      } else {
+        keys.push_back(parent.type == "KeyedTensor" ? from_attribute<ColumnLayout>(parent.context).keys() : Keys());
+      }
+    });
+    return keys;
+  }
+
   static void compare_limits(std::string_view what, const RequestLimits::ByKey& before,
                              const RequestLimits::ByKey& after) {
     for (const auto& [key, limit] : after) {
@@ -146,7 +158,8 @@ class LiveProgram {
 
   /// Serves later requests with `program`, and returns the one before it. That is freed by whoever lets go of it last,
   /// so keep it for a moment if no request should pay for unmapping its weights. Throws, with nothing changed, if the
-  /// new one takes or gives other types than the first, allows fewer sizes or ids, or needs another key.
+  /// new one takes or gives other types than the first, allows fewer sizes or ids, or needs a key that the first
+  /// was not traced with.
   std::shared_ptr<const Program<B>> publish(Program<B> program, const PublishOptions& options = {}) {
     auto next = std::make_shared<const Program<B>>(std::move(program));
     const std::scoped_lock publishing(interface_mutex_);

@@ -31,6 +31,21 @@ void check_flatten_order(const Tree& tree, const Json& slots) {
   }
 }
 
+/// What a quantized table's bytes stand for. As floats they would be rounded, and a long bag repeats that error.
+std::vector<double> exact_rows(const std::vector<std::uint8_t>& bytes, DataType format, Index width) {
+  std::vector<double> numbers;
+  for (Index row = 0; row < std::ssize(bytes); row += detail::row_bytes(format, width)) {
+    const auto* const tail = reinterpret_cast<const std::byte*>(&bytes[row + detail::number_bytes(format, width)]);
+    const auto [scale, bias] = format == DataType::int8_fp32_scale ? detail::load_scale_and_bias<float>(tail)
+                                                                   : detail::load_scale_and_bias<Float16>(tail);
+    for (Index i = 0; i < width; ++i) {
+      const int code = format == DataType::int4 ? bytes[row + i / 2] >> (i % 2 * 4) & 15 : bytes[row + i];
+      numbers.push_back(code * double{scale} + bias);
+    }
+  }
+  return numbers;
+}
+
 /// For the operations in which TorchRec drops inverse indices, and we keep them.
 TestedIds without_inverse(const TestedIds& batch) {
   auto [leaves, spec] = pytree::flatten(batch);
@@ -343,7 +358,7 @@ TEST_CASE("long quantized bags are as near their exact sums as FBGEMM's are") {
     for (const DataType format : {DataType::int8, DataType::int8_fp32_scale, DataType::int4}) {
       CAPTURE(format);
       const auto bags = quantize(floats, format);
-      const Floats rows = quantize(bags, DataType::fp32).weight("t").as<float>().to_vector();
+      const std::vector<double> rows = exact_rows(bags.weight("t").as<std::uint8_t>().to_vector(), format, 8);
       std::vector<double> exact(8);
       for (Index i = 0; i < 8 * length; ++i) exact[i % 8] += double{weights[i / 8]} * rows[ids[i / 8] * 8 + i % 8];
       const double theirs = distance(tensor_of(recorded[text(format)]).to_vector(), exact);

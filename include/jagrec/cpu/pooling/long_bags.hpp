@@ -11,11 +11,17 @@
 // as if they were bags, and their sums are added up in double.
 namespace jagrec::detail {
 
+/// Short enough that a quantized bag which is only just long loses no more than in FBGEMM. A code times an fp16 scale
+/// is exact, and times an fp32 one is not.
+constexpr Index piece_length_of(DataType format) {
+  if (format == DataType::int8_fp32_scale) return 4;
+  return is_quantized(format) ? 8 : 64;
+}
+
 /// Pools one block of columns of a run's first bag, into `run.out`. Returns false for a bad id.
 inline bool pool_block_in_pieces(const BlockKernel& block, const BagRun& run, Index column) {
   constexpr Index pieces_at_a_time = 16;
-  // FBGEMM's error on a bag that is only just long is about that of pieces of 8.
-  const Index piece_length = is_quantized(run.table.format) ? 8 : 64;
+  const Index piece_length = piece_length_of(run.table.format);
   const Index columns = std::min(block.columns, run.table.width - column);
   const Index begin = run.offsets[0];
   const Index end = run.offsets[1];

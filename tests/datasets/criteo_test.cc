@@ -242,6 +242,11 @@ TEST_CASE("numbered names go by their numbers, in whatever order the columns are
   gap[0][13] = "dense_20";
   CHECK(read(join(gap)) == clean);
   CHECK_ERROR("must be numbered from first to last", read(join(alphabetized(gap))));
+
+  Sheet windows = gap;
+  for (const auto& [column, name] : {std::pair(1, "clicks_30d"), std::pair(2, "clicks_7d"), std::pair(3, "clicks_1d")})
+    windows[0][column] = name;
+  CHECK(read(join(windows)) == clean);
 }
 
 TEST_CASE("ids that could be decimal are refused until their base is stated") {
@@ -255,6 +260,12 @@ TEST_CASE("ids that could be decimal are refused until their base is stated") {
     CriteoReader reader(in, "log", {.batch_size = 1});
     CHECK_ERROR("could be decimal. Set CriteoOptions::id_base", reader.next());
   }
+  // A caller that skips bad rows is not given the last few as hexadecimal.
+  std::istringstream eight_digits(join(with_every_id(sample_rows(20), "12345678")));
+  CriteoReader skipping(eight_digits, "log");
+  for (int call = 0; call < 4; ++call) CHECK_ERROR("could be decimal", skipping.next());
+  CHECK(!skipping.next());
+
   const auto last_id = [&](const std::string& id, IdBase base) {
     return read_with({.id_base = base}, join(with_every_id({rows[0]}, id))).back();
   };

@@ -78,9 +78,11 @@ class CriteoReader {
   }
 
   /// The next batch, which is short if it is the last, or nothing at the end. Throws for a malformed row, naming the
-  /// file, the line and the column. To skip that row, call again: the rows read before it are kept.
+  /// file, the line and the column. To skip that row, call again: the rows read before it are kept. Once the ids have
+  /// been refused for their base, so is every later row.
   std::optional<CriteoBatch<>> next() {
     while ((size_ < options_.batch_size || doubt_) && rows_.next_row()) {
+      if (!refusal_.empty()) throw Error(refusal_);
       if (!columns_) find_columns();
       if (std::ranges::equal(rows_.cells(), columns_->header)) continue;  // It recurs where files were joined.
       read_sample();
@@ -209,9 +211,10 @@ class CriteoReader {
   [[noreturn]] void refuse_doubtful_samples() {
     const Doubt doubt = *std::exchange(doubt_, std::nullopt);
     size_ = doubt.first_sample;
-    throw Error(
+    refusal_ =
         doubt.message +
-        " among ids without letters, which could be decimal. Set CriteoOptions::id_base to decimal or hexadecimal");
+        " among ids without letters, which could be decimal. Set CriteoOptions::id_base to decimal or hexadecimal";
+    throw Error(refusal_);
   }
 
   CriteoBatch<> take_batch() {
@@ -241,6 +244,7 @@ class CriteoReader {
   detail::DelimitedReader rows_;
   std::optional<Columns> columns_;
   std::optional<Doubt> doubt_;
+  std::string refusal_;
 
   // The samples that no batch has taken yet, one after another.
   Index size_ = 0;

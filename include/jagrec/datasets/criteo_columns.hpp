@@ -97,6 +97,20 @@ class CriteoHeader {
     auto operator<=>(const Member&) const = default;
   };
 
+  static bool is_run(const std::vector<Member>& members) {
+    const auto has_gap = [](const Member& a, const Member& b) { return b.number != a.number + 1; };
+    return std::ranges::adjacent_find(members, has_gap) == members.end();
+  }
+
+  /// Whether columns are out of their numbers' order, where those count them or have been sorted as text. Other
+  /// numbers, as in clicks_30d, clicks_7d and clicks_1d, say nothing of the order.
+  static bool is_reordered(std::vector<Member> members) {
+    if (std::ranges::is_sorted(members, {}, &Member::column)) return false;
+    if (is_run(members)) return true;
+    std::ranges::sort(members, {}, &Member::column);
+    return std::ranges::is_sorted(members, {}, [](const Member& member) { return text(member.number); });
+  }
+
   void join_family(std::string name, std::size_t column) {
     const std::size_t last = name.find_last_of("0123456789");
     if (last == std::string::npos) return;
@@ -117,8 +131,7 @@ class CriteoHeader {
   /// with two more, for an id and a label.
   void name_features_by_runs() {
     for (const auto& [stem, members] : families_) {
-      const auto has_gap = [](const Member& a, const Member& b) { return b.number != a.number + 1; };
-      if (std::ranges::adjacent_find(members, has_gap) != members.end()) continue;
+      if (!is_run(members)) continue;
       const std::size_t size = members.size();
       const std::size_t first = members.front().number;
       if (size == Columns::dense_count) name_features(stem, first, 0, size);
@@ -144,10 +157,8 @@ class CriteoHeader {
       if (column >= leading() && (names_a_label(names_[column]) || names_an_id(names_[column]))) return false;
       if (feature_of_[column] && *feature_of_[column] + leading() != column) return false;
     }
-    const auto is_in_order = [](const auto& family) {
-      return std::ranges::is_sorted(family.second, {}, &Member::column);
-    };
-    return leading() <= 2 && std::ranges::all_of(families_, is_in_order);
+    return leading() <= 2 &&
+           std::ranges::none_of(families_, [](const auto& family) { return is_reordered(family.second); });
   }
 
   std::size_t column_of(std::size_t feature) const {

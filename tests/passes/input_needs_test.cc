@@ -99,6 +99,17 @@ TEST_CASE("every kind of collection, and a KeyedTensor, lets a request leave out
   }
 }
 
+TEST_CASE("columns that are not read keep their values if they are given, since a gradient may pass through them") {
+  const auto first_scaled = [](const auto& weight, const auto& keyed) {
+    const std::remove_cvref_t<decltype(keyed)> scaled(keyed.keys(), keyed.length_per_key(), weight / keyed.values());
+    return sum(scaled["a"]);
+  };
+  const Probe<Tensor<float>, decltype(first_scaled)> model{{4}, first_scaled};
+  TrainPipeline pipeline(model, Sgd{1});
+  CHECK(pipeline.step(KeyedTensor<float>({"a", "b"}, {1, 1}, matrix(1, {1, 2}))).item() == 4);
+  CHECK(pipeline.step(KeyedTensor<float>({"b", "a"}, {1, 1}, matrix(1, {2, 1}))).item() == 3);
+}
+
 TEST_CASE("a Dict may leave out the entries that are not read") {
   using Entries = Dict<Tensor<float>>;
   const auto scaled = [](const auto& weight, const auto& entries) { return sum(entries["a"] * weight); };

@@ -179,6 +179,23 @@ TEST_CASE(
   CHECK_ERROR("expected no limit as in", live.publish(program(1000, 4, 1001, 4)));
 }
 
+TEST_CASE("a hashed key stays within its table when batches are joined") {
+  const auto program = [](Index rows) {
+    const std::tuple parts(HashIds<>{{"b", rows}}, EmbeddingBagCollection<>({{"a", 5, 2}, {"b", rows, 2}}));
+    const auto forward = [](const auto& model, const auto& first, const auto& second) {
+      const auto& [hash, bags] = model;
+      return bags(std::remove_cvref_t<decltype(first)>::concat({first, hash(second)}));
+    };
+    return compile(
+        trace_function(parts, forward, Ids::from_lengths({"a"}, {0}, {1}), Ids::from_lengths({"b"}, {0}, {1})));
+  };
+  LiveProgram live(program(1000));
+  live.publish(program(10));
+  const auto pooled =
+      live.run<KeyedTensor<float>>(Ids::from_lengths({"a"}, {4}, {1}), Ids::from_lengths({"b"}, {999}, {1}));
+  CHECK(pooled.values().shape() == Shape{1, 4});
+}
+
 static_assert(!std::is_copy_constructible_v<Workspace<>>);
 static_assert(![]<class Vector>(const Vector& /*tag*/) {
   return requires { Tensor<float>::borrow(Vector()); };

@@ -29,8 +29,7 @@ class RequestLimits {
   explicit RequestLimits(const Graph& graph) {
     std::vector<Batch> batches(graph.types().size());
     for (const Node& node : graph.nodes()) {
-      const ValueId first = node.operands.empty() ? no_value : node.operands.front();
-      const Batch operand = first == no_value ? Batch() : batches[first];
+      const Batch operand = joined(node, batches);
       if (const std::optional<LookupNode> lookup = as_lookup(node)) {
         add_tables(*lookup, batches);
         if (lookup->weighted_features) add_positions(graph, node, *lookup->weighted_features, operand);
@@ -55,6 +54,18 @@ class RequestLimits {
 
   static Source source_of(const Batch& batch, const std::string& key) {
     return batch && batch->contains(key) ? batch->at(key) : Source{key};
+  }
+
+  /// The keys of all the node's operands, as `concat` has them.
+  static Batch joined(const Node& node, const std::vector<Batch>& batches) {
+    std::vector<Batch> parts;
+    for (const ValueId operand : node.operands) {
+      if (operand != no_value && batches[operand]) parts.push_back(batches[operand]);
+    }
+    if (parts.size() < 2) return parts.empty() ? Batch() : parts.front();
+    std::map<std::string, Source> keys;
+    for (const Batch& part : parts) keys.insert(part->begin(), part->end());
+    return std::make_shared<const std::map<std::string, Source>>(std::move(keys));
   }
 
   static Batch after(const Node& node, const Batch& batch) {

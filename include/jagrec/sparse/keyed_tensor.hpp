@@ -149,23 +149,28 @@ struct pytree::traits<KeyedTensor<T, B>> {
     return {layout, Keyed::regroup({keyed}, {layout.keys()}).front()};
   }
 
-  /// Keys that are not `needed` get zeros.
+  /// A key that is not `needed` gets zeros if it is missing, or of another width.
   static Keyed conform_needed(const Keyed& keyed, const detail::ColumnLayout& layout, const Keys& needed)
     requires Eager<B>
   {
-    if (needed.size() == layout.keys().size()) return conform(keyed, layout);
-    const auto part = [&](bool is_needed) {
+    const auto is_taken = [&](Index i) {
+      const std::string& key = layout.keys()[i];
+      return needed.contains(key) ||
+             (keyed.keys().count(key) == 1 && keyed.length_per_key()[keyed.keys().index_of(key)] == layout.widths()[i]);
+    };
+    const auto part = [&](bool of_taken) {
       std::vector<std::string> keys;
       std::vector<Index> widths;
       for (Index i = 0; i < layout.keys().size(); ++i) {
-        if (needed.contains(layout.keys()[i]) != is_needed) continue;
+        if (is_taken(i) != of_taken) continue;
         keys.push_back(layout.keys()[i]);
         widths.push_back(layout.widths()[i]);
       }
       return detail::ColumnLayout({std::move(keys), std::move(widths), layout.key_dim()});
     };
-    const Keyed given = conform(keyed, part(true));
     const detail::ColumnLayout rest = part(false);
+    if (rest.keys().empty()) return conform(keyed, layout);
+    const Keyed given = conform(keyed, part(true));
     const Shape shape = given.values().shape().with_size(layout.key_dim(), rest.total_width());
     const Keyed zeros(rest, Tensor<T, B>::zeros(shape, keyed.values().backend()));
     return {layout, Keyed::regroup({given, zeros}, {layout.keys()}).front()};

@@ -197,6 +197,19 @@ TEST_CASE("a state dict that is loaded into a sharded model reaches every shard,
   });
 }
 
+TEST_CASE("assigning a state dict gives a model whole tables, and leaves its Sharding the old ones") {
+  on_ranks([](const Communicator& world) {
+    const Zoo<Cpu> trained = materialize(deferred_zoo());
+    train_alone(trained, Sgd{0.1F}, 2, 2);
+    const Zoo<Cpu> model = deferred_zoo();
+    const Sharding sharding(model, world);
+    Zoo<Cpu> whole = model;
+    load_state_dict(whole, state_dict(trained), {.assign = true});
+    CHECK(same_weights(state_dict(whole), trained, {0, 0}));
+    CHECK(same_weights(weights_of(model, sharding), materialize(deferred_zoo()), {0, 0}));
+  });
+}
+
 TEST_CASE("a table that has grown loads from a checkpoint under any sharding, with its state") {
   on_ranks([](const Communicator& world) {
     const auto with_rows = [](Index rows) {

@@ -119,7 +119,7 @@ TEST_CASE("on request, a table that has grown takes the old rows from a state di
     const LossOfBags old = quantize(LossOfBags{collection_t({"a"})}, format);
     const LossOfBags fresh = materialize(deferred_loss(7, format));
     for (LossOfBags model : {deferred_loss(7, format), clone(fresh)}) {
-      CHECK_ERROR("set grow_tables", load_state_dict(model, state_dict(old)));
+      CHECK_ERROR("its last row shard is missing, or else it has grown", load_state_dict(model, state_dict(old)));
       load_state_dict(model, state_dict(old), {.grow_tables = true});
       for (Index id = 0; id < 7; ++id) CHECK(row_of(model, id) == row_of(id < 5 ? old : fresh, id));
     }

@@ -118,6 +118,21 @@ TEST_CASE("bytes of another format are refused, even where the two have one size
   CHECK_ERROR("got TorchRec's layout", bags.set_weight("t", as_torchrec_has_it(bags)));
 }
 
+TEST_CASE("bytes whose scales are not numbers are refused, at any width") {
+  for (const Index width : {8, 12}) {
+    const auto bytes = Tensor(std::vector<std::uint8_t>(40 * (width + 4), 0xFF)).reshape({40, width + 4});
+    CHECK_ERROR("that holds no such rows", loaded_into(blank_table(DataType::int8, width), bytes));
+  }
+}
+
+TEST_CASE("a quantized table that was merged from its shards is written in TorchRec's layout") {
+  const auto bags = materialize(blank_table(DataType::int8, 12));
+  const AnyTensor<>& half = bags.weight("t");
+  const auto path = fresh_folder() / "weights.safetensors";
+  write_state_dict(Dict<AnyTensor<>>{{coded_table, merge_shards("t", {{half}, {half, 40}})}}, path);
+  CHECK(bare_bytes(path).rows(40, 40) == as_torchrec_has_it(bags));
+}
+
 TEST_CASE("the state of FBGEMM's kernels is passed over, unless it prunes rows") {
   EmbeddingBagCollection<> bags = materialize(blank_table(DataType::int8, 8));
   const auto load_with = [&](const Tensor<std::int32_t>& remapping) {

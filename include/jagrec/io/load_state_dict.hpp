@@ -149,7 +149,7 @@ class StateDictLoader {
     const bool has_grown = table != nullptr && shape.rank() == 2 && shape[0] < own.size(0) && shape[1] == own.size(1);
     if (shape != own.shape() && !(has_grown && options_.grow_tables)) {
       fail(name, "expected ", own.type(), ", got ", TensorType{stored.dtype(), shape},
-           has_grown ? "; if the table has grown since, set grow_tables" : "");
+           has_grown ? "; its last row shard is missing, or else it has grown: only then set grow_tables" : "");
     }
     return weight;
   } catch (const Error& error) {
@@ -204,7 +204,8 @@ class StateDictLoader {
   void allocate(Load& load) const {
     const AnyTensor<B> own = load.result;
     const B backend = options_.backend.value_or(own.backend());
-    if (const std::shared_ptr<WeightInfo>& info = state_of(own).weight) load.blocks = info->blocks_of(identity_of(own));
+    const std::shared_ptr<WeightInfo>& info = state_of(own).weight;
+    if (info && !options_.assign) load.blocks = info->blocks_of(identity_of(own));
     std::erase_if(load.blocks,
                   [](const auto& block) { return std::any_cast<AnyTensor<B>>(&block->tensor) == nullptr; });
     const bool is_whole = load.stored.type() == own.type();
@@ -213,7 +214,7 @@ class StateDictLoader {
 
     if (own.is_deferred() && !load.blocks.empty()) {
       load.needs_writing = false;  // A Sharding stands for it, so that no rank holds it whole.
-    } else if (is_writable && (!options_.assign || !load.blocks.empty())) {
+    } else if (is_writable && !options_.assign) {
       load.result = transfer(own, backend);
       if (state_of(load.result).address != state_of(own).address) load.left_behind = own;
       load.needs_writing = as_is == nullptr || state_of(*as_is).address != state_of(load.result).address;
@@ -254,7 +255,7 @@ class StateDictLoader {
 /// model shares nothing with the dict or its files afterwards. A shared tensor needs only one of its names.
 ///
 /// A deferred or borrowed tensor has no memory to write, so `model` alone gets a new one. A file's pages are released
-/// as they are copied, so its tables are never in memory twice.
+/// as they are copied.
 ///
 /// Throws, naming the tensor and with the model unchanged, if one is missing, left over, of another shape or layout, or
 /// too large for the model's type.

@@ -46,8 +46,11 @@ inline AnyTensor<Cpu> merge_shards(const std::string& name, const std::vector<Te
   blocks.expect(all, whole);
   const auto is_whole = [&](const TensorShard& shard) { return shard.tensor.type() == whole; };
   if (const auto found = std::ranges::find_if(shards, is_whole); found != shards.end()) return found->tensor;
-  const auto merged = AnyTensor<Cpu>::empty(whole);
+  auto merged = AnyTensor<Cpu>::empty(whole);
   blocks.read(all, merged, detail::rows_of(whole.shape));
+  if (const detail::WeightInfo* const table = detail::table_info_of(shards.front().tensor)) {
+    detail::mark_as_table(merged, table->format(), table->width());  // So that its rows are written for TorchRec.
+  }
   return merged;
 }
 

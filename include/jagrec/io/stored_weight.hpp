@@ -127,8 +127,10 @@ class StoredWeight {
     if (can_be_theirs && evidence.is_all_zero()) return has_our_size ? RowLayout::jagrec : RowLayout::torchrec;
     if (can_be_theirs ? their_format != format : !has_our_size) reject_bytes(name, stored, table, their_format);
     if (can_be_theirs && !can_be_ours) return RowLayout::torchrec;
-    // Both layouts are possible, or neither is. Unless told otherwise, TorchRec pads its rows.
-    if (is_written_by_jagrec || stored.size(1) % torchrec_row_alignment != 0) return RowLayout::jagrec;
+    // Both layouts are possible, or neither is.
+    if (is_written_by_jagrec) return RowLayout::jagrec;
+    if (!can_be_ours) reject_bytes(name, stored, table);
+    if (stored.size(1) % torchrec_row_alignment != 0) return RowLayout::jagrec;  // By default TorchRec pads its rows.
     fail(name, "cannot tell whether each row of this ", stored.type(),
          " has its scale and bias first, as in TorchRec, or last, as in jagrec; say which with "
          "{.layout = RowLayout::torchrec} or RowLayout::jagrec");

@@ -118,7 +118,8 @@ struct TableGrouper {
 }  // namespace detail
 
 /// A model or a module with each embedding table stored as `format_of(config)`. It shares with `model` all that did not
-/// change, and counts bad ids from 0. Throws for a number that the format cannot hold.
+/// change, so training or loading either changes the dense weights of both: `clone` it to part them. It counts bad ids
+/// from 0. Throws for a number that the format cannot hold.
 template <class Model, std::invocable<const EmbeddingBagConfig&> FormatOf>
 Model quantize(const Model& model, const FormatOf& format_of) {
   using B = detail::BackendOf<Model>;

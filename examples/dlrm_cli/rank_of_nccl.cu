@@ -7,9 +7,12 @@
 
 namespace {
 
+void check_mpi(int status, const std::string& call) {
+  if (status != MPI_SUCCESS) throw std::runtime_error(call + " failed");
+}
+
 /// Collective. This process's place among the ranks on its machine.
 int local_rank() {
-  using jagrec::detail::check_mpi;
   MPI_Comm machine = MPI_COMM_NULL;
   check_mpi(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine),
             "MPI_Comm_split_type");

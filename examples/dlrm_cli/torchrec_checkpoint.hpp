@@ -23,7 +23,7 @@ class TorchRecCheckpoint {
     std::string other;
     for (const auto& [name, type] : jagrec::left_out_of(tensors_)) {
       if (name.find(bags) != std::string::npos)
-        throw std::runtime_error(name + ": expected floats or quantized bytes, got " + type);
+        throw std::runtime_error((name + ": expected floats or quantized bytes, got ").append(type));
     }
     for (const std::string& name : tensors_.keys()) {
       if (name.ends_with(first_table)) prefixes.push_back(name.substr(0, name.size() - first_table.size()));

@@ -238,6 +238,15 @@ TEST_CASE("numbered names go by their numbers, in whatever order the columns are
   }
   for (const char* prefix : {"", "_c"}) CHECK(read(join(alphabetized(with_column_numbers(rows, prefix)))) == clean);
 
+  for (const char* suffix : {"_v2", "_log1p", ":float32", "_30d_v1"}) {
+    Sheet suffixed = with_header(rows, "click", "dense_", "sparse_");
+    for (std::size_t column = 1; column < 40; ++column) suffixed[0][column] += suffix;
+    CHECK_MESSAGE(read(join(alphabetized(suffixed))) == clean, suffix);
+  }
+  Sheet from_one = with_column_numbers(rows, "");
+  for (std::string& name : from_one[0]) name = text(std::stoi(name) + 1);
+  CHECK(read(join(from_one)) == clean);
+
   Sheet gap = with_header(rows, "click", "dense_", "sparse_");
   gap[0][13] = "dense_20";
   CHECK(read(join(gap)) == clean);

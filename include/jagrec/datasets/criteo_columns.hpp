@@ -55,10 +55,11 @@ inline bool names_an_id(std::string_view name) {
 inline bool is_header(const std::vector<std::string_view>& cells) {
   const auto is_number = [](std::string_view cell) { return parse_small_number(cell).has_value(); };
   const auto names = cells.size() - std::ranges::count_if(cells, is_missing);
-  return names >= CriteoColumns::feature_count && (std::ranges::none_of(cells, is_number) || are_column_numbers(cells));
+  return names >= CriteoColumns::feature_count &&
+         (std::ranges::none_of(cells, is_number) || are_column_numbers(cells, 0) || are_column_numbers(cells, 1));
 }
 
-/// What a header's names say of its columns. Names that differ only in their last number, such as dense_1 and dense_10,
+/// What a header's names say of its columns. Names that differ only in one number, such as dense_1 and dense_10,
 /// are a family, and the numbers give their order.
 class CriteoHeader {
  public:
@@ -66,7 +67,7 @@ class CriteoHeader {
   explicit CriteoHeader(const DelimitedReader& reader) : reader_(reader), feature_of_(reader.cells().size()) {
     for (const std::string_view cell : reader.cells()) {
       names_.push_back(lower_case(cell.substr(0, cell.find(':'))));  // RecBole adds a type, as in I1:float.
-      join_family(lower_case(cell), names_.size() - 1);
+      join_families(lower_case(cell), names_.size() - 1);
     }
     while (names_.back().empty() && names_.size() > Columns::feature_count) names_.pop_back();
     for (auto& [stem, members] : families_) std::ranges::sort(members);
@@ -111,12 +112,17 @@ class CriteoHeader {
     return std::ranges::is_sorted(members, {}, [](const Member& member) { return text(member.number); });
   }
 
-  void join_family(std::string name, std::size_t column) {
-    const std::size_t last = name.find_last_of("0123456789");
-    if (last == std::string::npos) return;
-    const std::size_t first = name.find_last_not_of("0123456789", last) + 1;
-    if (const auto number = parse_exactly<std::size_t>(name.substr(first, last + 1 - first)))
-      families_[name.replace(first, last + 1 - first, "#")].push_back({*number, column});
+  /// One for each of the name's first few numbers.
+  void join_families(const std::string& name, std::size_t column) {
+    constexpr int most_numbers = 8;
+    constexpr std::string_view digits = "0123456789";
+    std::size_t first = name.find_first_of(digits);
+    for (int i = 0; i < most_numbers && first != std::string::npos; ++i) {
+      const std::size_t end = std::min(name.find_first_not_of(digits, first), name.size());
+      if (const auto number = parse_exactly<std::size_t>(name.substr(first, end - first)))
+        families_[std::string(name).replace(first, end - first, "#")].push_back({*number, column});
+      first = name.find_first_of(digits, end);
+    }
   }
 
   void name_features(const std::string& stem, std::size_t first_number, std::size_t first_feature, std::size_t count) {

@@ -168,15 +168,15 @@ class DelimitedReader {
   std::vector<std::string_view> cells_;
 };
 
-/// Whether the cells are 0, 1, 2 and so on, in any order, which is the header that pandas writes when it has no names.
-/// The first may be the empty name of its index.
-inline bool are_column_numbers(const std::vector<std::string_view>& cells) {
+/// Whether the cells count from `start`, in any order. From 0, that is the header that pandas writes when it has no
+/// names. The first may be the empty name of its index.
+inline bool are_column_numbers(const std::vector<std::string_view>& cells, std::size_t start) {
   const std::size_t skipped = cells.front().empty() ? 1 : 0;
   std::vector<bool> seen(cells.size() - skipped);
   for (std::size_t column = skipped; column < cells.size(); ++column) {
     const std::optional<std::size_t> number = parse_exactly<std::size_t>(cells[column]);
-    if (!number || *number >= seen.size() || seen[*number]) return false;
-    seen[*number] = true;
+    if (!number || *number - start >= seen.size() || seen[*number - start]) return false;
+    seen[*number - start] = true;
   }
   return true;
 }

@@ -34,7 +34,7 @@ class NamedColumns {
     const auto is_number = [](std::string_view cell) { return parse_small_number(cell).has_value(); };
     has_header_ = !is_number(cells.front()) && 2 * std::ranges::count_if(cells, is_number) <= std::ssize(cells);
     is_at_unread_row_ =
-        !has_header_ && !(are_column_numbers(cells) && std::ranges::is_sorted(cells, {}, parse_digits<10>));
+        !has_header_ && !(are_column_numbers(cells, 0) && std::ranges::is_sorted(cells, {}, parse_digits<10>));
     if (has_header_) header_.assign(cells.begin(), cells.end());
     while (header_.back().empty()) header_.pop_back();
   }

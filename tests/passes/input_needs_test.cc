@@ -157,7 +157,7 @@ TEST_CASE("a published program may need any key that the first was traced with")
   LiveProgram live(reading({"a"}, {"a", "b"}));
   live.publish(reading({"a"}, {"c", "a"}));
   CHECK(live.run<Tensor<float>>(Ids::from_lengths({"a"}, {1}, {1})).item() == 22);
-  CHECK_ERROR("at args.0, expected keys among [a, b] as in the program that is serving, got [a, c]",
+  CHECK_ERROR("at args.0, expected keys among [a, b] as in the first program, got [a, c]",
               live.publish(reading({"a", "c"}, {"a", "c"})));
   live.publish(reading({"a", "b"}, {"a", "b"}));
   CHECK_ERROR("key \"b\" not found", live.run<Tensor<float>>(Ids::from_lengths({"a"}, {1}, {1})));

@@ -167,16 +167,27 @@ TEST_CASE(
     return compile(trace_function(parts, forward, ids));
   };
   LiveProgram live(program(1000, 8));
-  CHECK_ERROR("at key \"uid\", expected ids below 1000 as in the program that is serving, got ids below 10",
+  CHECK_ERROR("at key \"uid\", expected ids below 1000 as in the first program, got ids below 10",
               live.publish(program(10, 8)));
-  CHECK_ERROR("expected bags of up to 8 as in the program that is serving, got bags of up to 4",
-              live.publish(program(1000, 4)));
+  CHECK_ERROR("expected bags of up to 8 as in the first program, got bags of up to 4", live.publish(program(1000, 4)));
   live.publish(program(2000, 9));
   live.publish(program(10, 4, 10, 4));
   CHECK(live.run<KeyedTensor<float>>(Ids::from_lengths({"uid"}, Ints(8, 999), {8})).values().size(0) == 1);
 
   live.publish(program(10, 4, 10, 4), {.check_interface = false});
   CHECK_ERROR("expected no limit as in", live.publish(program(1000, 4, 1001, 4)));
+}
+
+TEST_CASE("a table that throws for bad ids does not replace one that skips them") {
+  const auto program = [](BadIds bad_ids) {
+    const EmbeddingBagCollection<> bags({{"a", 5, 2, {}, Pooling::sum, DataType::fp32, bad_ids}});
+    return compile(trace(bags, Ids::from_lengths({"a"}, {0}, {1})));
+  };
+  LiveProgram strict(program(BadIds::throw_error));
+  strict.publish(program(BadIds::skip));
+  LiveProgram lenient(program(BadIds::skip));
+  CHECK_ERROR("expected no limit as in the first program, got ids below 5",
+              lenient.publish(program(BadIds::throw_error)));
 }
 
 TEST_CASE("a hashed key stays within its table when batches are joined") {

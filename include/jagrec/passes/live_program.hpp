@@ -60,6 +60,7 @@ class InterfaceChecker {
     const RequestLimits before(present);
     const RequestLimits after(next);
     compare_limits("ids below ", before.rows, after.rows);
+    compare_limits("ids below ", before.accepted_ids, after.accepted_ids);
     compare_limits("bags of up to ", before.positions, after.positions);
   }
 
@@ -126,7 +127,7 @@ class InterfaceChecker {
   }
 
   [[noreturn]] static void differ(const Path& path, const Printable& before, const Printable& after) {
-    fail("publish", "at ", path.str(), ", expected ", before, " as in the program that is serving, got ", after);
+    fail("publish", "at ", path.str(), ", expected ", before, " as in the first program, got ", after);
   }
 };
 

@@ -21,8 +21,10 @@ class RequestLimits {
   using ByKey = std::map<std::string, Index>;
   static constexpr Index unbounded = std::numeric_limits<Index>::max();
 
-  /// Ids must be below this, which is the fewest rows among the key's tables.
+  /// Ids have a row if they are below this, which is the fewest rows among the key's tables.
   ByKey rows;
+  /// The same, among the tables that throw for a bad id.
+  ByKey accepted_ids;
   /// Bags may be no longer than the key's position weights.
   ByKey positions;
 
@@ -95,8 +97,10 @@ class RequestLimits {
     for (const LookupFeature& feature : plan.features()) {
       const Batch& batch = batches[lookup.operands[feature.input * JaggedSlot::count]];
       const Source source = source_of(batch, plan.inputs()[feature.input].keys[feature.key]);
-      const Index table_rows = plan.tables()[feature.table].num_embeddings;
-      lower(rows, source.request_key, source.greatest_id < table_rows ? unbounded : table_rows);
+      const EmbeddingBagConfig& table = plan.tables()[feature.table];
+      const Index limit = source.greatest_id < table.num_embeddings ? unbounded : table.num_embeddings;
+      lower(rows, source.request_key, limit);
+      lower(accepted_ids, source.request_key, table.bad_ids == BadIds::throw_error ? limit : unbounded);
     }
   }
 

@@ -100,6 +100,17 @@ TEST_CASE("a damaged checkpoint is refused, and both it and the model are left a
   }
 }
 
+TEST_CASE("a checkpoint that has lost its manifest is refused, and a first save that was killed is not") {
+  const auto folder = fresh_folder();
+  TrainPipeline pipeline(PooledSum<Cpu>{collection_t({"t"})}, Sgd{});
+  pipeline.save_checkpoint(folder);
+  std::filesystem::remove(folder / "checkpoint.json");
+  CHECK(!pipeline.load_checkpoint(folder));
+  for (int save = 0; save < 2; ++save) pipeline.save_checkpoint(folder);
+  std::filesystem::remove(folder / "checkpoint.json");
+  CHECK_ERROR("checkpoint.json: expected this file beside blocks-2-0.safetensors", pipeline.load_checkpoint(folder));
+}
+
 TEST_CASE("a second job is refused a checkpoint's folder until the first has ended, and may still read it") {
   const auto folder = fresh_folder() / "checkpoint";
   const PooledSum<Cpu> model{collection_t({"a"})};

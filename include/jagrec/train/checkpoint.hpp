@@ -38,6 +38,9 @@ struct Manifest {
 
   static constexpr std::string_view blocks_prefix = "blocks-";
   std::string file_of(Index rank) const { return text(blocks_prefix, generation, '-', rank, ".safetensors"); }
+  static bool names_blocks(std::string_view file) {
+    return file.starts_with(blocks_prefix) && file.ends_with(".safetensors");
+  }
 };
 
 inline constexpr std::string_view blocks_entry = "jagrec.blocks";
@@ -68,6 +71,17 @@ inline Manifest parse_manifest(std::string_view json) try {
   fail(Manifest::file_name, error.what());
 }
 
+/// Throws if a folder without a manifest has had one. A first save that was killed leaves only blocks of generation 1.
+inline void expect_no_checkpoint(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (!Manifest::names_blocks(name) || name.starts_with(text(Manifest::blocks_prefix, "1-"))) continue;
+    fail(Manifest::file_name, "expected this file beside ", name,
+         ", got none; restore it, or to start afresh empty the folder");
+  }
+}
+
 /// Collective. Empty if the folder has no checkpoint.
 inline std::string read_manifest_text(const Communicator& communicator, const std::filesystem::path& folder) {
   std::string json;
@@ -89,8 +103,7 @@ inline void remove_stale_files(const std::filesystem::path& folder, const Manife
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename().string();
-    const bool is_old =
-        name.starts_with(Manifest::blocks_prefix) && name.ends_with(".safetensors") && !current.contains(name);
+    const bool is_old = Manifest::names_blocks(name) && !current.contains(name);
     if (is_old || (name.starts_with(".jagrec-") && name.ends_with(".partial"))) std::filesystem::remove(entry, ignored);
   }
 }

@@ -57,7 +57,10 @@ class TrainingState {
   /// All that can fail comes before the first write. The optimizer's state is written in place too, where it exists.
   std::optional<Dict<Index>> load(const std::filesystem::path& folder, bool grow_tables) {
     const std::string json = read_manifest_text(communicator_, folder);
-    if (json.empty()) return std::nullopt;
+    if (json.empty()) {
+      expect_no_checkpoint(folder);
+      return std::nullopt;
+    }
     const Manifest manifest = parse_manifest(json);
     const BlockSet reader = read_blocks(folder, manifest, json);
     if (manifest.rules != rule_names())

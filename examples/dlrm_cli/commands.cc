@@ -130,11 +130,16 @@ jagrec::DataType format_named(const std::string& name) {
   return name == "int4" ? jagrec::DataType::int4 : jagrec::DataType::fp32;
 }
 
+std::optional<jagrec::RowLayout> layout_named(std::string_view name) {
+  if (name.empty()) return std::nullopt;
+  return name == "torchrec" ? jagrec::RowLayout::torchrec : jagrec::RowLayout::jagrec;
+}
+
 Model model_of(const TorchRecCheckpoint& checkpoint, const ImportOptions& options, const Backend& backend) {
   const auto format = options.dtype.empty() ? std::nullopt : std::optional(format_named(options.dtype));
   const auto bags = checkpoint.tables(format, backend);
   const auto fill = [&]<class Net>(Net net) {
-    checkpoint.load_into(net, backend);
+    checkpoint.load_into(net, backend, layout_named(options.layout));
     if (format) net = jagrec::quantize(net, *format);
     // Shards do not say how many rows the whole had, so only the user can notice that the last is missing.
     std::cerr << "rows of the tables:";
@@ -195,7 +200,8 @@ void import_checkpoint(const ImportOptions& options, int gpu) {
     try {
       return model_of(TorchRecCheckpoint(tensors), options, backend);
     } catch (const std::exception& error) {
-      throw std::runtime_error(options.checkpoint.front() + ": " + error.what());
+      throw std::runtime_error(options.checkpoint.front() + ": " +
+                               with_flag(error.what(), "StateDictOptions::layout", "--layout"));
     }
   }();
   jagrec::save(model, options.out);

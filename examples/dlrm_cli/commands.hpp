@@ -45,6 +45,8 @@ struct ImportOptions {
   /// Empty keeps each table as it is stored.
   std::string dtype{};
   float dense_shift = default_dense_shift;
+  /// Of quantized tables. Empty finds it from their bytes.
+  std::string layout{};
 };
 
 struct PredictOptions {

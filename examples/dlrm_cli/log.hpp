@@ -18,6 +18,12 @@
 
 namespace dlrm {
 
+/// A message of the library's, with the flag that stands for one of its options.
+inline std::string with_flag(std::string message, std::string_view option, std::string_view flag) {
+  if (const std::size_t at = message.rfind(option); at != std::string::npos) message.replace(at, option.size(), flag);
+  return message;
+}
+
 using jagrec::Index;
 using Batch = jagrec::CriteoBatch<>;
 
@@ -33,10 +39,8 @@ class Log {
     try {
       return reader_.next();
     } catch (const jagrec::Error& error) {
-      std::string message = error.what();
-      rename(message, "CriteoOptions::id_base", "--id-base");
-      rename(message, "CriteoOptions::decimal_mark", "--decimal-mark");
-      throw jagrec::Error(message);
+      const std::string message = with_flag(error.what(), "CriteoOptions::id_base", "--id-base");
+      throw jagrec::Error(with_flag(message, "CriteoOptions::decimal_mark", "--decimal-mark"));
     }
   }
 
@@ -47,10 +51,6 @@ class Log {
     if (format.decimal_mark == "point") options.decimal_mark = jagrec::DecimalMark::point;
     if (format.decimal_mark == "comma") options.decimal_mark = jagrec::DecimalMark::comma;
     return data == "-" ? jagrec::CriteoReader(std::cin, name_of(data), options) : jagrec::CriteoReader(data, options);
-  }
-
-  static void rename(std::string& message, std::string_view option, std::string_view flag) {
-    if (const std::size_t at = message.rfind(option); at != std::string::npos) message.replace(at, option.size(), flag);
   }
 
   jagrec::CriteoReader reader_;

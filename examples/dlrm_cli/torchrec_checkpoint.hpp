@@ -74,8 +74,8 @@ class TorchRecCheckpoint {
 
   /// Throws, naming the tensor, if one is missing, left over, of the wrong shape or not finite.
   template <class Net, class B>
-  void load_into(Net& net, const B& backend) const {
-    jagrec::load_state_dict(net, tensors_, {.prefix = prefix_, .backend = backend, .assign = true});
+  void load_into(Net& net, const B& backend, std::optional<jagrec::RowLayout> layout) const {
+    jagrec::load_state_dict(net, tensors_, {.prefix = prefix_, .backend = backend, .assign = true, .layout = layout});
     for (const auto& [name, tensor] : tensors_) {
       if (name.starts_with(prefix_) && !is_finite(tensor)) {
         throw std::runtime_error(name + ": expected finite weights, got a NaN or an infinity");

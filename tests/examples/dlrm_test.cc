@@ -176,6 +176,7 @@ TEST_CASE_FIXTURE(Sandbox, "import takes a DLRM that TorchRec has quantized, if 
   check_refused(dlrm("import --out model --checkpoint " + recorded("int8.safetensors")),
                 "give their format with --dtype");
   check_refused(dlrm("import --out model --dtype fp16 --checkpoint " + recorded("int8.safetensors")), "rows in int8");
+  CHECK(error_of_import(*this, recorded("int8.safetensors") + " --dtype int8 --layout torchrec", "int8.txt") < 1e-6);
 }
 
 TEST_CASE_FIXTURE(Sandbox, "import names the tensor that is missing, left over or misshapen, and writes nothing") {

@@ -80,7 +80,7 @@ TEST_CASE("bytes that either layout could have are refused, until an option or t
   const EmbeddingBagCollection<> blank = blank_table(DataType::int8, 12, 1);
   CHECK_ERROR("t.weight: cannot tell whether each row of this uint8[1, 16] has its scale and bias first",
               loaded_into(blank, bytes));
-  CHECK_ERROR(".layout = RowLayout::torchrec", loaded_into(blank, bytes));
+  CHECK_ERROR("set StateDictOptions::layout to torchrec or jagrec", loaded_into(blank, bytes));
   CHECK(loaded_into(blank, bytes, RowLayout::jagrec) == AnyTensor<>(bytes));
   CHECK(loaded_into(blank, bytes, RowLayout::torchrec).as<std::uint8_t>().to_vector() ==
         std::vector<std::uint8_t>{1, 2, 3, 4, 5, 6, 7, 8, 0, 56, 0, 68, 0, 60, 0, 64});
@@ -105,7 +105,7 @@ TEST_CASE("bytes of another format are refused, even where the two have one size
     });
   };
   CHECK(refusal(DataType::int8, DataType::fp16, 16) ==
-        doctest::Contains("16 numbers in fp16, got uint8[40, 32] that holds TorchRec's rows in int8"));
+        doctest::Contains("16 numbers in fp16, got uint8[40, 32] that looks like TorchRec's rows in int8"));
   CHECK(refusal(DataType::fp16, DataType::int8, 16) == doctest::Contains("TorchRec's rows in fp16"));
   CHECK(refusal(DataType::int4, DataType::int8, 12) == doctest::Contains("TorchRec's rows in int4"));
   CHECK(refusal(DataType::int8, DataType::int4, 8) == doctest::Contains("TorchRec's rows in int8"));
@@ -116,6 +116,39 @@ TEST_CASE("bytes of another format are refused, even where the two have one size
 
   EmbeddingBagCollection<> bags = materialize(blank_table(DataType::int8, 12));
   CHECK_ERROR("got TorchRec's layout", bags.set_weight("t", as_torchrec_has_it(bags)));
+}
+
+TEST_CASE("a table of constant rows loads from either layout, and rows that were trained are found among them") {
+  constexpr Index rows = 10'000;
+  for (const DataType format : {DataType::int8, DataType::int4}) {
+    for (const Index width : {4, 8, 12, 24, 28, 44, 56}) {
+      for (const auto& [constant, trained] : {std::pair(0.0F, 0), std::pair(0.5F, 0), std::pair(0.0F, 20)}) {
+        CAPTURE(format);
+        CAPTURE(width);
+        Floats numbers(rows * width, constant);
+        std::ranges::copy(random_tensor({trained, width}, 1).to_vector(), numbers.begin() + rows / 2 * width);
+        EmbeddingBagCollection<> floats = blank_table(DataType::fp32, width, rows);
+        floats.set_weight("t", Tensor(numbers).reshape({rows, width}));
+        const auto bags = quantize(floats, format);
+        const AnyTensor<>& weight = bags.weight("t");
+        const auto blank = blank_table(format, width, rows);
+        CHECK(loaded_into(blank, as_torchrec_has_it(bags)) == weight);
+        CHECK(loaded_into(blank, Tensor(weight.as<std::uint8_t>().to_vector()).reshape(weight.shape())) == weight);
+        if (trained == 0 || format == DataType::int4) continue;
+        CHECK_ERROR("numbers in int4", loaded_into(blank_table(DataType::int4, width, rows), as_torchrec_has_it(bags)));
+      }
+    }
+  }
+}
+
+TEST_CASE("a narrower table is refused, even where its padding makes up the size") {
+  using enum DataType;
+  for (const auto& [format, stored, declared] :
+       {std::tuple(int8, 16, 24), std::tuple(int8, 64, 65), std::tuple(int4, 32, 48), std::tuple(fp16, 12, 16)}) {
+    const auto bytes = as_torchrec_has_it(materialize(blank_table(format, stored)));
+    CHECK_ERROR("narrower rows and their padding", loaded_into(blank_table(format, declared), bytes));
+    CHECK(loaded_into(blank_table(format, declared), bytes, RowLayout::torchrec).size(0) == 40);
+  }
 }
 
 TEST_CASE("bytes whose scales are not numbers are refused, at any width") {

@@ -110,6 +110,17 @@ class QuantizedTest(unittest.TestCase):
             with self.subTest(name):
                 self.through_jagrec(name, [4, 12, 24, 64], split)
 
+    def test_rows_may_be_constant(self):
+        for name in ("int8", "int4"):
+            for value in (0, 0.5, 0.1, -0.3):
+
+                def fill(model, value=value):
+                    for parameter in model.parameters():
+                        parameter.data.fill_(value)
+
+                with self.subTest(name, value=value):
+                    self.through_jagrec(name, list(range(4, 65, 4)), fill)
+
     def test_rows_may_have_no_padding(self):
         def unpad(model):
             quant_prep_customize_row_alignment(model, [EmbeddingBagCollection], 1)

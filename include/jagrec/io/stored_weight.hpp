@@ -117,7 +117,7 @@ class StoredWeight {
     const RowEvidence evidence(stored, table.width());
     const bool has_our_size = is_quantized(format) && stored.size(1) == row_bytes(format, table.width());
     const bool can_be_ours = has_our_size && evidence.allows_ours(format);
-    const std::optional<DataType> their_format = evidence.torchrec_format();
+    const std::optional<DataType> their_format = evidence.torchrec_format(format);
     // Any bytes of the right size pass for floats, so only a quantized format speaks against ours.
     const bool can_be_theirs = their_format && (!can_be_ours || is_quantized(*their_format));
     const std::shared_ptr<WeightInfo>& info = state_of(stored).weight;
@@ -125,23 +125,30 @@ class StoredWeight {
 
     if (can_be_ours && (is_written_by_jagrec || !can_be_theirs)) return RowLayout::jagrec;
     if (can_be_theirs && evidence.is_all_zero()) return has_our_size ? RowLayout::jagrec : RowLayout::torchrec;
-    if (can_be_theirs ? their_format != format : !has_our_size) reject_bytes(name, stored, table, their_format);
-    if (can_be_theirs && !can_be_ours) return RowLayout::torchrec;
+    if (can_be_theirs && their_format != format) {
+      reject_bytes(name, stored, table,
+                   text("looks like TorchRec's rows in ", *their_format, ", or rows of another width"));
+    }
+    if (can_be_theirs && !can_be_ours) {
+      if (evidence.ends_in_padding(format))
+        reject_bytes(name, stored, table, "looks like narrower rows and their padding");
+      return RowLayout::torchrec;
+    }
+    if (!can_be_theirs && !has_our_size) reject_bytes(name, stored, table);
     // Both layouts are possible, or neither is.
     if (is_written_by_jagrec) return RowLayout::jagrec;
     if (!can_be_ours) reject_bytes(name, stored, table);
     if (stored.size(1) % torchrec_row_alignment != 0) return RowLayout::jagrec;  // By default TorchRec pads its rows.
     fail(name, "cannot tell whether each row of this ", stored.type(),
-         " has its scale and bias first, as in TorchRec, or last, as in jagrec; say which with "
-         "{.layout = RowLayout::torchrec} or RowLayout::jagrec");
+         " has its scale and bias first, as in TorchRec, or last, as in jagrec; set "
+         "StateDictOptions::layout to torchrec or jagrec");
   }
 
   [[noreturn]] static void reject_bytes(const std::string& name, const AnyTensor<Cpu>& stored, const WeightInfo& table,
-                                        std::optional<DataType> found = std::nullopt) {
-    fail(name, "expected ", describe(table), ", got ", stored.type(),
-         found ? text(" that holds TorchRec's rows in ", *found) : " that holds no such rows",
-         "; give the table the data_type and embedding_dim that it was saved with, or set .layout to take the bytes "
-         "unchecked");
+                                        const std::string& finding = "holds no such rows") {
+    fail(name, "expected ", describe(table), ", got ", stored.type(), " that ", finding,
+         "; give the table the data_type and embedding_dim that it was saved with, or if it has them, set "
+         "StateDictOptions::layout to take the bytes unchecked");
   }
 
   Kind kind_;

@@ -29,7 +29,7 @@ void expect_our_layout(std::string_view module, const EmbeddingBagConfig& table,
   if constexpr (std::same_as<B, Cpu>) {
     if (!is_quantized(table.data_type) || weight.is_deferred() || table_info_of(weight) != nullptr) return;
     const RowEvidence evidence(weight, table.embedding_dim);
-    if (evidence.allows_ours(table.data_type) || !evidence.torchrec_format()) return;
+    if (evidence.allows_ours(table.data_type) || !evidence.torchrec_format(table.data_type)) return;
     fail(module, "table \"", table.name,
          "\": expected each row's scale and bias after its codes, got TorchRec's layout; load_state_dict converts it");
   }

@@ -153,6 +153,7 @@ struct pytree::traits<KeyedTensor<T, B>> {
   static Keyed conform_needed(const Keyed& keyed, const detail::ColumnLayout& layout, const Keys& needed)
     requires Eager<B>
   {
+    if (needed.size() == layout.keys().size()) return conform(keyed, layout);
     const auto is_taken = [&](Index i) {
       const std::string& key = layout.keys()[i];
       return needed.contains(key) ||

@@ -1,39 +1,55 @@
+load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//tests:defs.bzl", "check_layers")
 
-exports_files(["README.md"])
+exports_files([
+    "README.md",
+    "docs/op-reference.md",
+])
 
 # Each folder of include/jagrec, and what it may include.
 LAYERS = {
     "core": [],
+    "formats": [":core"],
     "pytree": [":core"],
-    "graph": [":pytree"],
+    "graph": [
+        ":formats",
+        ":pytree",
+    ],
     "ops": [":graph"],
     "cpu": [
         ":ops",
         "@eigen",
     ],
     "passes": [":ops"],
-    "sparse": [":cpu"],
+    "sparse": [":ops"],
     "nn": [":sparse"],
+    "runtime": [
+        ":passes",
+        ":sparse",
+    ],
     "io": [
-        ":cpu",
         ":passes",
         "@nlohmann_json//:json",
     ],
     "interop": [
+        ":cpu",
         ":io",
         ":nn",
         "@dlpack",
     ],
     "dist": [
+        ":cpu",
         ":io",
         ":nn",
-        ":passes",
+        ":runtime",
     ],
     "train": [":dist"],
     "models": [":nn"],
-    "datasets": [":sparse"],
+    "datasets": [
+        ":cpu",
+        ":sparse",
+    ],
 }
 
 # What only //:jagrec_mpi has.
@@ -62,12 +78,62 @@ cc_library(
     deps = [":%s_layer" % layer for layer in LAYERS],
 )
 
+# As :jagrec, with the bodies that need no user's type compiled once.
+cc_library(
+    name = "compiled",
+    srcs = [
+        "src/kernels.cc",
+        "src/runtime.cc",
+        "src/training.cc",
+    ],
+    # One set of objects serves programs and shared libraries.
+    copts = [
+        "-fPIC",
+        "-fno-semantic-interposition",
+    ],
+    defines = ["JAGREC_SEPARATE_COMPILATION"],
+    features = ["-supports_pic"],
+    linkstatic = True,
+    visibility = ["//visibility:public"],
+    deps = [":jagrec"],
+)
+
+# For <jagrec/jagrec.h>.
+cc_library(
+    name = "c",
+    srcs = [
+        "src/c_api.cc",
+        "src/c_values.hpp",
+    ],
+    hdrs = ["include/jagrec/jagrec.h"],
+    copts = ["-fPIC"],
+    features = ["-supports_pic"],
+    implementation_deps = [":compiled"],
+    linkstatic = True,
+    strip_include_prefix = "include",
+    visibility = ["//visibility:public"],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "libjagrec.so",
+    additional_linker_inputs = ["src/c_api.map"],
+    linkopts = [
+        "-Wl,--no-undefined",
+        "-Wl,--version-script=$(location src/c_api.map)",
+    ],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [":c"],
+)
+
 # For <jagrec/sparse.hpp> and <jagrec/datasets/>, which need only the standard library.
 cc_library(
     name = "sparse",
     hdrs = glob([
         "include/jagrec/**/*.hpp",
         "include/jagrec/**/*.inc",
+        "include/jagrec/**/*.ipp",
     ]),
     linkopts = ["-pthread"],
     strip_include_prefix = "include",
@@ -86,16 +152,24 @@ cc_library(
     ],
 )
 
-# The `cuda` layer. It has no toolkit among its dependencies, so that the emulator can take that place.
+# It has no toolkit among its dependencies, so that the emulator can take that place.
 cc_library(
-    name = "cuda_headers",
-    hdrs = glob([
-        "include/jagrec/*.cuh",
-        "include/jagrec/cuda/**",
-    ]),
+    name = "cuda_layer",
+    hdrs = glob(["include/jagrec/cuda/**"]),
     strip_include_prefix = "include",
     visibility = ["//tests:__subpackages__"],
-    deps = [":jagrec"],
+    deps = [":ops_layer"],
+)
+
+cc_library(
+    name = "cuda_headers",
+    hdrs = glob(["include/jagrec/*.cuh"]),
+    strip_include_prefix = "include",
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":cuda_layer",
+        ":jagrec",
+    ],
 )
 
 # As above, for NCCL's part of the `dist` layer.
@@ -144,4 +218,11 @@ check_layers(
         ["include/jagrec/%s/**/*.hpp" % layer],
         exclude = MPI_HEADERS,
     ) for layer in LAYERS},
+)
+
+check_layers(
+    name = "cuda_includes",
+    testonly = True,
+    layers = {"cuda_layer": glob(["include/jagrec/cuda/*.cuh"])},
+    deps = ["//tests/emulator"],
 )

@@ -7,10 +7,12 @@ if(PROJECT_IS_TOP_LEVEL)
   include(CMakePackageConfigHelpers)
   include(GNUInstallDirs)
   set(package_dir "${CMAKE_INSTALL_DATADIR}/cmake/jagrec")
+  set(source_dir "${CMAKE_INSTALL_DATADIR}/jagrec/src")
   configure_package_config_file(cmake/jagrec-config.cmake.in jagrec-config.cmake
-    INSTALL_DESTINATION "${package_dir}" PATH_VARS CMAKE_INSTALL_INCLUDEDIR)
+    INSTALL_DESTINATION "${package_dir}" PATH_VARS CMAKE_INSTALL_INCLUDEDIR source_dir)
   write_basic_package_version_file(jagrec-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
   install(DIRECTORY include/ TYPE INCLUDE)
+  install(DIRECTORY src/ DESTINATION "${source_dir}")
   install(
     FILES
       cmake/jagrec-targets.cmake
@@ -28,4 +30,5 @@ if(NOT JAGREC_SPARSE_ONLY)
   if(problem)
     message(FATAL_ERROR "${problem} For jagrec::sparse alone, set JAGREC_SPARSE_ONLY to ON.")
   endif()
+  jagrec_add_compiled_targets("${PROJECT_SOURCE_DIR}/src")
 endif()

@@ -15,21 +15,20 @@ cc_library(
 cc_binary(
     name = "costs",
     srcs = ["costs.cc"],
-    copts = ["-march=native"],
     tags = ["manual"],
     deps = [
         ":workloads",
-        "//:jagrec",
+        "//:compiled",
     ],
 )
 
 cc_binary(
     name = "sharding",
     srcs = glob(["sharding/*"]),
-    copts = ["-march=native"],
     tags = ["manual"],
     deps = [
         ":workloads",
+        "//:compiled",
         "//:jagrec_mpi",
     ],
 )
@@ -38,7 +37,7 @@ cc_binary(
     name = "scaling",
     srcs = ["scaling.cc"],
     tags = ["manual"],
-    deps = ["//:jagrec"],
+    deps = ["//:compiled"],
 )
 
 # It does not link cuBLAS, and so shows that <jagrec/sparse.cuh> does without.

@@ -73,7 +73,7 @@ void measure_node() {
     return x;
   };
   const Numbers x{1};
-  const auto program = jagrec::compile(jagrec::trace(chain, x));
+  const auto program = jagrec::compile(jagrec::trace(chain, x), {.fuse = false});
   jagrec::Workspace<> workspace;
   const double time = median_seconds({[&] { program.run<Numbers>(workspace, x); }}, 1001).front();
   std::printf("a compiled node: %.3f us\n", 1e6 * time / nodes);

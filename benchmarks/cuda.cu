@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <exception>
 #include <jagrec/graph/trace.hpp>
-#include <jagrec/passes/compile.hpp>
+#include <jagrec/runtime/compile.hpp>
 #include <jagrec/sparse.cuh>
 #include <jagrec/train/optimizer.hpp>
 #include <map>
@@ -306,7 +306,8 @@ class Suite {
   void time_updates(const Tables<Cuda>& tables, const std::string& name, const jagrec::UpdateRule& rule,
                     Index state_per_row, std::vector<Rotation>& rotations) const {
     const auto rules =
-        jagrec::GradientRules<Cuda>().add<jagrec::detail::EmbeddingBagLookup, jagrec::detail::Reduce<false>>();
+        jagrec::GradientRules<Cuda>()
+            .add<jagrec::detail::EmbeddingBagLookup, jagrec::detail::Reduce<jagrec::detail::Reducer::sum>>();
     const auto program =
         jagrec::differentiate(jagrec::trace(SumOfPooled<Cuda>{tables}, rotations.front().next()), rules);
     for (Rotation& rotation : rotations) {

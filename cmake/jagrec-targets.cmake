@@ -1,5 +1,5 @@
-# The targets, for both a source tree and an installed package. They are imported ones, so a project that links them
-# can export its own, and gets no warnings from their headers. Further arguments go to add_library.
+# The targets, for both a source tree and an installed package. The first two are imported, so a project that links
+# them can export its own, and gets no warnings from their headers. Further arguments go to add_library.
 
 function(jagrec_add_sparse_target include_dir)
   if(TARGET jagrec::sparse)
@@ -43,4 +43,28 @@ function(jagrec_add_full_target problem_variable)
 
   add_library(jagrec::jagrec INTERFACE IMPORTED ${ARGN})
   target_link_libraries(jagrec::jagrec INTERFACE jagrec::sparse Eigen3::Eigen nlohmann_json::nlohmann_json)
+endfunction()
+
+# Adds jagrec::compiled and jagrec::c, after jagrec::jagrec. The project that links one builds it, with its own compiler
+# and flags, so unlike the others they are not imported.
+function(jagrec_add_compiled_targets source_dir)
+  if(TARGET jagrec::compiled)
+    return()
+  endif()
+  add_library(jagrec_compiled STATIC EXCLUDE_FROM_ALL
+    "${source_dir}/kernels.cc" "${source_dir}/runtime.cc" "${source_dir}/training.cc")
+  target_compile_definitions(jagrec_compiled PUBLIC JAGREC_SEPARATE_COMPILATION)
+  target_link_libraries(jagrec_compiled PUBLIC jagrec::jagrec)
+  set_target_properties(jagrec_compiled PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  # The kernels are optimised even where the project has chosen no build type.
+  target_compile_options(jagrec_compiled PRIVATE -fno-semantic-interposition "$<$<CONFIG:>:-O2>")
+  add_library(jagrec::compiled ALIAS jagrec_compiled)
+
+  get_target_property(include_dir jagrec::sparse INTERFACE_INCLUDE_DIRECTORIES)
+  add_library(jagrec_c SHARED EXCLUDE_FROM_ALL "${source_dir}/c_api.cc")
+  target_include_directories(jagrec_c SYSTEM INTERFACE "${include_dir}")
+  target_link_libraries(jagrec_c PRIVATE jagrec_compiled)
+  target_link_options(jagrec_c PRIVATE "LINKER:--version-script=${source_dir}/c_api.map")
+  set_target_properties(jagrec_c PROPERTIES OUTPUT_NAME jagrec)
+  add_library(jagrec::c ALIAS jagrec_c)
 endfunction()

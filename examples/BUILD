@@ -3,6 +3,16 @@ load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//third_party:cuda.bzl", "cuda_binary")
 
 cc_library(
+    name = "models",
+    hdrs = glob(["models/*.hpp"]),
+    visibility = [
+        "//benchmarks:__pkg__",
+        "//tests:__pkg__",
+    ],
+    deps = ["//:jagrec"],
+)
+
+cc_library(
     name = "synthetic_log",
     hdrs = ["dlrm_cli/synthetic_log.hpp"],
     visibility = ["//tests:__pkg__"],
@@ -19,7 +29,7 @@ cc_library(
     linkstatic = True,
     tags = ["manual"],  # Or //... would compile it a second time, as PIC.
     deps = [
-        "//:jagrec",
+        "//:compiled",
         "@cli11",
     ],
 )
@@ -38,14 +48,12 @@ DLRM_HEADERS = [
 cc_library(
     name = "dlrm_commands",
     srcs = ["dlrm_cli/commands.cc"] + DLRM_HEADERS,
-    # The lookup kernels need no flags, but Eigen vectorises only for what the compiler is told of.
-    copts = ["-march=native"],
     linkstatic = True,
     tags = ["manual"],  # As above.
     deps = [
         ":dlrm_main",
         ":synthetic_log",
-        "//:jagrec",
+        "//:compiled",
     ],
     alwayslink = True,
 )
@@ -113,18 +121,22 @@ cuda_binary(
 cc_binary(
     name = "serve",
     srcs = ["serve.cc"],
-    copts = ["-march=native"],
     visibility = ["//tests:__subpackages__"],
-    deps = ["//:jagrec"],
+    deps = ["//:compiled"],
+)
+
+cc_binary(
+    name = "serve_c",
+    srcs = ["serve.c"],
+    deps = ["//:c"],
 )
 
 cc_binary(
     name = "two_tower",
     srcs = glob(["two_tower_cli/*"]),
-    copts = ["-march=native"],
     visibility = ["//tests:__subpackages__"],
     deps = [
-        "//:jagrec",
+        "//:compiled",
         "@cli11",
     ],
 )
@@ -137,5 +149,5 @@ cc_library(
     linkstatic = True,
     tags = ["manual"],  # Or //... would compile it a second time, without PIC.
     visibility = ["//examples:__subpackages__"],
-    deps = ["//:jagrec"],
+    deps = ["//:compiled"],
 )

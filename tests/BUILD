@@ -67,6 +67,52 @@ cc_library(
     deps = [":support_headers"],
 )
 
+cc_library(
+    name = "op_cases",
+    testonly = True,
+    data = ["torchrec/ops.jsonl"] + glob(["torchrec/models/*"]),
+    textual_hdrs = [
+        "examples/model_cases.hpp",
+        "ops/op_cases.hpp",
+        "ops/reference.hpp",
+    ],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":support_headers",
+        "//examples:models",
+    ],
+)
+
+cc_binary(
+    name = "op_reference",
+    testonly = True,
+    srcs = ["ops/print_reference.cc"],
+    copts = ["-O0"],
+    tags = ["manual"],
+    deps = [
+        ":op_cases",
+        "//:compiled",
+    ],
+)
+
+doctest_bundle(
+    name = "runtime_suites",
+    copts = ["-O0"],
+    suites = {
+        "examples/models_test": {"deps": [":op_cases"]},
+        "graph/symbolic_test": {},
+        "io/op_versions_test": {"deps": ["@nlohmann_json//:json"]},
+        "ops/every_op_test": {
+            "data": ["//:docs/op-reference.md"],
+            "deps": [":op_cases"],
+        },
+        "runtime/c_api_test": {"deps": ["//:c"]},
+        "runtime/flat_run_test": {},
+        "runtime/plan_test": {},
+        "runtime/workspace_test": {},
+    },
+)
+
 doctest_bundle(
     name = "serial_suites",
     copts = ["-O0"],
@@ -97,7 +143,6 @@ doctest_bundle(
         "passes/fuse_test": {},
         "passes/narrow_reads_test": {},
         "passes/replace_leaf_test": {},
-        "passes/workspace_test": {},
         "pytree/pytree_test": {},
         "sparse/properties_test": {"srcs": ["sparse/naive_batch.hpp"]},
         "sparse/types_test": {},
@@ -131,9 +176,10 @@ doctest_bundle(
         "nn/sparse_modules_test": {},
         "nn/tables_test": {},
         "ops/dense_test": {},
+        "ops/functions_test": {},
         "ops/lost_numbers_test": {},
         "passes/input_needs_test": {"deps": [":sharding_cases"]},
-        "passes/serving_test": {},
+        "runtime/serving_test": {},
         "torchrec/replay_test": {
             "data": ["torchrec/answers.jsonl"],
             "deps": [":replay_cases"],
@@ -173,6 +219,7 @@ doctest_suite(
 doctest_bundle(
     name = "kernel_suites",
     copts = [],  # The kernels are tested at -O2, as users build them.
+    library = "//:jagrec",
     suites = {
         "cpu/matrix_kernels_test": {},
         "cpu/pooling_test": {},
@@ -187,7 +234,7 @@ cc_binary(
     testonly = True,
     srcs = ["torchrec/cross_weights.cc"],
     copts = ["-O0"],
-    deps = ["//:jagrec"],
+    deps = ["//:compiled"],
 )
 
 cc_binary(
@@ -195,7 +242,7 @@ cc_binary(
     testonly = True,
     srcs = ["user_cases/serve_file.cc"],
     copts = ["-O0"],
-    deps = ["//:jagrec"],
+    deps = ["//:compiled"],
 )
 
 doctest_suite(

@@ -9,11 +9,11 @@ _QUICK_TO_COMPILE = select({
     "//conditions:default": [],
 })
 
-def doctest_suite(name, srcs = [], deps = [], copts = _QUICK_TO_COMPILE, size = "medium", **kwargs):
+def doctest_suite(name, srcs = [], deps = [], copts = _QUICK_TO_COMPILE, size = "medium", library = "//:compiled", **kwargs):
     """The suite in name.cc. It gets no -m flags, like most users' programs, so kernels are chosen at run time."""
-    cc_test(name = name, srcs = [name + ".cc"] + srcs, copts = copts, size = size, deps = [":support"] + deps, **kwargs)
+    cc_test(name = name, srcs = [name + ".cc"] + srcs, copts = copts, size = size, deps = [":support", library] + deps, **kwargs)
 
-def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, tags = []):
+def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, library = "//:compiled", tags = []):
     """Suites as one translation unit, so that the library is compiled once for all. Each is also a manual target.
 
     Args:
@@ -21,10 +21,11 @@ def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, tags = []
       suites: from each suite's name to its `srcs`, `deps` and `data`. Their file-local names must differ.
       srcs: what each of the tests links, and the library does not have.
       copts: of the test.
+      library: //:jagrec for suites that include the bodies of kernels.
       tags: of the test.
     """
     for suite, attributes in suites.items():
-        doctest_suite(name = suite, tags = tags + ["manual"], **(attributes | {"srcs": attributes.get("srcs", []) + srcs}))
+        doctest_suite(name = suite, tags = tags + ["manual"], library = library, **(attributes | {"srcs": attributes.get("srcs", []) + srcs}))
 
     sources = [suite + ".cc" for suite in suites]
     _including(name = name, paths = [native.package_name() + "/" + source for source in sources])
@@ -35,7 +36,7 @@ def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, tags = []
         srcs = [name + ".cc"] + _union(suites, "srcs"),
         textual_hdrs = sources,
         copts = copts,
-        deps = _union(suites, "deps") + [":support_headers"],
+        deps = _union(suites, "deps") + [":support_headers", library],
         alwayslink = True,
         linkstatic = True,
         # .ci/run finds by the first tag which files to lint together.
@@ -51,18 +52,20 @@ def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, tags = []
         tags = tags,
     )
 
-def check_layers(name, layers):
+def check_layers(name, layers, deps = [], testonly = False):
     """Preprocesses each layer's headers, with only that layer and its dependencies to include from.
 
     Args:
       name: of the target that checks them all.
       layers: from each layer's library to the paths of its headers.
+      deps: what else they may include.
+      testonly: as for cc_library.
     """
     for layer, headers in layers.items():
         check = name + "/" + layer
         _including(name = check, paths = [path.removeprefix("include/") for path in headers])
-        cc_library(name = check, srcs = [check + ".cc"], copts = ["-E"], linkstatic = True, tags = ["manual"], deps = [layer])
-    native.filegroup(name = name, srcs = [name + "/" + layer for layer in layers])
+        cc_library(name = check, srcs = [check + ".cc"], copts = ["-E"], linkstatic = True, tags = ["manual"], deps = [layer] + deps, testonly = testonly)
+    native.filegroup(name = name, srcs = [name + "/" + layer for layer in layers], testonly = testonly)
 
 def _including(name, paths):
     """Generates name.cc, which includes each of the paths."""

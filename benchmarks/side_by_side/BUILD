@@ -9,12 +9,11 @@ cc_binary(
     ]),
     copts = [
         "-fvisibility=hidden",
-        "-march=native",
     ],
     linkshared = True,
     tags = ["manual"],
     deps = [
-        "//:jagrec",
+        "//:compiled",
         "//benchmarks:workloads",
         "@torch",
     ],

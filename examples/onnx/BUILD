@@ -10,7 +10,7 @@ cc_library(
         "leaf_node.hpp",
     ],
     tags = ["manual"],
-    deps = ["//:jagrec"],
+    deps = ["//:compiled"],
 )
 
 cc_binary(
@@ -38,7 +38,7 @@ cc_binary(
         "custom_ops.cc",
         "leaf_kernel.hpp",
     ],
-    copts = ["-O1"],  # The kernels are in //examples:leaves.
+    copts = ["-O1"],
     linkopts = ["-Wl,--no-undefined"],
     linkshared = True,
     tags = ["manual"],

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <jagrec/graph/graph.hpp>
 #include <map>
@@ -41,6 +42,14 @@ inline float to_float(const jagrec::Attribute& number) {
   return number.is<std::string>() ? std::stof(number.string()) : static_cast<float>(number.number());
 }
 
+/// False for a use of a known op that the code below would get wrong.
+inline bool has_onnx_form(const jagrec::Graph& graph, const jagrec::Node& node) {
+  const jagrec::TensorType& result = graph.types()[node.outputs.at(0)];
+  if (node.op == "linear") return result.shape.rank() == 2;
+  if (node.op == "sum" || node.op == "mean") return result.shape.rank() == 0;
+  return node.op != "reshape" || std::count(result.shape.begin(), result.shape.end(), jagrec::dynamic) <= 1;
+}
+
 /// Adds what computes `node`, a node of `graph`, from the operands `x`. Throws if it is not a dense op of the library.
 inline Name add_dense_op(GraphBuilder& out, const jagrec::Graph& graph, const jagrec::Node& node,
                          const std::vector<Name>& x) {
@@ -52,6 +61,11 @@ inline Name add_dense_op(GraphBuilder& out, const jagrec::Graph& graph, const ja
   const auto width = [&](int operand) { return graph.types()[node.operands[operand]].shape[1]; };
   const auto result = [&] { return graph.types()[node.outputs[0]]; };
 
+  if (!has_onnx_form(graph, node)) {
+    throw std::runtime_error("expected \"" + op +
+                             "\" as this example can write it: of matrices for linear, "
+                             "of all elements for a reduction, and with one free size for a reshape");
+  }
   if (renamed.contains(op)) return out.op(renamed.at(op), x);
   if (op == "constant") return out.scalar(to_float(node.attributes["value"]));
   if (op == "cast") return out.op("Cast", x, {{"to", element_type(result().dtype).onnx}});

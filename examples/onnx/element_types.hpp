@@ -31,8 +31,10 @@ struct ElementType {
 
 inline constexpr std::array element_types{ElementType::of<float>(1),
                                           ElementType::of<std::uint8_t>(2),
+                                          ElementType::of<std::int8_t>(3),
                                           ElementType::of<std::int32_t>(6),
                                           ElementType::of<std::int64_t>(7),
+                                          ElementType::of<bool>(9),
                                           ElementType::of<jagrec::Float16>(10),
                                           ElementType::of<double>(11),
                                           ElementType::of<jagrec::BFloat16>(16)};

@@ -6,11 +6,11 @@ cc_binary(
         "c_api.cc",
         "c_api.h",
     ],
-    copts = ["-O1"],  # The kernels are in //examples:leaves.
+    copts = ["-O1"],
     linkopts = ["-Wl,--no-undefined"],
     linkshared = True,
     deps = [
-        "//:jagrec",
+        "//:compiled",
         "//examples:leaves",
         "@dlpack",
     ],

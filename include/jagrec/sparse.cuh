@@ -1,7 +1,7 @@
 #pragma once
 
-// <jagrec/sparse.hpp> with the Cuda backend, and its kernels for every op but `linear`. It needs CUDA's runtime and
-// CUB.
+// <jagrec/sparse.hpp> with the Cuda backend, and its kernels for every op but `linear` and `matmul`. It needs CUDA's
+// runtime and CUB.
 
 #include "jagrec/cuda/columns.cuh"
 #include "jagrec/cuda/elementwise.cuh"
@@ -9,6 +9,7 @@
 #include "jagrec/cuda/input_rules.cuh"
 #include "jagrec/cuda/interaction.cuh"
 #include "jagrec/cuda/jagged.cuh"
+#include "jagrec/cuda/normalize.cuh"
 #include "jagrec/cuda/padding.cuh"
 #include "jagrec/cuda/position_weights.cuh"
 #include "jagrec/cuda/samples.cuh"

@@ -6,6 +6,7 @@
 #error "jagrec needs C++20: compile with -std=c++20"
 #endif
 
+#include "jagrec/cpu/sparse_kernels.hpp"
 #include "jagrec/nn/embedding_bag_collection.hpp"
 #include "jagrec/nn/embedding_collection.hpp"
 #include "jagrec/nn/feature_processed.hpp"

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <iostream>
-#include <jagrec/jagrec.hpp>
+#include <jagrec/serve.hpp>
 #include <string>
 
 using Batch = jagrec::KeyedJaggedTensor<std::int64_t>;
@@ -17,9 +17,9 @@ int main() {
 
   const auto program = jagrec::compile(jagrec::load("scorer.safetensors"));
   jagrec::Workspace<> workspace;
-  const bool differs = !jagrec::allclose(program.run<Scores>(workspace, others), expected, {0, 0});
+  const bool differs = program.run<Scores>(workspace, others) != expected;
   // A second run finds the result's keys in the workspace's cache, which must tell types apart without RTTI.
-  const bool matches = jagrec::allclose(program.run<Scores>(workspace, ids), expected, {0, 0});
+  const bool matches = program.run<Scores>(workspace, ids) == expected;
   if (differs && matches) return 0;
   std::cerr << "expected the model's scores for its ids, and other scores for other ids\n";
   return 1;

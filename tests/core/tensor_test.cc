@@ -11,7 +11,7 @@ TEST_CASE("a shape refuses what could not be allocated or indexed") {
   CHECK(Shape{2, 3}.numel() == 6);
   CHECK(Shape{}.numel() == 1);
   CHECK(Shape{dynamic, 3}.numel() == dynamic);
-  CHECK_ERROR("at most 4 dimensions, got 5", Shape{1, 1, 1, 1, 1});
+  CHECK_ERROR("at most 8 dimensions, got 9", Shape{1, 1, 1, 1, 1, 1, 1, 1, 1});
   CHECK_ERROR("got -2", Shape{-2});
   CHECK_ERROR("at most 2^56", Shape{Index{1} << 40, Index{1} << 40, 0});
   CHECK_ERROR("axis 2 is out of range for [2, 3]", Shape{2, 3}[2]);

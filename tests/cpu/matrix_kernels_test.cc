@@ -1,7 +1,7 @@
 // Every kernel for products, regroups and offsets that this processor runs, against naive references.
 
-#include <jagrec/cpu/interaction.hpp>
-#include <jagrec/cpu/linear.hpp>
+#include <jagrec/cpu/kernels.hpp>
+#include <jagrec/ops/interaction.hpp>
 #include <limits>
 #include <numeric>
 

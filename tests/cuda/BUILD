@@ -7,6 +7,8 @@ CASES = glob(
 )
 
 DEPS = [
+    "//:compiled",
+    "//tests:op_cases",
     "//tests:replay_cases",
     "//tests:support_headers",
 ]

@@ -67,10 +67,7 @@ void check_agrees(double tolerance, const Function& function, const Arguments&..
 /// A graph traced on the CPU, with a copy of its weights, as `load` would give it. It spares compiling each model
 /// twice.
 inline jagrec::Exported<Cuda> on_cuda(const jagrec::Exported<>& model, const Cuda& cuda = {}) {
-  const jagrec::Graph& graph = model.graph();
-  return {{{graph.parameter_paths(), graph.input_spec(), graph.types(), graph.nodes(), graph.output_spec(),
-            graph.outputs()},
-           jagrec::builtin_ops<Cuda>()},
+  return {{jagrec::detail::data_of(model.graph()), jagrec::detail::ops_of(jagrec::builtin_ops<Cuda>())},
           jagrec::to(model.parameters().values(), cuda)};
 }
 

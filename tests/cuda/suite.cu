@@ -18,7 +18,19 @@ using Tested = jagrec::Cuda;
 #include "tests/cuda/pipeline_cases.cuh"
 #include "tests/cuda/runtime_cases.cuh"
 #include "tests/cuda/update_cases.cuh"
+#include "tests/examples/model_cases.hpp"
+#include "tests/ops/op_cases.hpp"
 #include "tests/torchrec/replay_cases.hpp"
+
+TEST_CASE("every op gives PyTorch's answers and gradients, and does through a file") {
+  test::ops::check_every_op(jagrec::Cuda{});
+}
+
+TEST_CASE("the example models answer and train as in PyTorch") {
+  test::models::check_multi_task<jagrec::Cuda>();
+  test::models::check_target_attention<jagrec::Cuda>();
+  test::models::check_transformer<jagrec::Cuda>();
+}
 
 int main(int argc, char** argv) {
   constexpr int skipped = 77;  // As for Automake and CTest.

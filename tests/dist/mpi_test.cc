@@ -41,7 +41,7 @@ void check_fails(const std::string& name, const std::string& pattern, int times)
 }  // namespace
 
 TEST_CASE("on 2, 3 and 4 processes, sharded models and their checkpoints match one process") {
-  for (const int ranks : {2, 3, 4}) check_passes(ranks, "'--source-file=*sharding_cases*'", 8);
+  for (const int ranks : {2, 3, 4}) check_passes(ranks, "'--source-file=*sharding_cases*'", 9);
 }
 
 TEST_CASE("two threads use their channels at once") { check_passes(3, "--test-case=channels", 1); }

@@ -257,4 +257,34 @@ TEST_CASE("a mean over rows that are split is that of the whole bag, and a rank 
   });
 }
 
+template <class B>
+struct Centred {
+  EmbeddingBagCollection<B> bags;
+  JAGREC_FIELDS(bags)
+
+  auto operator()(const IdsOn<B>& ids) const {
+    const FloatsOn<B> pooled = bags(ids).values();
+    const FloatsOn<B> centre = mean(pooled, 0);
+    return std::tuple(mean(square(sum(pooled - centre, 1))), centre, sum(pooled, 1));
+  }
+};
+
+TEST_CASE("a reduction along the batch is over all ranks, and one along another axis stays on its own") {
+  on_ranks([](const Communicator& world) {
+    const auto fresh = [] { return Centred<Cpu>{collection_t({"a"}, Pooling::sum)}; };
+    const auto share = [](int rank) { return Ids::from_lengths({"a"}, {rank, 4, 4 - rank}, {1, 2}); };
+    std::vector<Ids> shares;
+    shares.reserve(world.size());
+    for (int rank = 0; rank < world.size(); ++rank) shares.push_back(share(rank));
+
+    const Centred<Cpu> whole = fresh();
+    const auto [loss, centre, sums] = TrainPipeline(whole, Sgd{1e-3F}).step(Ids::join(shares));
+    const Centred<Cpu> model = fresh();
+    const Sharding sharding(model, world, {.type = replicated});
+    const auto own = TrainPipeline(model, Sgd{1e-3F}, {.sharding = sharding}).step(share(world.rank()));
+    CHECK(allclose(own, std::tuple(loss, centre, sums.rows(Index{2} * world.rank(), 2)), same_but_for_order));
+    CHECK(allclose(model.bags.weight("t"), whole.bags.weight("t"), same_but_for_order));
+  });
+}
+
 }  // namespace test::sharding

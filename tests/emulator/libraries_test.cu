@@ -52,7 +52,8 @@ TEST_CASE("a matrix product is column-major, and reads C only if beta is not zer
       const int64_t lda = a_op == CUBLAS_OP_N ? 2 : 3, ldb = b_op == CUBLAS_OP_N ? 3 : 2;
       float* const c = allocate<float>(4);
       const auto multiply = [&](float beta, int64_t a_leading) {
-        return cublasSgemm_64(handle, a_op, b_op, 2, 2, 3, &one, a[a_op], a_leading, b[b_op], ldb, &beta, c, 2);
+        return cublasSgemmStridedBatched_64(handle, a_op, b_op, 2, 2, 3, &one, a[a_op], a_leading, 0, b[b_op], ldb, 0,
+                                            &beta, c, 2, 0, 1);
       };
       CHECK(multiply(0, lda - 1) == CUBLAS_STATUS_INVALID_VALUE);
       CHECK(multiply(0, lda) == CUBLAS_STATUS_SUCCESS);

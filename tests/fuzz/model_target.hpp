@@ -9,6 +9,7 @@
 
 #include "tests/fuzz/json_mutator.hpp"
 #include "tests/fuzz/target.hpp"
+#include "tests/ops/op_cases.hpp"
 #include "tests/support/everything.hpp"
 #include "tests/support/safetensors.hpp"
 
@@ -50,17 +51,27 @@ inline Exported<> cut_at(const Exported<>& model, const Node& node) {
   return std::move(trim).finish();
 }
 
-/// Stands for an OpTable, to list the built-in ops.
-struct OpNames {
-  std::set<std::string> names;
-
-  template <class... Ops>
-  void add() {
-    (names.emplace(Ops::name), ...);
+/// Floats are inputs with a free first axis. The other operands are weights, and so keep their recorded elements.
+inline Exported<> model_of(const test::ops::Call& call) {
+  GraphBuilder<> builder(builtin_ops<Cpu>());
+  std::vector<GraphBuilder<>::Value> operands(call.operands.size());
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const AnyTensor<>& operand = call.operands[i];
+    if (operand.type().present() && operand.dtype() != DType::float32)
+      operands[i] = builder.parameters(test::text(i), operand);
   }
-};
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const AnyTensor<>& operand = call.operands[i];
+    if (operand.dtype() != DType::float32) continue;
+    const bool is_fixed = operand.rank() > 0 && test::ops::needs_static_sizes(call.op);
+    operands[i] = builder.input("", is_fixed ? mark_static(operand, 0) : operand);
+  }
+  auto outputs = builder.call(call.op, operands, call.attributes.record());
+  std::erase_if(outputs, [](const auto& output) { return !output.type().present(); });
+  return builder.finish(outputs);
+}
 
-/// Between them, these have every op, each kind of leaf, hints, and both kinds of batch.
+/// Between them, these have each kind of leaf, hints, and both kinds of batch.
 inline std::vector<Exported<>> seed_models() {
   using namespace test::every_op;
   const test::Ids fixed = mark_dynamic(test::random_batch({"a", "b"}, {.weighted = true}), {.samples{"batch", 0, 9}});
@@ -70,17 +81,17 @@ inline std::vector<Exported<>> seed_models() {
 
 inline std::vector<std::string> seeds() {
   std::vector<std::string> files;
-  std::set<std::string> unused = detail::table_of_sparse_ops<OpNames>().names;
   for (const Exported<>& model : seed_models()) {
     files.push_back(bytes_of(model));
     files.push_back(unchecked_bytes_of(model));
     std::set<std::string> seen;
     for (const Node& node : model.graph().nodes()) {
-      unused.erase(node.op);
       if (seen.insert(node.op).second) files.push_back(unchecked_bytes_of(cut_at(model, node)));
     }
   }
-  require(unused.empty(), "the seeds use " + (unused.empty() ? "" : *unused.begin()));
+  const auto calls = test::ops::recorded_calls("../ops.jsonl");
+  require(calls.size() == builtin_ops<Cpu>().schemas().size(), "the seeds use every op");
+  for (const auto& [op, recorded] : calls) files.push_back(unchecked_bytes_of(model_of(recorded.front())));
   return files;
 }
 
@@ -101,7 +112,7 @@ inline AnyTensor<> any_input(TensorType type, Index samples) {
 /// Appends a tensor for each leaf of `spec`: a valid batch where the spec and the graph's types allow one.
 inline void add_inputs(const Graph& graph, const pytree::Spec& spec, Index samples, Tensors& inputs) {
   const auto next_type = [&] { return graph.types()[graph.parameter_paths().size() + inputs.size()]; };
-  if (spec.type == detail::leaf_type) return inputs.push_back(any_input(next_type(), samples));
+  if (spec.type == detail::tensor_type) return inputs.push_back(any_input(next_type(), samples));
   if (spec.type == detail::keyed_jagged_type && spec.context.is<Keys>() && !spec.context.keys().empty()) {
     const std::vector<bool> slots = detail::slots_of(spec);
     if (slots.size() == 6) {

@@ -1,7 +1,7 @@
 #include <atomic>
 #include <jagrec/cpu/kernels.hpp>
 #include <jagrec/graph/trace.hpp>
-#include <jagrec/passes/compile.hpp>
+#include <jagrec/runtime/compile.hpp>
 #include <memory_resource>
 #include <thread>
 
@@ -165,7 +165,7 @@ TEST_CASE("a shared table is one parameter, and a program follows its weights") 
   CHECK(program.run<Tensor<float>>(ids).item() == 100 * 2 + 10 * 20);
 }
 
-TEST_CASE("a long chain runs in two slots, which a workspace keeps") {
+TEST_CASE("a long chain runs in two buffers, which a workspace keeps") {
   const auto chain = [](auto x) {
     for (int i = 0; i < 1001; ++i) x = -x;
     return x;
@@ -175,7 +175,7 @@ TEST_CASE("a long chain runs in two slots, which a workspace keeps") {
   const Program<> program = compile(trace(chain, x));
   Workspace<> workspace;
   for (int run = 0; run < 3; ++run) CHECK(program.run<Tensor<float>>(workspace, x).to_vector() == Floats{-1, -2});
-  CHECK(workspace.bytes() == 2 * 2 * Index{sizeof(float)});
+  CHECK(workspace.bytes() == 2 * 256 + 2 * Index{sizeof(float)});  // Aligned in the arena, and then the result.
   CHECK(memory.allocations == 0);
 }
 

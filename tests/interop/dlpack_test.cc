@@ -66,12 +66,12 @@ TEST_CASE("byte offsets, row strides, missing strides and the read-only flag are
 TEST_CASE("a DLPack tensor that cannot be used is refused, and still deleted") {
   check_refused("expected DLPack version 1, got 2", [](Producer& p) { p.managed.version.major = 2; });
   check_refused("got device 0 of type 2", [](Producer& p) { p.tensor.device.device_type = kDLCUDA; });
-  check_refused("got type code 0 with 8 bits", [](Producer& p) { p.tensor.dtype = {kDLInt, 8, 1}; });
+  check_refused("got type code 0 with 16 bits", [](Producer& p) { p.tensor.dtype = {kDLInt, 16, 1}; });
   check_refused("and 4 lanes", [](Producer& p) { p.tensor.dtype.lanes = 4; });
   check_refused("stride of 2 in dimension 1 of [2, 3]; make it contiguous", [](Producer& p) { p.strides = {1, 2}; });
   check_refused("stride of 0 in dimension 0", [](Producer& p) { p.strides = {0, 1}; });
   check_refused("expected sizes of 0 or more", [](Producer& p) { p.shape[0] = -1; });
-  check_refused("from_dlpack: expected at most 4 dimensions", [](Producer& p) { p.tensor.ndim = 5; });
+  check_refused("from_dlpack: expected at most 8 dimensions", [](Producer& p) { p.tensor.ndim = 9; });
   check_refused("aligned to 4 bytes", [](Producer& p) { p.tensor.byte_offset = 1; });
   check_refused("null pointer", [](Producer& p) { p.tensor.data = nullptr; });
   CHECK_ERROR("null pointer", from_dlpack(nullptr));

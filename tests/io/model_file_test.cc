@@ -213,11 +213,11 @@ TEST_CASE("a damaged file is refused, with its name and the cause") {
     CHECK_ERROR("model.safetensors: ", load(file.path));
   }
   const std::string table = "/embedding_bags.t.weight";
-  CHECK_ERROR("expected format version 1, got 2", file.load_with("/__metadata__/jagrec.format_version", "2"));
+  CHECK_ERROR("expected format version 1 or 2, got 3", file.load_with("/__metadata__/jagrec.format_version", "3"));
   CHECK_ERROR("without a graph", file.load_with("/__metadata__", json::object()));
   CHECK_ERROR("levels of nesting",
               file.load_with("/__metadata__/jagrec.graph", std::string(100'000, '[') + std::string(100'000, ']')));
-  CHECK_ERROR("t.weight: expected floats, I32, I64 or U8 in up to 4 dimensions, got F8[5, 2]",
+  CHECK_ERROR("t.weight: expected floats, I32, I64, I8, U8 or BOOL in up to 8 dimensions, got F8[5, 2]",
               file.load_with(table + "/dtype", "F8"));
   CHECK_ERROR("2^56", file.load_with(table + "/shape", {Index{1} << 62, 4}));
   CHECK_ERROR("gap or an overlap", file.load_with(table + "/data_offsets", {4, 44}));

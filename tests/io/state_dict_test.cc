@@ -159,18 +159,28 @@ TEST_CASE("a tensor of a type that jagrec lacks is left out of a state dict, and
   write_state_dict(Dict<AnyTensor<>>{{"mask", bytes}, {"embedding_bags.t.weight", bytes}, {"weight", Tensor<float>{2}}},
                    path);
   SafetensorsParts file(read_file(path));
-  file.header["mask"]["shape"] = {1, 1, 1, 5, 2};
+  file.header["mask"]["shape"] = {1, 1, 1, 1, 1, 1, 1, 5, 2};
   file.header["weight"]["comment"] = "Python passes over a field that it does not know, and a space before the header.";
-  for (const std::string dtype : {"I8", "F8_E4M3"}) {
+  for (const std::string dtype : {"F8_E5M2", "F8_E4M3"}) {
     file.header["embedding_bags.t.weight"]["dtype"] = dtype;
     write_file(path, file.with_header(' ' + file.header.dump()));
     const Dict<AnyTensor<>> tensors = read_state_dict(path);
     CHECK(tensors.keys() == Keys{"weight"});
-    CHECK(left_out_of(tensors)["mask"] == "U8[1, 1, 1, 5, 2]");
+    CHECK(left_out_of(tensors)["mask"] == "U8[1, 1, 1, 1, 1, 1, 1, 5, 2]");
     auto bags = collection_t({"a"});
     CHECK_ERROR(text("t.weight: expected float32[5, 2], got ", dtype, "[5, 2]").c_str(),
                 load_state_dict(bags, tensors, {.strict = false}));
   }
+}
+
+TEST_CASE("masks and int8 are read, and a strict load passes over those that the model lacks, as release 1 did") {
+  const auto path = fresh_folder() / "weights.safetensors";
+  const Dict<AnyTensor<>> written{
+      {"codes", Tensor<std::int8_t>{-1}}, {"embedding_bags.t.weight", table_t()}, {"mask", Tensor<bool>{true, false}}};
+  write_state_dict(written, path);
+  CHECK(read_state_dict(path) == written);
+  auto bags = collection_t({"a"});
+  CHECK(load_state_dict(bags, read_state_dict(path)).unexpected_keys.empty());
 }
 
 TEST_CASE("a folder is read with its index and without hidden files, and a file that is missing from it is named") {

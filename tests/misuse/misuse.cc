@@ -4,7 +4,7 @@
 #include <jagrec/cuda/backend.cuh>
 #include <jagrec/graph/trace.hpp>
 #include <jagrec/ops/elementwise.hpp>
-#include <jagrec/passes/compile.hpp>
+#include <jagrec/runtime/compile.hpp>
 #include <jagrec/sparse.hpp>
 
 template <class B>
@@ -34,7 +34,7 @@ struct Model {
     if (x.data()[0] > 0) return weight;
 #elif READS_TRACED_SIZE            // a traced tensor has no data and no fixed size
       if (x.size(0) > 1) return weight;
-#elif CONSTANT_OUTSIDE_THE_FIELDS  // keep every tensor in the model's fields
+#elif CONSTANT_ON_ANOTHER_BACKEND  // give every tensor the B of the model
     return x + jagrec::Tensor<float>{1};
 #endif
     return x;

@@ -8,7 +8,7 @@ cc_binary(
     copts = ["-O0"],
     tags = ["manual"],
     deps = [
-        "//:jagrec",
+        "//:compiled",
         "@nlohmann_json//:json",
     ],
 )

@@ -1,6 +1,5 @@
-#include <jagrec/cpu/kernels.hpp>
-#include <jagrec/models/dlrm.hpp>
-#include <jagrec/ops/loss.hpp>
+#include <jagrec/cpu/eigen.hpp>
+#include <jagrec/jagrec.hpp>
 
 #include "tests/support/batches.hpp"
 
@@ -95,27 +94,22 @@ TEST_CASE("arithmetic takes tensors and numbers in either order") {
 }
 
 TEST_CASE("every pair of shapes broadcasts as in NumPy") {
-  const std::vector<Shape> shapes{{},
-                                  {1},
-                                  {300},
-                                  {3, 1},
-                                  {3, 300},
-                                  {2, 1, 300},
-                                  {2, 3, 1},
-                                  {2, 1, 3, 1},
-                                  {2, 2, 3, 300},
-                                  {
-                                      0,
-                                      1,
-                                      1,
-                                      1,
-                                  }};
+  const std::vector<Shape> shapes{{},          {1},       {300},        {3, 1},         {3, 300},
+                                  {2, 1, 300}, {2, 3, 1}, {2, 1, 3, 1}, {2, 2, 3, 300}, {0, 1, 1, 1}};
   for (const Shape& left : shapes) {
     for (const Shape& right : shapes) {
       if (left.rank() == 4 && right.rank() == 4 && left[0] != right[0]) continue;
       const Tensor<float> a = random_tensor(left, 1);
       const Tensor<float> b = random_tensor(right, 2);
       const Tensor<float> difference = a - b;
+      std::vector<Index> sizes(std::max(left.rank(), right.rank()), 1);
+      for (const Shape& shape : {left, right}) {
+        for (auto size = sizes.end() - shape.rank(); const Index own : shape) {
+          if (own != 1) *size = own;
+          ++size;
+        }
+      }
+      REQUIRE(difference.shape() == Shape(sizes));
       Doubles expected(difference.numel());
       for (Index i = 0; i < difference.numel(); ++i)
         expected[i] = element_at(a, difference.shape(), i) - element_at(b, difference.shape(), i);
@@ -157,7 +151,7 @@ TEST_CASE("a linear layer matches the reference at any size, whatever the thread
     CHECK(layer(to(x, Cpu({.threads = 3}))).to_vector() == layer(x).to_vector());
   }
   CHECK(Linear<>::from_weights(matrix(1, {2, 3}))(matrix(1, {1, 10})).item() == 32);
-  CHECK_ERROR("linear: expected an input of float32[?, 3], got float32[1, 2]", Linear<>(3, 1)(matrix(1, {1, 2})));
+  CHECK_ERROR("linear: expected an input of float32[..., 3], got float32[1, 2]", Linear<>(3, 1)(matrix(1, {1, 2})));
   CHECK_ERROR("got 0 and 1", Linear<>(0, 1));
   CHECK_ERROR("a bias of [out]", Linear<>::from_weights(matrix(1, {2, 3}), Tensor<float>{1, 2}));
 }

@@ -100,7 +100,7 @@ TEST_CASE("a reader that does not know the list of cuts gets the same results, a
   detail::StoredGraph stored = detail::store_graph(traced);
   const std::vector<detail::StoredCuts> cuts = detail::CutEditor(stored).insert();
   const auto& weights = traced.parameters().values();
-  const Exported<> as_stored(detail::record_again(stored, weights, builtin_ops()), weights);
+  const Exported<> as_stored(detail::record_again(stored, weights, detail::ops_of(builtin_ops())), weights);
   CHECK(std::ranges::count(ops_of(as_stored), "permute") == 40);
   CHECK(compile(as_stored).run<std::pair<Tensor<float>, Tensor<float>>>(ids) == model(ids));
 

@@ -1,5 +1,5 @@
 #include <jagrec/graph/trace.hpp>
-#include <jagrec/passes/compile.hpp>
+#include <jagrec/runtime/compile.hpp>
 
 #include "tests/support/batches.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <iostream>
-#include <jagrec/jagrec.hpp>
+#include <jagrec/serve.hpp>
 
 int main(int argc, char** argv) try {
   if (argc != 2) return 2;

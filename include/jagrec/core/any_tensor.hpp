@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string_view>
@@ -7,6 +8,7 @@
 
 #include "jagrec/core/backend.hpp"
 #include "jagrec/core/cpu.hpp"
+#include "jagrec/core/dim.hpp"
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/core/error.hpp"
 #include "jagrec/core/random.hpp"
@@ -48,27 +50,40 @@ enum class Storage : std::uint8_t {
   read_only_mapping  ///< A whole file, mapped for the library's own reading.
 };
 
+struct Initializer;
+
+/// What a tensor means to `trace`.
+struct TraceState {
+  ValueId value = no_value;    // Its place in the graph, if it is traced.
+  std::int8_t batch_axis = 0;  // The axis that tracing makes dynamic.
+  std::shared_ptr<const TensorHints> hints{};
+};
+
+/// What a tensor means as a model's weight.
+struct ParameterState {
+  bool frozen = false;
+  std::shared_ptr<WeightInfo> info{};                // Null unless it is a table's, or deferred.
+  std::shared_ptr<const Initializer> initializer{};  // Null unless it is deferred.
+};
+
 /// The part of a tensor that is the same on every backend.
 struct TensorState {
   TensorType type{};
   void* address = nullptr;        // Null while deferred or traced.
   std::shared_ptr<void> owner{};  // Null if borrowed.
   Index row_stride = 0;           // Elements between the rows of a view of columns; 0 if contiguous.
-  ValueId value = no_value;       // Its place in the graph, if traced.
-  std::int8_t batch_axis = 0;     // The axis that tracing makes dynamic.
-  bool frozen = false;
   bool read_only = false;
-  bool rises = false;  // It is the offsets of a batch, and so has been checked.
+  bool offsets_checked = false;  // It is the offsets of a batch, and is known never to fall.
   Storage storage = Storage::other;
-  std::shared_ptr<const TensorHints> hints{};
-  std::shared_ptr<WeightInfo> weight{};  // Null unless it is a table's, or deferred.
+  TraceState trace{};
+  ParameterState parameter{};
 
   /// Gives a copy of `original` all that it says but where its elements are.
   void describe_as(const TensorState& original) {
-    batch_axis = original.batch_axis;
-    hints = original.hints;
-    frozen = original.frozen;
-    if (original.weight) weight = original.weight->of_copy();
+    trace.batch_axis = original.trace.batch_axis;
+    trace.hints = original.trace.hints;
+    parameter.frozen = original.parameter.frozen;
+    if (original.parameter.info) parameter.info = original.parameter.info->of_copy();
   }
 
   bool deferred() const { return address == nullptr && type.bytes() > 0; }
@@ -90,8 +105,7 @@ auto& state_of(AnyTensor& tensor) {
 /// Stops the compilation of code that needs real data under a trace.
 template <Backend B>
 constexpr void require_data() {
-  static_assert(Eager<B>,
-                "a traced tensor has no data and no fixed size: compute with ops, or read a static size from type()");
+  require_eager<Eager<B>>();
 }
 
 /// Stops the compilation of a conversion between backends, with a sentence where there would be "no matching call".
@@ -142,12 +156,29 @@ class AnyTensor {
   int rank() const { return state_.type.shape.rank(); }
   const B& backend() const { return backend_; }
 
-  const Shape& shape() const {
-    detail::require_data<B>();
-    return state_.type.shape;
+  /// A Shape. Under a trace, Dims, whose dynamic sizes stand for this tensor's in each run.
+  decltype(auto) shape() const {
+    if constexpr (Eager<B>) {
+      return (state_.type.shape);
+    } else {
+      Dims sizes;
+      for (int axis = 0; axis < rank(); ++axis) sizes.push_back(size(axis));
+      return sizes;
+    }
   }
-  Index size(int axis) const { return shape()[axis]; }
-  Index numel() const { return shape().numel(); }
+
+  /// An Index, or under a trace a Dim. A negative axis counts from the end.
+  auto size(int axis) const {
+    if (axis < 0 && axis >= -rank()) axis += rank();
+    const Index fixed = state_.type.shape[axis];
+    if constexpr (Eager<B>) {
+      return fixed;
+    } else {
+      return fixed != dynamic ? Dim(fixed) : detail::symbolic({state_.trace.value, axis, "", backend_.recording});
+    }
+  }
+
+  auto numel() const { return shape().numel(); }
 
   /// False only for a view of some of a matrix's columns.
   bool is_contiguous() const { return state_.row_stride == 0; }
@@ -156,7 +187,7 @@ class AnyTensor {
   bool is_deferred() const { return Eager<B> && state_.deferred(); }
 
   /// True if training leaves it alone. See `freeze`.
-  bool is_frozen() const { return state_.frozen || state_.read_only; }
+  bool is_frozen() const { return state_.parameter.frozen || state_.read_only; }
 
   /// The same tensor with its element type known at compile time. Throws if that is not `T`.
   template <Element T>
@@ -232,25 +263,23 @@ struct Initializer {
 /// For a tensor of any type whose bytes will all be zero. It is known by its width of 0.
 inline Initializer zero_initializer() { return {RandomStream(0), 0, 0, 0}; }
 
-/// A tensor with a type but no elements. It owns its initializer, whose address tells it from others of that type.
+/// A tensor with a type but no elements. The address of its initializer tells it from others of that type.
 template <Backend B>
 AnyTensor<B> deferred_tensor(const TensorType& type, const Initializer& initializer, bool frozen = false) {
   return {{.type = type,
-           .owner = std::make_shared<Initializer>(initializer),
-           .frozen = frozen,
-           .weight = std::make_shared<WeightInfo>()},
+           .parameter = {frozen, std::make_shared<WeightInfo>(), std::make_shared<const Initializer>(initializer)}},
           B{}};
 }
 
 template <Backend B>
 const Initializer& initializer_of(const AnyTensor<B>& deferred) {
-  return *static_cast<const Initializer*>(state_of(deferred).owner.get());
+  return *state_of(deferred).parameter.initializer;
 }
 
 /// Notes in this handle, and those made from it, that it is the weight of a table.
 template <Backend B>
 void mark_as_table(AnyTensor<B>& weight, DataType format, Index width) {
-  std::shared_ptr<WeightInfo>& info = state_of(weight).weight;
+  std::shared_ptr<WeightInfo>& info = state_of(weight).parameter.info;
   if (Eager<B> && (!info || info->format() != format || info->width() != width)) {
     info = std::make_shared<WeightInfo>(format, width);
   }
@@ -259,7 +288,7 @@ void mark_as_table(AnyTensor<B>& weight, DataType format, Index width) {
 /// Null unless the tensor is whole rows of a table whose format and width are known.
 template <Backend B>
 const WeightInfo* table_info_of(const AnyTensor<B>& tensor) {
-  const WeightInfo* const info = state_of(tensor).weight.get();
+  const WeightInfo* const info = state_of(tensor).parameter.info.get();
   if (info == nullptr || info->width() < 1 || tensor.rank() != 2) return nullptr;
   return tensor.type() == storage_type(info->format(), tensor.size(0), info->width()) ? info : nullptr;
 }
@@ -288,7 +317,7 @@ AnyTensor<To> transfer(const AnyTensor<From>& tensor, const To& backend) {
     if (state.address == nullptr) return {state, backend};
     AnyTensor<To> moved = AnyTensor<To>::empty(tensor.type(), backend);
     state_of(moved).describe_as(state);
-    state_of(moved).frozen = tensor.is_frozen();
+    state_of(moved).parameter.frozen = tensor.is_frozen();
     if constexpr (Queued<From>) {
       copy_to_host(tensor, state_of(moved).address);
     } else {
@@ -303,6 +332,11 @@ AnyTensor<To> transfer(const AnyTensor<From>& tensor, const To& backend) {
 template <Backend B>
 bool is_trainable(const AnyTensor<B>& parameter) {
   return is_floating(parameter.dtype()) && parameter.dtype() != DType::float64 && !parameter.is_frozen();
+}
+
+/// The address of an element of a tensor of any type.
+inline std::byte* element_at(const TensorRef& tensor, Index position) {
+  return tensor.data<std::byte>() + position * size_of(tensor.dtype);
 }
 
 /// The kernel's view of a contiguous tensor.

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
 #include <initializer_list>
 #include <locale>
 #include <ostream>
@@ -9,12 +13,45 @@
 #include <string_view>
 #include <type_traits>
 
+#include "jagrec/core/named_enum.hpp"
+
 namespace jagrec {
 
-/// What jagrec throws for bad input. The message names the operation, what it expected and what came.
+/// What an Error is about, so that a server can choose its reply.
+enum class ErrorKind : std::uint8_t {
+  bad_request,   ///< The arguments of a call: a batch, a model or an option. The same call would fail again.
+  bad_file,      ///< A file that cannot be read or written, or is damaged or too new.
+  device,        ///< A GPU, or another rank of the job.
+  out_of_memory  ///< No room for a tensor, on the host or a GPU.
+};
+
+/// The name of each ErrorKind, in order.
+constexpr auto enum_names(ErrorKind /*tag*/) {
+  return std::to_array<std::string_view>({"bad_request", "bad_file", "device", "out_of_memory"});
+}
+
+/// What jagrec throws. `what()` is `operation: reason`, and the reason says what was expected and what came.
 class Error : public std::runtime_error {
  public:
+  /// A bad request, with no operation.
   using std::runtime_error::runtime_error;
+
+  Error(ErrorKind kind, std::string_view operation, std::string_view reason)
+      : std::runtime_error(std::string(operation).append(operation.empty() ? "" : ": ").append(reason)),
+        kind_(kind),
+        operation_size_(operation.size()) {}
+
+  ErrorKind kind() const { return kind_; }
+  std::string_view operation() const { return std::string_view(what()).substr(0, operation_size_); }
+
+  std::string_view reason() const {
+    const std::string_view message = what();
+    return operation_size_ > 0 ? message.substr(std::min(operation_size_ + 2, message.size())) : message;
+  }
+
+ private:
+  ErrorKind kind_ = ErrorKind::bad_request;
+  std::size_t operation_size_ = 0;
 };
 
 namespace detail {
@@ -65,9 +102,9 @@ class Printable {
   return out.str();
 }
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(std::string_view operation,
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(ErrorKind kind, std::string_view operation,
                                                                std::initializer_list<Printable> parts) {
-  throw Error(join({operation, ": ", join(parts)}));
+  throw Error(kind, operation, join(parts));
 }
 
 /// The parts, streamed one after another.
@@ -78,8 +115,19 @@ std::string text(const Parts&... parts) {
 
 /// Throws `operation: parts...`.
 template <class... Parts>
+[[noreturn, gnu::always_inline]] inline void fail(ErrorKind kind, std::string_view operation, const Parts&... parts) {
+  throw_error(kind, operation, {parts...});
+}
+
+/// As above, for a bad request.
+template <class... Parts>
 [[noreturn, gnu::always_inline]] inline void fail(std::string_view operation, const Parts&... parts) {
-  throw_error(operation, {parts...});
+  throw_error(ErrorKind::bad_request, operation, {parts...});
+}
+
+/// The kind of an error that came up while a file was read or written: what would be a bad request is the file's fault.
+inline ErrorKind kind_in_file(const Error& error) {
+  return error.kind() == ErrorKind::bad_request ? ErrorKind::bad_file : error.kind();
 }
 
 /// `action()`, with its errors in the name of `operation`: for a public function that is built on other operations.
@@ -88,8 +136,7 @@ auto on_behalf_of(std::string_view operation, const Action& action) {
   try {
     return action();
   } catch (const Error& error) {
-    const std::string_view message = error.what();
-    fail(operation, message.substr(message.find(": ") + 2));
+    fail(error.kind(), operation, error.reason());
   }
 }
 

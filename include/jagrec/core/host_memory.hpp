@@ -43,7 +43,7 @@ constexpr Index whole_lines(Index floats) { return (floats + floats_per_line - 1
 #endif
     return {block, start};
   } catch (const std::bad_alloc&) {
-    fail("Cpu", "cannot allocate ", bytes, " bytes");
+    fail(ErrorKind::out_of_memory, "Cpu", "cannot allocate ", bytes, " bytes");
   }
 }
 

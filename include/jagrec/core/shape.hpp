@@ -15,9 +15,35 @@ namespace jagrec {
 /// A size that is not known until a graph runs, such as the batch size. It prints as `?`.
 inline constexpr Index dynamic = -1;
 
-/// The sizes of up to four dimensions, outermost first. `Shape{}` is a scalar's.
+namespace detail {
+
+/// Leaves room to multiply by an element size, and to add a few sizes, without overflow.
+inline constexpr Index max_elements = Index{1} << 56;
+
+/// The sum of two sizes. Throws if one is negative, or the sum is more than a tensor can hold.
+inline Index checked_add(Index a, Index b) {
+  if (a < 0 || b < 0) fail("Shape", "expected sizes of 0 or more, got ", std::min(a, b));
+  if (a > max_elements - b) fail("Shape", "expected at most 2^56 elements, got ", a, " + ", b);
+  return a + b;
+}
+
+/// As `checked_add`, for the product.
+inline Index checked_mul(Index a, Index b) {
+  if (a < 0 || b < 0) fail("Shape", "expected sizes of 0 or more, got ", std::min(a, b));
+  Index product = 0;
+  if (__builtin_mul_overflow(a, b, &product) || product > max_elements) {
+    fail("Shape", "expected at most 2^56 elements, got ", a, " * ", b);
+  }
+  return product;
+}
+
+}  // namespace detail
+
+/// The sizes of up to eight dimensions, outermost first. `Shape{}` is a scalar's.
 class Shape {
  public:
+  static constexpr int rank_limit = 8;
+  /// The limit of release 1 and of model format 1. It keeps that value, since programs have sized their arrays by it.
   static constexpr int max_rank = 4;
 
   Shape() = default;
@@ -25,12 +51,12 @@ class Shape {
 
   /// Throws if there are too many sizes, one is negative and not `dynamic`, or their product could overflow.
   [[gnu::noinline]] explicit Shape(std::span<const Index> sizes) : rank_(static_cast<int>(sizes.size())) {
-    if (sizes.size() > max_rank) detail::fail("Shape", "expected at most 4 dimensions, got ", sizes.size());
+    if (sizes.size() > rank_limit) detail::fail("Shape", "expected at most 8 dimensions, got ", sizes.size());
     std::copy(sizes.begin(), sizes.end(), sizes_.begin());
     Index product = 1;
     for (const Index size : sizes) {
       if (size < dynamic) detail::fail("Shape", "expected sizes of 0 or more, got ", size);
-      if (__builtin_mul_overflow(product, std::max<Index>(size, 1), &product) || product > max_elements) {
+      if (__builtin_mul_overflow(product, std::max<Index>(size, 1), &product) || product > detail::max_elements) {
         detail::fail("Shape", "expected at most 2^56 elements, got ", *this);
       }
     }
@@ -72,21 +98,22 @@ class Shape {
     out << '[';
     for (int axis = 0; axis < shape.rank_; ++axis) {
       if (axis > 0) out << ", ";
-      shape.sizes_[axis] == dynamic ? out << '?' : out << shape.sizes_[axis];
+      if (shape.sizes_[axis] == dynamic) {
+        out << '?';
+      } else {
+        out << shape.sizes_[axis];
+      }
     }
     return out << ']';
   }
 
  private:
-  /// Leaves room to multiply by an element size, and to add a few sizes, without overflow.
-  static constexpr Index max_elements = Index{1} << 56;
-
   int checked(int axis) const {
     if (axis < 0 || axis >= rank_) detail::fail("Shape", "axis ", axis, " is out of range for ", *this);
     return axis;
   }
 
-  std::array<Index, max_rank> sizes_{};
+  std::array<Index, rank_limit> sizes_{};
   int rank_ = 0;
 };
 

@@ -20,6 +20,9 @@ enum class DataType : std::uint8_t {
   int4              ///< ⌈D/2⌉ bytes of codes, the earlier in the low bits, then a Float16 scale and a Float16 bias.
 };
 
+/// TorchRec's name for a table's format is easy to take for DType, a tensor's element type. This one is not.
+using TableFormat = DataType;
+
 /// The name of each DataType, in order.
 constexpr auto enum_names(DataType /*tag*/) {
   return std::to_array<std::string_view>({"fp32", "fp16", "bf16", "int8", "int8_fp32_scale", "int4"});

@@ -6,6 +6,7 @@
 #include <memory>
 #include <ostream>
 #include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -19,7 +20,7 @@ struct RecordedView {};
 
 }  // namespace detail
 
-/// A row-major array of up to four dimensions. It is a cheap handle: copies and views share their elements, and keep
+/// A row-major array of up to eight dimensions. It is a cheap handle: copies and views share their elements, and keep
 /// them alive unless they are borrowed.
 ///
 ///     Tensor<float>{1, 2, 3, 4, 5, 6}.reshape({2, 3})   // [[1, 2, 3], [4, 5, 6]]
@@ -33,7 +34,7 @@ class Tensor : public AnyTensor<B> {
 
   Tensor(std::initializer_list<T> elements) : Tensor(std::vector<T>(elements)) {}
 
-  /// A vector of `elements`. The CPU takes them over without a copy.
+  /// A vector of `elements`. The CPU takes them over without a copy. Under a trace they become a constant of the graph.
   Tensor(std::vector<T> elements, const B& backend = {}) : AnyTensor<B>(adopt(std::move(elements), backend)) {}
 
   /// Throws if `tensor` does not hold `T`.
@@ -50,10 +51,16 @@ class Tensor : public AnyTensor<B> {
     return Tensor(AnyTensor<B>::empty({dtype_of<T>, shape}, backend));
   }
 
+  /// Under a trace, a constant of the graph. `full` takes symbolic sizes.
   static Tensor zeros(const Shape& shape, const B& backend = {}) {
-    Tensor tensor = empty(shape, backend);
-    backend.fill_zero(tensor.mutable_data(), tensor.type().bytes());
-    return tensor;
+    if constexpr (Eager<B>) {
+      Tensor tensor = empty(shape, backend);
+      backend.fill_zero(tensor.mutable_data(), tensor.type().bytes());
+      return tensor;
+    } else {
+      const Tensor<T> elements = Tensor<T>::zeros(shape);
+      return Tensor(AnyTensor<B>(detail::state_of(elements), backend));
+    }
   }
 
   /// A read-only vector over the caller's memory, which must be the backend's, and outlive it and its views.
@@ -80,35 +87,39 @@ class Tensor : public AnyTensor<B> {
     return const_cast<T*>(data());
   }
 
-  Index row_stride() const { return this->is_contiguous() ? this->shape().numel(1) : state().row_stride; }
+  Index row_stride() const { return this->is_contiguous() ? this->type().shape.numel(1) : state().row_stride; }
 
   /// The elements in row-major order. Like `item`, it waits for a GPU.
   std::vector<T> to_vector() const {
     this->expect_elements("Tensor::to_vector");
-    std::vector<T> elements(this->numel());
+    std::vector<Stored> elements(this->numel());
     detail::copy_to_host(*this, elements.data());
-    return elements;
+    if constexpr (std::same_as<T, bool>) {
+      return {elements.begin(), elements.end()};
+    } else {
+      return elements;
+    }
   }
 
   /// The only element. Throws if there are more or none.
   T item() const {
-    if (this->numel() != 1) detail::fail("Tensor::item", "expected one element, got ", this->type());
+    if (this->type().shape.numel() != 1) detail::fail("Tensor::item", "expected one element, got ", this->type());
     this->expect_elements("Tensor::item");
-    T element{};
+    Stored element{};
     detail::copy_to_host(*this, &element);
-    return element;
+    return static_cast<T>(element);
   }
 
   Tensor clone() const { return Tensor(AnyTensor<B>::clone()); }
   Tensor contiguous() const { return Tensor(AnyTensor<B>::contiguous()); }
 
   /// The same elements in another shape, where one size may be `dynamic` (-1) to be inferred. A view if contiguous.
-  Tensor reshape(const Shape& shape) const {
+  Tensor reshape(const std::conditional_t<Eager<B>, Shape, Dims>& shape) const {
     if constexpr (Eager<B>) {
       Tensor view = contiguous();
       detail::state_of(view).type.shape = detail::resolve_reshape(this->shape(), shape);
-      detail::state_of(view).batch_axis = 0;
-      detail::state_of(view).hints.reset();
+      detail::state_of(view).trace.batch_axis = 0;
+      detail::state_of(view).trace.hints.reset();
       return view;
     } else {
       return Tensor(record_reshape(detail::RecordedView{}, *this, shape));  // ops/reshape.hpp
@@ -137,26 +148,38 @@ class Tensor : public AnyTensor<B> {
 
   /// Whether the shapes and the elements are equal. As for floats, NaN equals nothing.
   friend bool operator==(const Tensor& a, const Tensor& b) {
-    return a.shape() == b.shape() && a.to_vector() == b.to_vector();
+    return a.type() == b.type() && a.to_vector() == b.to_vector();
   }
 
  private:
+  /// std::vector<bool> packs its bits, and a tensor has a byte for each.
+  using Stored = std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>;
+
   static AnyTensor<B> adopt(std::vector<T> elements, const B& backend) {
-    static_assert(Eager<B>, "a trace cannot hold new elements: keep constants in the model's fields");
-    auto owner = std::make_shared<std::vector<T>>(std::move(elements));
-    const TensorType type{dtype_of<T>, {std::ssize(*owner)}};
-    return detail::transfer(AnyTensor<Cpu>({.type = type, .address = owner->data(), .owner = owner}, {}), backend);
+    std::shared_ptr<std::vector<Stored>> owner;
+    if constexpr (std::same_as<T, bool>) {
+      owner = std::make_shared<std::vector<Stored>>(elements.begin(), elements.end());
+    } else {
+      owner = std::make_shared<std::vector<Stored>>(std::move(elements));
+    }
+    detail::TensorState state{.type = {dtype_of<T>, {std::ssize(*owner)}}, .address = owner->data(), .owner = owner};
+    if constexpr (Eager<B>) {
+      return detail::transfer(AnyTensor<Cpu>(std::move(state), {}), backend);
+    } else {
+      return {std::move(state), backend};
+    }
   }
 
   const detail::TensorState& state() const { return detail::state_of(*this); }
 
   Tensor narrowed(std::string_view operation, int axis, Index first, Index count) const {
+    detail::require_data<B>();
     if (this->rank() == 0 || first < 0 || count < 0 || count > this->size(axis) - first) {
       detail::fail(operation, "cannot take ", count, " from position ", first, " of ", this->type());
     }
     Tensor view = *this;
     detail::state_of(view).type.shape = this->shape().with_size(axis, count);
-    detail::state_of(view).hints.reset();
+    detail::state_of(view).trace.hints.reset();
     return view;
   }
 };
@@ -185,14 +208,14 @@ void print_list(std::ostream& out, Index count, const PrintItem& print_item) {
   out << ']';
 }
 
-template <class T>
-void print_elements(std::ostream& out, const T* elements, const Shape& shape, int axis = 0) {
+template <class Elements>
+void print_elements(std::ostream& out, const Elements& elements, const Shape& shape, int axis = 0, Index first = 0) {
   if (axis == shape.rank()) {
-    out << +*elements;
+    out << +elements[first];
     return;
   }
   print_list(out, shape[axis],
-             [&](Index i) { print_elements(out, elements + i * shape.numel(axis + 1), shape, axis + 1); });
+             [&](Index i) { print_elements(out, elements, shape, axis + 1, first + i * shape.numel(axis + 1)); });
 }
 
 }  // namespace detail
@@ -202,7 +225,7 @@ template <Element T, Backend B>
 std::ostream& operator<<(std::ostream& out, const Tensor<T, B>& tensor) {
   out << tensor.type();
   if constexpr (Eager<B>) {
-    if (!tensor.is_deferred()) detail::print_elements(out << ' ', tensor.to_vector().data(), tensor.shape());
+    if (!tensor.is_deferred()) detail::print_elements(out << ' ', tensor.to_vector(), tensor.shape());
   }
   return out;
 }

@@ -115,7 +115,7 @@ class BagWriter {
   template <class Combine>
   void add_pairs(const BagSource& from, const Index* left, const Index* right, const Combine& combine) {
     if (pass_ == Pass::measure) {
-      values_ = Shape{values_ + Shape{left[1] - left[0], right[1] - right[0]}.numel()}.numel();
+      values_ = checked_add(values_, checked_mul(left[1] - left[0], right[1] - right[0]));
       return end_bag();
     }
     for (Index i = left[0]; i < left[1]; ++i) {
@@ -179,17 +179,15 @@ class BagWriter {
   Index* offsets_ = nullptr;
 };
 
+/// The kernel of each op that has a `rearrange(op, writer)`, and of its gradient.
 template <class T>
-concept Rearranging = requires(const T& op, BagWriter& writer) { rearrange(op, writer); };
-
-template <Rearranging T>
-void kernel(const T& op, const Cpu& cpu, const KernelCall& call) {
+void run_rearranging(const T& op, const Cpu& cpu, const KernelCall& call) {
   BagWriter writer(T::name, cpu, call, BagWriter::Direction::forward);
   rearrange(op, writer);
 }
 
-template <Rearranging T>
-void kernel(const RearrangeGradient<T>& op, const Cpu& cpu, const KernelCall& call) {
+template <class T>
+void run_rearranging(const RearrangeGradient<T>& op, const Cpu& cpu, const KernelCall& call) {
   BagWriter writer(T::name, cpu, call, BagWriter::Direction::backward);
   rearrange(op.forward, writer);
 }

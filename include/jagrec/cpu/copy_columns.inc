@@ -14,8 +14,11 @@ JAGREC_TARGET inline void copy_columns(std::span<const ColumnRun> runs, Index be
         // The processor cannot guess the order of the runs.
         prefetch(reinterpret_cast<std::uintptr_t>(from + at) + run.from_stride, /*into_l1=*/false);
         const Lanes::Vector vector = Lanes::load<DataType::fp32>(from + at);
-        stream ? Lanes::stream(reinterpret_cast<float*>(to + at), vector)
-               : static_cast<void>(std::memcpy(to + at, &vector, vector_bytes));
+        if (stream) {
+          Lanes::stream(reinterpret_cast<float*>(to + at), vector);
+        } else {
+          std::memcpy(to + at, &vector, vector_bytes);
+        }
       }
       if (at < bytes) std::memcpy(to + at, from + at, bytes - at);
     }

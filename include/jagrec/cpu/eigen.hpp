@@ -12,8 +12,7 @@
 #include "jagrec/core/any_tensor.hpp"
 
 // Kernels use Eigen through maps alone. An owning matrix that passed between files built with different -m flags
-// would be freed with the wrong alignment. Kernels that only training needs are templates, even over a single
-// type, so that other programs do not pay to compile their Eigen expressions.
+// would be freed with the wrong alignment.
 namespace jagrec::detail {
 
 using ArrayMap = Eigen::Map<Eigen::ArrayXf>;

@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "jagrec/cpu/offsets.hpp"
+#include "jagrec/core/offsets.hpp"
 #include "jagrec/ops/jagged.hpp"
 #include "jagrec/ops/rejections.hpp"
 

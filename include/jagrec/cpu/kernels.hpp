@@ -1,19 +1,14 @@
 #pragma once
 
-// The CPU kernel of every built-in op.
+// The CPU kernel of every op. Each is declared beside its op, so only the headers that users include need this one.
 
-#include "jagrec/cpu/broadcast.hpp"
-#include "jagrec/cpu/cast.hpp"
-#include "jagrec/cpu/columns.hpp"
-#include "jagrec/cpu/elementwise.hpp"
-#include "jagrec/cpu/input_rules.hpp"
-#include "jagrec/cpu/interaction.hpp"
-#include "jagrec/cpu/jagged.hpp"
-#include "jagrec/cpu/linear.hpp"
-#include "jagrec/cpu/lookup_gradient.hpp"
-#include "jagrec/cpu/padding.hpp"
-#include "jagrec/cpu/permute.hpp"
-#include "jagrec/cpu/position_weights.hpp"
-#include "jagrec/cpu/reduce.hpp"
-#include "jagrec/cpu/samples.hpp"
-#include "jagrec/ops/reshape.hpp"
+#ifndef JAGREC_SEPARATE_COMPILATION
+#include "jagrec/cpu/elementwise.ipp"
+#include "jagrec/cpu/interaction.ipp"
+#include "jagrec/cpu/linear.ipp"
+#include "jagrec/cpu/lookup_gradient.ipp"
+#include "jagrec/cpu/normalize.ipp"
+#include "jagrec/cpu/primitives.ipp"
+#include "jagrec/cpu/sparse_kernels.hpp"
+#include "jagrec/cpu/update.ipp"
+#endif

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/cpu/lookup_gradient.hpp"
+#include "jagrec/cpu/lookup_gradient.ipp"
 #include "jagrec/ops/update.hpp"
 
 namespace jagrec::detail {

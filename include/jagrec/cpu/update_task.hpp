@@ -7,9 +7,9 @@
 #include <cstdint>
 #include <span>
 
-#include "jagrec/cpu/cast.hpp"
 #include "jagrec/cpu/occurrences.hpp"
 #include "jagrec/cpu/simd/sets.hpp"
+#include "jagrec/formats/convert.hpp"
 #include "jagrec/ops/update.hpp"
 
 namespace jagrec::detail {
@@ -29,9 +29,6 @@ struct RowBuffers {
   float* widened = nullptr;
   double* totals = nullptr;
 };
-
-/// The most uses of a row that are summed in float. A million equal terms would be off by 1%.
-inline constexpr Index most_float_terms = 1024;
 
 /// Adds to `sum`, which is of one piece of a row's uses, the total of any earlier pieces, and keeps the new total.
 [[gnu::noinline]] inline void add_up_pieces(const RowBuffers& buffers, Index width, bool has_earlier) {

@@ -63,7 +63,7 @@ __device__ inline const float4* vector_at(const Columns& columns, Index row, Ind
 }
 
 __device__ inline void move_vectors(const ColumnLaunch& launch, const ColumnRun& run, Index first_row, Index piece) {
-  const Index bytes = element_bytes(launch.to_type);
+  const Index bytes = size_of(launch.to_type);
   float4 vectors[rows_per_thread]{};
 #pragma unroll
   for (int i = 0; i < rows_per_thread; ++i) {
@@ -96,11 +96,11 @@ __device__ inline void report_overflow(const ColumnLaunch& launch, Index row, In
 
 __device__ inline void move_element(const ColumnLaunch& launch, const ColumnRun& run, Index row, Index column) {
   const Index to = row * run.to.stride + column;
-  if (run.from.first == nullptr) return store_bits(run.to.first, to, element_bytes(launch.to_type), 0);
+  if (run.from.first == nullptr) return store_bits(run.to.first, to, size_of(launch.to_type), 0);
   const Index at_source = row * run.from.stride + column;
   if (overflows_at(run.from.first, at_source, launch.from_type, launch.to_type))
     report_overflow(launch, row, run.start + column);
-  convert(run.from.first, at_source, launch.from_type, run.to.first, to, launch.to_type);
+  convert_element(run.from.first, at_source, launch.from_type, run.to.first, to, launch.to_type);
   for (Index at = run.first_addend; at >= 0; at = launch.addends[at].is_last ? -1 : at + 1) {
     const Columns& from = launch.addends[at].from;
     reinterpret_cast<float*>(run.to.first)[to] +=

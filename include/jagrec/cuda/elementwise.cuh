@@ -1,94 +1,119 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
 
-#include "jagrec/cuda/broadcast.cuh"
-#include "jagrec/cuda/elements.cuh"
+#include "jagrec/cuda/primitives.cuh"
 #include "jagrec/ops/cast.hpp"
-#include "jagrec/ops/elementwise.hpp"
+#include "jagrec/ops/elementwise_op.hpp"
 
 // The function is a kernel's argument and not its template parameter: memory sets their speed, and every kernel costs
 // compile time.
 namespace jagrec::detail {
+namespace device::scalar {
+
+/// What ops/vector_math.inc needs of cpu/simd/portable.hpp's Lanes, for the one float of a thread.
+struct Lanes {
+  using Vector = float;
+  using Bits = std::int32_t;
+  static constexpr Index count = 1;
+
+  __device__ static float load(const float* from) { return *from; }
+  __device__ static void store(float* to, float x) { *to = x; }
+  __device__ static float broadcast(float x) { return x; }
+  __device__ static float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+  __device__ static float sqrt(float x) { return sqrtf(x); }
+  __device__ static Bits to_integers(float x) { return static_cast<Bits>(x); }
+  __device__ static float to_floats(Bits x) { return static_cast<float>(x); }
+};
+
+#define JAGREC_TARGET __device__
+#include "jagrec/ops/vector_math.inc"
+#undef JAGREC_TARGET
+
+template <class V>
+__device__ V apply_to_floats(ElementwiseFunction which, V a, V b, V c) {
+  switch (which) {
+#define JAGREC_ROW(function, name, operands, types, ...)                                  \
+  case ElementwiseFunction::function:                                                     \
+    if constexpr (takes_floats(ElementwiseTypes::types)) a = function##_formula(a, b, c); \
+    break;
+#include "jagrec/ops/elementwise_table.inc"
+  }
+  return a;
+}
+
+}  // namespace device::scalar
+
 namespace device {
 
-__device__ inline float apply(UnaryFunction function, float x) {
-  switch (function) {
-    case UnaryFunction::negate:
-      return -x;
-    case UnaryFunction::abs:
-      return fabsf(x);
-    case UnaryFunction::relu:
-      return x < 0 ? 0 : x;
-    case UnaryFunction::sigmoid:
-      return x < 0 ? expf(x) / (1 + expf(x)) : 1 / (1 + expf(-x));
-    case UnaryFunction::tanh:
-      return tanhf(x);
-    case UnaryFunction::exp:
-      return expf(x);
-    case UnaryFunction::log:
-      return logf(x);
-    default:
-      return sqrtf(x);
+/// One element of a chain.
+struct ElementwiseThread {
+  struct Operand {
+    const void* elements;
+    DType dtype;
+    Strides strides;
+  };
+
+  Elementwise op;
+  bool is_on_floats;
+  int operand_count;
+  void* output;
+  DType output_dtype;
+  FaultReporter faults;
+  Operand operands[Elementwise::most_operands]{};
+
+  __device__ void operator()(Index i) const {
+    if (is_on_floats) return on_floats(i);
+    Integer values[3];
+    for (int k = 0; k < operand_count; ++k) {
+      values[k] = load_integer(operands[k].elements, operands[k].strides(i), operands[k].dtype);
+    }
+    const Integer result = scalar::apply_to_integers(op.links[0].function, values[0], values[1], values[2]);
+    if (result.divided_by_zero) faults.report(i, Fault::division_by_zero, i);
+    store_integer(output, i, output_dtype, result.value);
   }
-}
 
-__device__ inline float apply(BinaryFunction function, float a, float b) {
-  switch (function) {
-    case BinaryFunction::add:
-      return a + b;
-    case BinaryFunction::subtract:
-      return a - b;
-    case BinaryFunction::multiply:
-      return a * b;
-    case BinaryFunction::divide:
-      return a / b;
-    // Where neither comparison holds, one side is NaN and so is the sum.
-    case BinaryFunction::maximum:
-      return a < b ? b : b <= a ? a : a + b;
-    case BinaryFunction::minimum:
-      return b < a ? b : a <= b ? a : a + b;
-    case BinaryFunction::gate:
-      return b > 0 ? a : 0;
-    case BinaryFunction::squared_error:
-      return (a - b) * (a - b);
-    default:
-      return fmaxf(a, 0) - a * b + log1pf(expf(-fabsf(a)));
+  __device__ void on_floats(Index i) const {
+    float registers[Elementwise::register_count];
+    for (int k = 0; k < operand_count; ++k) {
+      registers[k] = load_float(operands[k].elements, operands[k].strides(i), operands[k].dtype);
+    }
+    float result = 0;
+    for (int k = 0; k < op.link_count; ++k) {
+      const Elementwise::Link& link = op.links[k];
+      result = scalar::apply_to_floats(link.function, registers[link.registers[0]], registers[link.registers[1]],
+                                       registers[link.registers[2]]);
+      registers[Elementwise::most_operands + k] = result;
+    }
+    if (output_dtype == DType::float32) {
+      static_cast<float*>(output)[i] = result;
+    } else {
+      store_integer(output, i, output_dtype, result != 0 ? 1 : 0);
+    }
   }
-}
-
-inline void map_unary(UnaryFunction function, const Cuda& cuda, const KernelCall& call) {
-  const auto* const x = call.operands[0].data<const float>();
-  auto* const y = call.outputs[0].data<float>();
-  for_each(cuda, call.outputs[0].shape.numel(), [=] __device__(Index i) { y[i] = apply(function, x[i]); });
-}
-
-inline void map_binary(BinaryFunction function, const Cuda& cuda, const KernelCall& call) {
-  const Shape& shape = call.outputs[0].shape;
-  const Indexer in_a = broadcast_indexer(shape, call.operands[0].shape);
-  const Indexer in_b = broadcast_indexer(shape, call.operands[1].shape);
-  const auto* const a = call.operands[0].data<const float>();
-  const auto* const b = call.operands[1].data<const float>();
-  auto* const y = call.outputs[0].data<float>();
-  for_each(cuda, shape.numel(), [=] __device__(Index i) { y[i] = apply(function, a[in_a(i)], b[in_b(i)]); });
-}
+};
 
 }  // namespace device
 
-template <UnaryFunction F>
-void kernel(const Unary<F>& /*op*/, const Cuda& cuda, const KernelCall& call) {
-  device::map_unary(F, cuda, call);
-}
-
-template <BinaryFunction F>
-void kernel(const Binary<F>& /*op*/, const Cuda& cuda, const KernelCall& call) {
-  device::map_binary(F, cuda, call);
-}
-
-inline void kernel(const Constant& op, const Cuda& cuda, const KernelCall& call) {
-  const float value = op.value;
-  auto* const scalar = call.outputs[0].data<float>();
-  device::for_each(cuda, 1, [=] __device__(Index /*thread*/) { *scalar = value; });
+inline void kernel(const Elementwise& op, const Cuda& cuda, const KernelCall& call) {
+  const TensorRef& output = call.outputs[0];
+  if (output.bytes() == 0) return;
+  const bool is_on_floats = op.is_on_floats(call);
+  device::ElementwiseThread thread{
+      op,
+      is_on_floats,
+      static_cast<int>(call.operands.size()),
+      output.address,
+      output.dtype,
+      is_on_floats ? device::FaultReporter{} : device::fault_reporter(cuda, op.last_row().name)};
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    const TensorRef& operand = call.operands[i];
+    thread.operands[i] = {operand.address, operand.dtype, broadcast_strides(output.shape, operand.shape)};
+  }
+  device::for_each(cuda, output.shape.numel(), thread);
 }
 
 inline void kernel(const Cast& /*op*/, const Cuda& cuda, const KernelCall& call) {
@@ -97,12 +122,11 @@ inline void kernel(const Cast& /*op*/, const Cuda& cuda, const KernelCall& call)
   const DType from_type = call.operands[0].dtype;
   const DType to_type = call.outputs[0].dtype;
   const device::FaultReporter faults = device::fault_reporter(cuda, Cast::name);
-  device::for_each(cuda, call.outputs[0].present() ? call.outputs[0].shape.numel() : 0, [=] __device__(Index i) {
-    if (device::overflows_at(from, i, from_type, to_type)) {
-      faults.report(i, device::Fault::overflow, to_type, std::bit_cast<Index>(device::load_double(from, i, from_type)),
-                    i);
+  device::for_each(cuda, call.outputs[0].shape.numel(), [=] __device__(Index i) {
+    if (overflows_at(from, i, from_type, to_type)) {
+      faults.report(i, device::Fault::overflow, to_type, std::bit_cast<Index>(load_double(from, i, from_type)), i);
     }
-    device::convert(from, i, from_type, to, i, to_type);
+    convert_element(from, i, from_type, to, i, to_type);
   });
 }
 

@@ -35,6 +35,8 @@ enum class Fault : std::uint8_t {
   id_in_gradient,
   unweighable_bag,
   unpadded_length,
+  index,
+  division_by_zero,
   overflow,
   overflow_in_group
 };
@@ -120,6 +122,10 @@ struct FaultSite {
       reject_unweighable_bag(operation, site.keys[n(0)], n(1), n(2), n(3));
     case Fault::unpadded_length:
       reject_unpadded_length(operation, n(0), n(1), n(2));
+    case Fault::index:
+      reject_index(operation, n(0), n(1), n(2));
+    case Fault::division_by_zero:
+      reject_division_by_zero(operation);
     case Fault::overflow:
       reject_overflow(operation, static_cast<DType>(n(0)), std::bit_cast<double>(n(1)), n(2));
     case Fault::overflow_in_group:

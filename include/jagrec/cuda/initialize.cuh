@@ -1,9 +1,9 @@
 #pragma once
 
 #include "jagrec/core/tensor.hpp"
-#include "jagrec/cpu/initialize.hpp"
 #include "jagrec/cuda/elements.cuh"
 #include "jagrec/cuda/launch.cuh"
+#include "jagrec/formats/initialize.hpp"
 
 namespace jagrec::detail {
 
@@ -14,7 +14,7 @@ inline AnyTensor<Cuda> initialized_tensor(const Cuda& cuda, const TensorType& ty
   void* const elements = ref_of(tensor).address;
   const DType dtype = type.dtype;
   device::for_each(cuda, type.shape.numel(), [=] __device__(Index i) {
-    device::store_float(elements, i, dtype, initializer.number(i / initializer.width, i % initializer.width));
+    store_float(elements, i, dtype, initializer.number(i / initializer.width, i % initializer.width));
   });
   return tensor;
 }

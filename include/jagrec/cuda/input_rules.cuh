@@ -161,7 +161,7 @@ inline void rearrange(const CrossFeaturesOp& op, RunWriter& out) {
     const CrossedBatch::Pair pair = crossed.pair_at(i);
     const bool is_copy = pair.second == CrossedBatch::none;
     const Index id = from.id(pair.first);
-    store_bits(ids, i, element_bytes(from.dtype), is_copy ? id : crossed_id(id, from.id(pair.second), pair.buckets));
+    store_bits(ids, i, size_of(from.dtype), is_copy ? id : crossed_id(id, from.id(pair.second), pair.buckets));
     if (weights != nullptr)
       weights[i] = is_copy ? from.weight(pair.first) : from.weight(pair.first) * from.weight(pair.second);
   });
@@ -169,14 +169,14 @@ inline void rearrange(const CrossFeaturesOp& op, RunWriter& out) {
 
 }  // namespace device
 
-inline void kernel(const HashIdsOp& op, const Cuda& cuda, const KernelCall& call) {
+inline void kernel(const ModuloIdsOp& op, const Cuda& cuda, const KernelCall& call) {
   const device::Batch batch = device::read_batch(cuda, call.scratch, op.name, call.operands, op.keys().size());
   const device::List<Index> buckets =
       device::upload_rules(cuda, call.scratch, op, HashRule{}, [](const HashRule& rule) { return rule.buckets; });
   void* const hashed = call.outputs[0].address;
   device::for_each(cuda, buckets.size > 0 ? batch.value_count : 0, [=] __device__(Index i) {
     const Index id = hashed_id(batch.id(i), buckets[batch.key_of_value(i)]);
-    device::store_bits(hashed, i, device::element_bytes(batch.dtype), id);
+    store_bits(hashed, i, size_of(batch.dtype), id);
   });
 }
 

@@ -11,7 +11,7 @@ namespace jagrec::detail {
 
 /// Checks the contents of a batch where it enters the library. It does not wait.
 inline void check_jagged(const Cuda& cuda, std::string_view operation, std::span<const TensorRef> slots,
-                         Index key_count, bool /*offsets_rise*/) {
+                         Index key_count, bool /*offsets_checked*/) {
   device::check_batch(cuda, device::fault_reporter(cuda, operation), slots, key_count);
 }
 

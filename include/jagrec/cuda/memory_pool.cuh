@@ -66,7 +66,7 @@ class MemoryPool {
   /// Throws what `release` could not.
   void rethrow_failure() {
     const std::scoped_lock lock(mutex_);
-    if (!failure_.empty()) throw Error(std::exchange(failure_, {}));
+    if (!failure_.empty()) throw Error(ErrorKind::device, "", std::exchange(failure_, {}));
   }
 
  private:

@@ -45,7 +45,7 @@ inline void kernel(const PadBags& op, const Cuda& cuda, const KernelCall& call) 
   device::for_each(cuda, call.outputs[0].shape.numel(), [=] __device__(Index i) {
     const device::Range bag = batch.values_of(i / row);
     const Index at = bag.begin * width + i % row;
-    device::store_bits(to, i, bytes, at < bag.end * width ? device::load_bits(from, at, bytes) : padding);
+    store_bits(to, i, bytes, at < bag.end * width ? load_bits(from, at, bytes) : padding);
   });
 }
 
@@ -71,7 +71,7 @@ inline void kernel(const UnpadBags& op, const Cuda& cuda, const KernelCall& call
     const Index bag = batch.bag_of_value(i / width);
     const Index at = i - batch.values_of(bag).begin * width;
     const bool is_inside = is_row(at, length * width);
-    device::store_bits(to, i, bytes, is_inside ? device::load_bits(from, bag * length * width + at, bytes) : 0);
+    store_bits(to, i, bytes, is_inside ? load_bits(from, bag * length * width + at, bytes) : 0);
   });
 }
 

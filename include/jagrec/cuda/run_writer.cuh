@@ -105,7 +105,11 @@ class RunWriter {
       const Index origin = runs.count > 0 ? runs.firsts[run] + i - runs.offsets[run] : -1;
       origins[i] = is_row(origin, source_count) ? origin : no_key;
     });
-    is_backward_ ? sum_gradients(origins, count) : gather(origins, count);
+    if (is_backward_) {
+      sum_gradients(origins, count);
+    } else {
+      gather(origins, count);
+    }
   }
 
   /// Writes only the runs whose entry in `kept` is 1, each as a bag. `kept` has room for one more, and is left with the

@@ -134,7 +134,7 @@ struct BagContents {
   __device__ std::uint64_t word(Range bag, Index i) const {
     const Index value = bag.begin + i / (width + weight_width);
     const Index column = i % (width + weight_width);
-    if (column < width) return load_bits(batch.values, value * width + column, element_bytes(batch.dtype));
+    if (column < width) return load_bits(batch.values, value * width + column, size_of(batch.dtype));
     return load_bits(batch.weights, value * weight_width + column - width, sizeof(float));
   }
 

@@ -18,7 +18,8 @@ namespace jagrec::detail::device {
 inline void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
   static_cast<void>(cudaGetLastError());  // Or CUB would report it again as its own.
-  fail("Cuda", "cannot ", action, ": ", cudaGetErrorString(status));
+  const ErrorKind kind = status == cudaErrorMemoryAllocation ? ErrorKind::out_of_memory : ErrorKind::device;
+  fail(kind, "Cuda", "cannot ", action, ": ", cudaGetErrorString(status));
 }
 
 /// Throws unless this machine has that GPU, and a driver for it.
@@ -26,11 +27,14 @@ inline void expect_device(int device) {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) {
-    fail("Cuda", "this machine has no NVIDIA driver, or one too old for this program; use the Cpu backend");
+    fail(ErrorKind::device, "Cuda",
+         "this machine has no NVIDIA driver, or one too old for this program; use the Cpu backend");
   }
-  if (status == cudaErrorNoDevice) fail("Cuda", "this machine has no usable NVIDIA GPU; use the Cpu backend");
+  if (status == cudaErrorNoDevice)
+    fail(ErrorKind::device, "Cuda", "this machine has no usable NVIDIA GPU; use the Cpu backend");
   check(status, "count the GPUs");
-  if (device < 0 || device >= count) fail("Cuda", "expected a device from 0 to ", count - 1, ", got ", device);
+  if (device < 0 || device >= count)
+    fail(ErrorKind::device, "Cuda", "expected a device from 0 to ", count - 1, ", got ", device);
 }
 
 /// Makes a device the calling thread's current one while it lives.

@@ -199,9 +199,7 @@ class RowUpdate {
   }
 
   __device__ float* state_row(int i) const { return parameter_.state[i] + row_ * quads_.width; }
-  __device__ void* weight_row() const {
-    return parameter_.weights + row_ * quads_.width * element_bytes(parameter_.dtype);
-  }
+  __device__ void* weight_row() const { return parameter_.weights + row_ * quads_.width * size_of(parameter_.dtype); }
 
   __device__ Quad load_weights(Index column) const {
     if (parameter_.dtype == DType::float32) return quads_.load(static_cast<const float*>(weight_row()), column);

@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/cpu/batch_kernels.hpp"
 #include "jagrec/datasets/cells.hpp"
 #include "jagrec/datasets/criteo_columns.hpp"
 #include "jagrec/datasets/delimited_reader.hpp"
@@ -82,7 +83,7 @@ class CriteoReader {
   /// been refused for their base, so is every later row.
   std::optional<CriteoBatch<>> next() {
     while ((size_ < options_.batch_size || doubt_) && rows_.next_row()) {
-      if (!refusal_.empty()) throw Error(refusal_);
+      if (!refusal_.empty()) throw Error(ErrorKind::bad_file, "", refusal_);
       if (!columns_) find_columns();
       if (std::ranges::equal(rows_.cells(), columns_->header)) continue;  // It recurs where files were joined.
       read_sample();
@@ -180,7 +181,7 @@ class CriteoReader {
     } else if (options_.id_base != IdBase::decimal && detail::parse_id(cell, 10, options_.decimal_mark)) {
       advice = ". If the ids are decimal, set CriteoOptions::id_base to decimal";
     }
-    throw Error(complaint(feature, otherwise).append(advice));
+    throw Error(ErrorKind::bad_file, "", complaint(feature, otherwise).append(advice));
   }
 
   std::string complaint(std::size_t feature, std::string_view expected) const {
@@ -214,7 +215,7 @@ class CriteoReader {
     refusal_ =
         doubt.message +
         " among ids without letters, which could be decimal. Set CriteoOptions::id_base to decimal or hexadecimal";
-    throw Error(refusal_);
+    throw Error(ErrorKind::bad_file, "", refusal_);
   }
 
   CriteoBatch<> take_batch() {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "jagrec/core/error.hpp"
-#include "jagrec/cpu/simd/unroll.hpp"
+#include "jagrec/core/unroll.hpp"
 #include "jagrec/datasets/cells.hpp"
 #include "jagrec/datasets/line_reader.hpp"
 
@@ -48,7 +48,7 @@ class DelimitedReader {
 
   template <class... Parts>
   [[noreturn]] void fail_at(std::size_t column, const Parts&... parts) const {
-    throw Error(text(place_of(column), parts...));
+    throw Error(ErrorKind::bad_file, "", text(place_of(column), parts...));
   }
 
  private:
@@ -94,7 +94,7 @@ class DelimitedReader {
 
   [[noreturn]] void reject_titles() {
     titles_ = 0;  // So that a caller who goes on comes to the end.
-    fail(lines_.name(), "expected a table of ", fewest_columns_,
+    fail(ErrorKind::bad_file, lines_.name(), "expected a table of ", fewest_columns_,
          " or more columns, separated by tabs, commas, semicolons, bars or \"::\", got only text, from ", first_title_);
   }
 

@@ -23,7 +23,8 @@ namespace jagrec::detail {
 
 inline std::unique_ptr<std::istream> open_file(const std::filesystem::path& path) {
   auto file = std::make_unique<std::ifstream>(path, std::ios::binary);
-  if (!file->is_open()) fail(path.string(), "cannot open it: ", std::generic_category().message(errno));
+  if (!file->is_open())
+    fail(ErrorKind::bad_file, path.string(), "cannot open it: ", std::generic_category().message(errno));
   return file;
 }
 
@@ -62,7 +63,7 @@ class LineReader {
   void expect_text(std::string_view line) const {
     const auto is_control = [](unsigned char byte) { return byte < ' ' && byte != '\t'; };
     if (std::ranges::none_of(line, is_control)) return;
-    fail(name_, "this is not text: line ", line_number_,
+    fail(ErrorKind::bad_file, name_, "this is not text: line ", line_number_,
          " has control characters. Unpack a compressed file, and save any other as UTF-8 text");
   }
 
@@ -77,7 +78,8 @@ class LineReader {
     at_end_ = in_->eof();
     // While std::cin is tied to stdio, it takes an error for the end.
     if (in_->bad() || (in_ == &std::cin && std::ferror(stdin) != 0) || (in_->fail() && !at_end_)) {
-      fail(name_, "cannot read it", errno != 0 ? ": " + std::generic_category().message(errno) : "");
+      fail(ErrorKind::bad_file, name_, "cannot read it",
+           errno != 0 ? ": " + std::generic_category().message(errno) : "");
     }
     end_ += in_->gcount();
   }
@@ -89,7 +91,7 @@ class LineReader {
     if (std::exchange(in_refused_line_, true)) return;
     ++line_number_;
     expect_text({buffer_.data() + 1, max_line_bytes});
-    fail(name_, "line ", line_number_, ", column 1: expected a line of at most ", max_line_bytes,
+    fail(ErrorKind::bad_file, name_, "line ", line_number_, ", column 1: expected a line of at most ", max_line_bytes,
          " bytes, got a longer one");
   }
 

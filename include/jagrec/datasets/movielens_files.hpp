@@ -64,12 +64,13 @@ inline std::filesystem::path find_ratings_file(const std::filesystem::path& fold
       std::ranges::copy(ratings_files_in(inner), std::back_inserter(found));
   }
   if (found.empty()) {
-    fail(folder.string(),
+    fail(ErrorKind::bad_file, folder.string(),
          "expected a folder with ratings.csv, rating.csv, ratings.dat, u.data or NAME.inter, got none. "
          "Unpack the download, or give the path of the file of ratings");
   }
   if (found.size() > 1)
-    fail(folder.string(), "expected one file of ratings, got ", names_of(found), ". Give the path of the one to read");
+    fail(ErrorKind::bad_file, folder.string(), "expected one file of ratings, got ", names_of(found),
+         ". Give the path of the one to read");
   return found.front();
 }
 
@@ -85,9 +86,10 @@ inline std::optional<std::filesystem::path> find_movies_file(const std::filesyst
       return name.ends_with(".item") || std::ranges::count(movielens_forms, name, &MovieLensForm::movies) > 0;
     });
   }
-  if (found.size() > 1) fail(ratings.string(), "expected one file of movies beside it, got ", names_of(found));
+  if (found.size() > 1)
+    fail(ErrorKind::bad_file, ratings.string(), "expected one file of movies beside it, got ", names_of(found));
   if (found.empty() && has_form && !may_be_absent) {
-    fail((ratings.parent_path() / partner).string(),
+    fail(ErrorKind::bad_file, (ratings.parent_path() / partner).string(),
          "cannot open it: there is no such file. To do without titles and "
          "genres, give the path of ",
          ratings.filename().string());

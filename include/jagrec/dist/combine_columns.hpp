@@ -4,9 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/cpu/columns.hpp"
-#include "jagrec/ops/elementwise.hpp"
-#include "jagrec/ops/reduce.hpp"
+#include "jagrec/ops/columns.hpp"
+#include "jagrec/ops/strided.hpp"
 
 namespace jagrec::detail {
 
@@ -29,7 +28,7 @@ struct CombineColumns : ScatterColumns {
     std::vector<AnyTensor<Traced<B>>> incoming = step.output_gradients();
     for (Index i = 0; i < std::ssize(incoming); ++i) {
       if (incoming[i].type().present()) continue;
-      incoming[i] = call_float(Spread{}, constant(0, step.output(i).backend()), step.output(i));
+      incoming[i] = full(step.output(i).shape(), 0.0F, step.backend());
     }
     const auto gradients = call(SplitColumns(plan), incoming);
     for (Index i = 0; i < std::ssize(gradients); ++i) step.add(i, gradients[i]);

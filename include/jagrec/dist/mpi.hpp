@@ -54,8 +54,8 @@ class MpiTransport : public Transport {
         int bytes = 0;
         check_mpi(MPI_Get_count(&statuses[i], MPI_BYTE, &bytes), "MPI_Get_count");
         if (bytes == expected[i]) continue;
-        fail("all_to_all", "expected ", expected[i], " bytes from rank ", statuses[i].MPI_SOURCE, ", got ", bytes, ": ",
-             same_calls_advice);
+        fail(ErrorKind::device, "all_to_all", "expected ", expected[i], " bytes from rank ", statuses[i].MPI_SOURCE,
+             ", got ", bytes, ": ", same_calls_advice);
       }
     });
   }

@@ -26,11 +26,12 @@ inline constexpr std::string_view same_calls_advice = "the ranks must make the s
 
 inline void check_mpi(int status, std::string_view call) {
   if (status == MPI_SUCCESS) return;
-  if (status == MPI_ERR_TRUNCATE) fail(call, "got a longer message than expected: ", same_calls_advice);
+  if (status == MPI_ERR_TRUNCATE)
+    fail(ErrorKind::device, call, "got a longer message than expected: ", same_calls_advice);
   std::array<char, MPI_MAX_ERROR_STRING + 1> message{};
   int length = 0;
   MPI_Error_string(status, message.data(), &length);
-  fail(call, message.data());
+  fail(ErrorKind::device, call, message.data());
 }
 
 /// What the channels of one process share. MPI cannot interrupt a call that waits, so none does: a collective is
@@ -66,7 +67,8 @@ class MpiJob {
       std::vector<MPI_Status> statuses(requests.size());
       poll(lock, [&] {
         if (number > leaver_.collectives) {
-          fail("MpiSession", "rank ", leaver_.rank, " has ended, and this one is in a collective call");
+          fail(ErrorKind::device, "MpiSession", "rank ", leaver_.rank,
+               " has ended, and this one is in a collective call");
         }
         return are_done(requests, statuses.data());
       });
@@ -130,7 +132,7 @@ class MpiJob {
   }
 
   void expect_running() const {
-    if (!ending_.empty()) throw Error(ending_);
+    if (!ending_.empty()) throw Error(ErrorKind::device, "", ending_);
   }
 
   void poll(std::unique_lock<std::mutex>& lock, FunctionRef<bool()> is_met) {
@@ -141,7 +143,11 @@ class MpiJob {
       expect_running();
       if (was_met) return;
       lock.unlock();
-      Clock::now() - started < longest_spin ? std::this_thread::yield() : std::this_thread::sleep_for(nap);
+      if (Clock::now() - started < longest_spin) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(nap);
+      }
       lock.lock();
       expect_running();
     }

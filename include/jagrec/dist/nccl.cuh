@@ -20,7 +20,7 @@ namespace detail {
 
 /// Throws unless `status` is success. `action` completes "cannot ...".
 inline void check_nccl(ncclResult_t status, std::string_view action) {
-  if (status != ncclSuccess) fail("NCCL", "cannot ", action, ": ", ncclGetErrorString(status));
+  if (status != ncclSuccess) fail(ErrorKind::device, "NCCL", "cannot ", action, ": ", ncclGetErrorString(status));
 }
 
 class NcclTransport : public DeviceTransport {

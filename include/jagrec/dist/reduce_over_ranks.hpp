@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <vector>
 
 #include "jagrec/dist/staging.hpp"
 #include "jagrec/graph/backward.hpp"
@@ -20,8 +21,8 @@ struct ReduceOverRanks {
 
   static void infer(const Signature& types) {
     types.expect_operands(2);
-    types.expect(0, "a sum", DType::float32, {});
-    types.add_output({DType::float32, {}});
+    if (types[0].dtype != DType::int64) types.expect(0, "a sum", DType::float32);
+    types.add_output(types[0]);
     types.add_output({DType::float32, {}});
   }
 
@@ -35,21 +36,30 @@ struct ReduceOverRanks {
 
 template <Eager B>
 void kernel(const ReduceOverRanks& op, const B& backend, const KernelCall& call) {
-  struct Part {
-    double sum;
-    Index count;
-  };
   KernelCall sum_alone = call;
   sum_alone.operands = call.operands.first(1);
   run_on_host(backend, sum_alone, [&](const KernelCall& on_host) {
     const Communicator& communicator = communicator_of(ReduceOverRanks::name, call, op.rank, op.ranks);
-    Part total{0, 0};
-    for (const Part& part :
-         communicator.all_gather(Part{*on_host.operands[0].data<const float>(), call.operands[1].shape.numel()})) {
-      total = {total.sum + part.sum, total.count + part.count};
+    // Each rank sends every other its sums, and then how many terms each has. A double holds any real count exactly.
+    const TensorRef& own = on_host.operands[0];
+    const Index count = own.shape.numel();
+    std::vector<double> part(count + 1);
+    for (Index i = 0; i < count; ++i) part[i] = load_double(own.address, i, own.dtype);
+    const Index terms = call.operands[1].shape.numel() / std::max<Index>(count, 1);
+    part.back() = static_cast<double>(terms);
+    const Index bytes = std::ssize(part) * Index{sizeof(double)};
+    std::vector<double> parts(part.size() * op.ranks);
+    std::vector<Message> incoming(op.ranks);
+    for (int rank = 0; rank < op.ranks; ++rank) incoming[rank] = {&parts[rank * part.size()], bytes};
+    communicator.all_to_all(std::vector<Message>(op.ranks, {part.data(), bytes}), incoming);
+
+    std::vector<double> totals(part.size());
+    for (std::size_t i = 0; i < parts.size(); ++i) totals[i % totals.size()] += parts[i];
+    const double divisor = call.operands[1].present() ? std::max(totals.back(), 1.0) : 1;
+    for (Index i = 0; i < count; ++i) {
+      totals[i] /= divisor;
+      convert_element(totals.data(), i, DType::float64, on_host.outputs[0].address, i, own.dtype);
     }
-    const double divisor = call.operands[1].present() ? static_cast<double>(std::max<Index>(total.count, 1)) : 1;
-    *on_host.outputs[0].data<float>() = static_cast<float>(total.sum / divisor);
     *on_host.outputs[1].data<float>() = static_cast<float>(1 / divisor);
   });
 }

@@ -89,7 +89,7 @@ class LookupSharder {
       if (combine_.input_widths[i] == plan_.output_widths()[i]) outputs_[i] = combined[i];
     }
     for (const auto& [output, scales] : std::exchange(scales_, {})) {
-      outputs_[output] = call_float(Binary<BinaryFunction::multiply>{}, outputs_[output], scales);
+      outputs_[output] = outputs_[output].template as<float>() * scales.template as<float>();
     }
   }
 

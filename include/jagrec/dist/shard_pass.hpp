@@ -58,12 +58,19 @@ class ShardPass {
   }
 
  private:
-  static bool is_reduction(const Node& node) { return node.op == Reduce<false>::name || node.op == Reduce<true>::name; }
+  /// Whether it is a sum or a mean that leaves no dynamic size, and so takes in all of a rank's samples.
+  bool is_reduction(const Node& node) const {
+    if (node.op != Reduce<Reducer::sum>::name && node.op != Reduce<Reducer::mean>::name) return false;
+    const Shape& result = graph_.types()[node.outputs.front()].shape;
+    return result.rank() == 0 ||
+           (result.numel() != dynamic && graph_.types()[node.operands.front()].shape.numel() == dynamic);
+  }
 
   /// A leaf whose nodes are replaced is a leaf no more.
   bool is_cut_through(const LeafCall& leaf) const {
     return std::ranges::any_of(leaf.operands, [&](ValueId value) { return sharded_.contains(value); }) ||
-           std::ranges::any_of(std::span(graph_.nodes()).subspan(leaf.first_node, leaf.node_count), is_reduction);
+           std::ranges::any_of(std::span(graph_.nodes()).subspan(leaf.first_node, leaf.node_count),
+                               [&](const Node& node) { return is_reduction(node); });
   }
 
   bool has_loss() const {
@@ -93,7 +100,8 @@ class ShardPass {
     reaches_loss.reserve(node.outputs.size());
     for (const ValueId output : node.outputs) reaches_loss.push_back(read_by_loss_.contains(output));
     const auto outputs = LookupSharder<B>(rewrite_, sharded_, communicator_, *lookup, path).run(reaches_loss);
-    for (std::size_t i = 0; i < outputs.size(); ++i) rewrite_.substitute(node.outputs[i], state_of(outputs[i]).value);
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      rewrite_.substitute(node.outputs[i], state_of(outputs[i]).trace.value);
   }
 
   void expect_no_shards(const std::vector<ValueId>& values, const std::string& reader) const {
@@ -106,9 +114,10 @@ class ShardPass {
 
   void reduce_over_ranks(const Node& node) {
     const ValueId summed = node.operands.front();
-    const ValueId sum = rewrite_.record(Reduce<false>{}, {summed}).front();
+    const ValueId sum =
+        rewrite_.record(Reduce<Reducer::sum>(from_attribute<ReduceAxes>(node.attributes)), {summed}).front();
     const ReduceOverRanks op{communicator_.rank(), communicator_.size()};
-    const ValueId counted = node.op == Reduce<true>::name ? summed : no_value;
+    const ValueId counted = node.op == Reduce<Reducer::mean>::name ? summed : no_value;
     rewrite_.substitute(node.outputs.front(), rewrite_.record(op, {sum, counted}).front());
   }
 

@@ -34,7 +34,7 @@ AnyTensor<B> make_shard(const EmbeddingBagConfig& table, const AnyTensor<B>& wei
     block.backend().copy_rows(ref_of(block).address, ref_of(weight).template data<const std::byte>() + first,
                               shard.rows, type.shape[1] * element, pitch);
   }
-  state_of(block).frozen = weight.is_frozen();
+  state_of(block).parameter.frozen = weight.is_frozen();
   return block;
 }
 
@@ -142,7 +142,7 @@ class Sharding {
     void let_loads_reach_block(const AnyTensor<B>& tensor) {
       const std::string identity = detail::identity_of(tensor);
       const auto& [held, placement] = weights.at(identity);
-      const std::shared_ptr<detail::WeightInfo>& info = detail::state_of(tensor).weight;
+      const std::shared_ptr<detail::WeightInfo>& info = detail::state_of(tensor).parameter.info;
       if (!info || detail::identity_of(held) == identity) return;
       std::shared_ptr<const detail::HeldBlock>& block = blocks[{info, identity}];
       if (block) return;

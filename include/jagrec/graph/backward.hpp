@@ -38,6 +38,10 @@ struct GradientTerms {
   std::vector<SparseTerm<ValueId>> sparse{};
 };
 
+struct GradientRulesAccess {
+  static auto& rules(auto& table) { return table.rules_; }
+};
+
 }  // namespace detail
 
 /// What an op's gradient rule works with. The rule computes with traced tensors, so it adds nodes to the graph:
@@ -60,11 +64,10 @@ class Backward {
   AnyTensor<Traced<B>> any_operand(Index i) const { return detail::traced_tensor(backend_, node_.operands.at(i)); }
 
   /// Every operand, in order.
-  std::vector<AnyTensor<Traced<B>>> operands() const {
-    std::vector<AnyTensor<Traced<B>>> all(node_.operands.size());
-    for (Index i = 0; i < std::ssize(all); ++i) all[i] = any_operand(i);
-    return all;
-  }
+  std::vector<AnyTensor<Traced<B>>> operands() const { return detail::traced_tensors(backend_, node_.operands); }
+
+  /// For the functions that make a tensor from nothing, such as `full`.
+  const Traced<B>& backend() const { return backend_; }
 
   /// The gradient of the only output.
   Value output_gradient() const { return Value(output_gradients().front()); }
@@ -95,7 +98,8 @@ class Backward {
     const std::vector<ValueId>& incoming = terms_[node_.outputs.at(feature.output)].dense;
     if (!wanted(table) || incoming.empty()) return;
     detail::SparseTerm<ValueId> term{feature, incoming.front()};
-    for (std::size_t slot = 0; slot < term.bags.size(); ++slot) term.bags[slot] = detail::state_of(bags[slot]).value;
+    for (std::size_t slot = 0; slot < term.bags.size(); ++slot)
+      term.bags[slot] = detail::state_of(bags[slot]).trace.value;
     terms_[node_.operands[table]].sparse.push_back(term);
   }
 
@@ -127,20 +131,22 @@ class GradientRules {
       detail::fail("differentiate", "the loss depends on a parameter through op \"", node.op,
                    "\", which has no rule in the GradientRules");
     }
-    found->second(node.attributes, step);
+    found->second(node, step);
   }
 
  private:
+  friend detail::GradientRulesAccess;
+
   template <Op T>
   void add_one() {
     if constexpr (requires(const T& op, Backward<B>& step) { op.gradient(step); }) {
-      rules_[T::name] = [](const Attribute& attributes, Backward<B>& step) {
-        detail::from_attribute<T>(attributes).gradient(step);
+      rules_[T::name] = [](const Node& node, Backward<B>& step) {
+        detail::from_attribute<T>(node.attributes).gradient(step);
       };
     }
   }
 
-  std::map<std::string_view, void (*)(const Attribute&, Backward<B>&)> rules_;
+  std::map<std::string_view, void (*)(const Node&, Backward<B>&)> rules_;
 };
 
 }  // namespace jagrec

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "jagrec/core/tensor.hpp"
 #include "jagrec/graph/op.hpp"
 #include "jagrec/graph/queue_order.hpp"
+#include "jagrec/graph/step.hpp"
 #include "jagrec/graph/traced.hpp"
 #include "jagrec/pytree/containers.hpp"
 #include "jagrec/pytree/traits.hpp"
@@ -23,12 +25,16 @@ using OperandList = std::vector<const AnyTensor<B>*>;
 
 template <Backend B, class T>
 void append_operand(OperandList<B>& list, const T& operand) {
-  if constexpr (Leaf<T>) {
+  if constexpr (TensorLeaf<T>) {
     static_assert(std::same_as<typename T::BackendType, B>,
-                  "an op's operands must share a backend: under a trace, keep every tensor in the model's fields");
+                  "an op's operands must share a backend: in a model, give every tensor the B of the model");
     list.push_back(operand.type().present() ? &operand : nullptr);
   } else if constexpr (is_instance<T, std::optional>) {
-    operand ? append_operand(list, *operand) : list.push_back(nullptr);
+    if (operand) {
+      append_operand(list, *operand);
+    } else {
+      list.push_back(nullptr);
+    }
   } else if constexpr (is_instance<T, std::tuple>) {
     std::apply([&](const auto&... item) { (append_operand(list, item), ...); }, operand);
   } else {
@@ -37,8 +43,8 @@ void append_operand(OperandList<B>& list, const T& operand) {
 }
 
 template <Eager B>
-std::vector<AnyTensor<B>> run_op(const OpInterface<B>& interface, const void* op, const B& backend,
-                                 const OperandList<B>& operands) {
+std::vector<AnyTensor<B>> call_eagerly(const OpInterface& interface, const void* op, const B& backend,
+                                       const OperandList<B>& operands) {
   std::vector<TensorRef> refs;
   std::vector<AnyTensor<B>> packed;
   QueueOrder<B> order(backend);
@@ -53,41 +59,74 @@ std::vector<AnyTensor<B>> run_op(const OpInterface<B>& interface, const void* op
     refs.push_back(operand != nullptr ? ref_of(*operand) : TensorRef{});
   }
   std::vector<TensorRef> outputs;
-  interface.infer(op, Signature(interface.name, refs, outputs, /*tracing=*/false));
-
+  const Step step(interface, op, refs, outputs);
   std::vector<AnyTensor<B>> results(outputs.size());
+  if (step.make_view()) {
+    const AnyTensor<B>& whole = operands[0]->is_contiguous() ? *operands[0] : packed.front();
+    const TensorState& state = state_of(whole);
+    const TensorState view{.type = outputs[0],
+                           .address = outputs[0].address,
+                           .owner = state.owner,
+                           .read_only = state.read_only,
+                           .storage = state.storage};
+    results[0] = {view, whole.backend()};
+    return results;
+  }
   const auto allocate = [&](Index output, const TensorType& type) {
     return state_of(results[output] = AnyTensor<B>::empty(type, backend)).address;
   };
   Scratch scratch;
   order.start();
-  interface.run(op, backend, {refs, outputs, scratch, allocate});
+  step.run(&backend, scratch, allocate);
   order.finish();
   return results;
 }
 
+JAGREC_PRECOMPILED(std::vector<AnyTensor<Cpu>> call_eagerly(const OpInterface&, const void*, const Cpu&,
+                                                            const OperandList<Cpu>&));
+
+/// For an op whose operands are all constants, and so know of no trace: its outputs, which are constants too.
 template <Eager B>
-std::vector<AnyTensor<Traced<B>>> record_op(const OpDefinition<B>& definition, const Attribute& attributes,
-                                            const Traced<B>& backend, const OperandList<Traced<B>>& operands) {
-  if (!backend.recording) fail(definition.name, "expected a first operand that belongs to a trace");
+std::vector<AnyTensor<Traced<B>>> call_on_constants(const OpInterface& interface, const void* op,
+                                                    const OperandList<Traced<B>>& operands) {
+  std::vector<AnyTensor<B>> tensors(operands.size());
+  OperandList<B> list(operands.size());
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (operands[i] == nullptr) continue;
+    if (!is_constant(*operands[i])) fail(interface.name, "expected an operand that belongs to a trace");
+    tensors[i] = transfer(AnyTensor<Cpu>(state_of(*operands[i]), {}), B{});
+    list[i] = &tensors[i];
+  }
+  std::vector<AnyTensor<Traced<B>>> results;
+  for (const AnyTensor<B>& output : call_eagerly(interface, op, B{}, list)) {
+    const AnyTensor<Cpu> elements = transfer(output, Cpu{});
+    results.emplace_back(state_of(elements), Traced<B>{});
+  }
+  return results;
+}
+
+template <Eager B>
+std::vector<AnyTensor<Traced<B>>> record_call(const OpDefinition& definition, const void* op,
+                                              const Attribute& attributes, Traced<B> backend,
+                                              const OperandList<Traced<B>>& operands) {
+  for (const auto* operand : operands) {
+    if (!backend.recording && operand != nullptr) backend = operand->backend();
+  }
+  if (!backend.recording) return call_on_constants(definition, op, operands);
   Node node{.op = std::string(definition.name), .attributes = attributes};
   for (const auto* operand : operands) {
     node.operands.push_back(operand != nullptr ? traced_value(definition.name, backend, *operand) : no_value);
   }
-  OpTableAccess::add(backend.recording->ops, definition);
-  std::vector<AnyTensor<Traced<B>>> results;
-  for (const ValueId output : backend.recording->add_node(std::move(node)).outputs) {
-    results.push_back(traced_tensor(backend, output));
-  }
-  return results;
+  backend.recording->ops.add(definition);
+  return traced_tensors(backend, backend.recording->add_node(std::move(node)).outputs);
 }
 
 template <Op T, Backend B>
 std::vector<AnyTensor<B>> dispatch(const T& op, const B& backend, const OperandList<B>& operands) {
   if constexpr (Eager<B>) {
-    return run_op(interface_of<T, B>, &op, backend, operands);
+    return call_eagerly(interface_of<T, B>, &op, backend, operands);
   } else {
-    return record_op(definition_of<T, typename B::EagerBackend>(), to_attribute(op), backend, operands);
+    return record_call(definition_of<T, typename B::EagerBackend>, &op, to_attribute(op), backend, operands);
   }
 }
 

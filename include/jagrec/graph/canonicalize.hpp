@@ -18,12 +18,17 @@ class Canonicalizer {
         nodes_(std::exchange(graph.nodes, {})),
         leaves_(std::exchange(graph.leaves, {})),
         types_(std::exchange(graph.types, {})),
+        sizes_(std::exchange(graph.sizes.of_value, {})),
         renumbered_(types_.size(), no_value),
         producer_(types_.size(), no_step) {
     auto leaf = leaves_.begin();
     for (Index node = 0; node < std::ssize(nodes_); node += std::ssize(steps_.back().nodes)) {
-      LeafCall* const starts_here = leaf != leaves_.end() && leaf->first_node == node ? &*leaf++ : nullptr;
-      add_step(std::span(nodes_).subspan(node, starts_here != nullptr ? starts_here->node_count : 1), starts_here);
+      if (leaf != leaves_.end() && leaf->first_node == node) {
+        add_step(std::span(nodes_).subspan(node, leaf->node_count), &*leaf);
+        ++leaf;
+      } else {
+        add_step(std::span(nodes_).subspan(node, 1), nullptr);
+      }
     }
   }
 
@@ -84,6 +89,7 @@ class Canonicalizer {
 
   ValueId keep(ValueId value) {
     graph_.types.push_back(types_[value]);
+    graph_.sizes.of_value.push_back(sizes_[value]);
     return renumbered_[value] = std::ssize(graph_.types) - 1;
   }
 
@@ -95,6 +101,7 @@ class Canonicalizer {
   std::vector<Node> nodes_;
   std::vector<LeafCall> leaves_;
   std::vector<TensorType> types_;
+  std::vector<std::vector<Dim>> sizes_;
   std::vector<ValueId> renumbered_;
   std::vector<Index> producer_;
   std::vector<Step> steps_;

@@ -6,7 +6,7 @@
 
 #include "jagrec/core/dict.hpp"
 #include "jagrec/graph/graph.hpp"
-#include "jagrec/graph/op.hpp"
+#include "jagrec/graph/op_table.hpp"
 #include "jagrec/graph/print.hpp"
 #include "jagrec/graph/traced.hpp"
 
@@ -17,7 +17,7 @@ namespace jagrec {
 template <Eager B = Cpu>
 class Exported {
  public:
-  Exported(detail::Recording<B>&& recording, std::vector<AnyTensor<B>> parameters)
+  Exported(detail::Recording&& recording, std::vector<AnyTensor<B>> parameters)
       : parts_(std::make_shared<const Parts>(std::move(recording), std::move(parameters))) {}
 
   const Graph& graph() const& { return parts_->graph; }
@@ -30,7 +30,7 @@ class Exported {
 
  private:
   struct Parts {
-    Parts(detail::Recording<B>&& recording, std::vector<AnyTensor<B>>&& weights)
+    Parts(detail::Recording&& recording, std::vector<AnyTensor<B>>&& weights)
         : graph(std::move(recording.graph)),
           parameters(graph.parameter_paths(), std::move(weights)),
           ops(std::move(recording.ops)) {}

@@ -51,6 +51,25 @@ struct LeafCall {
 
 namespace detail {
 
+/// What a graph needs of one leaf of its arguments.
+struct InputNeed {
+  /// At the first leaf of a keyed batch or a KeyedTensor, the keys that it must have.
+  Keys keys{};
+  /// Whether it is in an entry of a Dict that nothing reads.
+  bool is_optional = false;
+
+  bool operator==(const InputNeed&) const = default;
+};
+
+/// What the graph knows of the sizes that its types call dynamic.
+struct GraphSizes {
+  std::vector<std::vector<Dim>> of_value{};  // Empty for a value whose sizes are all known.
+  Index symbol_count = 0;
+
+  /// They follow from the rest of a graph, but for the numbers of their symbols.
+  bool operator==(const GraphSizes& /*other*/) const { return true; }
+};
+
 /// Values are numbered in the order they are made: parameters, then inputs, then each node's outputs.
 struct GraphData {
   std::vector<std::string> parameter_paths{};
@@ -63,8 +82,15 @@ struct GraphData {
   std::vector<SizeHint> hints{};
   /// Empty, unless a pass has added nodes that hide them, as sharding and gradients do. They are not stored.
   std::vector<InputNeed> input_needs{};
+  GraphSizes sizes{};
 
   bool operator==(const GraphData&) const = default;
+
+  Dims sizes_of(ValueId value) const {
+    Dims all = types.at(value).shape;
+    for (int axis = 0; const Dim& size : sizes.of_value[value]) all[axis++] = size;
+    return all;
+  }
 };
 
 struct GraphAccess;
@@ -91,6 +117,9 @@ class Graph {
 
   /// The type of each value.
   const std::vector<TensorType>& types() const { return data_.types; }
+
+  /// A value's sizes, with a symbolic one for each that its type calls dynamic. Hints give the symbols their names.
+  Dims sizes(ValueId value) const { return data_.sizes_of(value); }
 
   /// Where each parameter sits in the model. A shared one has the first of its paths.
   const std::vector<std::string>& parameter_paths() const { return data_.parameter_paths; }

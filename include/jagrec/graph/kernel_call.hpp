@@ -59,7 +59,7 @@ class Scratch {
                                  detail::FunctionRef<std::shared_ptr<void>(Index)> allocate) {
       if (taken == blocks.size()) blocks.emplace_back();
       Block& block = blocks[taken++];
-      const Index bytes = Shape{count, item_bytes}.numel();
+      const Index bytes = detail::checked_mul(count, item_bytes);
       if (block.bytes < bytes) {
         const Index capacity = block.bytes == 0 ? bytes : bytes + bytes / 2;
         block = {allocate(capacity), capacity};
@@ -83,6 +83,9 @@ struct KernelCall {
   detail::FunctionRef<void*(Index output, const TensorType&)> output_memory;
   /// The workspace's, for an op that involves other ranks. Null if it has none.
   const Communicator* communicator = nullptr;
+  /// What the op's `prepare` returned. A program calls that once, when it is made, with its operands' traced types and
+  /// the addresses of those that are constants. Null in an eager call, so a kernel must also do without.
+  const void* prepared = nullptr;
 
   /// Gives a kernel-sized output its shape and its memory. Does nothing if that output is absent.
   [[gnu::noinline]] const TensorRef& allocate(Index output, const Shape& shape) const {

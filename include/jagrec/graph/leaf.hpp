@@ -76,6 +76,8 @@ auto record_leaf(const Module& module, const Attribute& metadata, const Argument
   constexpr std::string_view name = Module::leaf_name;
   const auto tensors = pytree::flatten(arguments).leaves;
   if (tensors.empty() || !tensors.front().backend().recording) return body();
+  // A constant is not a value until an op reads it, so it cannot be a leaf's operand.
+  if (std::ranges::any_of(tensors, [](const auto& tensor) { return is_constant(tensor); })) return body();
   const auto& backend = tensors.front().backend();
   LeafCall call{.metadata = metadata, .first_node = std::ssize(backend.recording->graph.nodes)};
   auto result = body();

@@ -14,11 +14,11 @@
 namespace jagrec {
 namespace detail {
 
-template <Leaf T>
+template <TensorLeaf T>
 T with_hint(std::string_view operation, T tensor, const SizeHint& hint) {
   require_data<typename T::BackendType>();
   check_hint(operation, hint, tensor.type());
-  std::shared_ptr<const TensorHints>& marked = state_of(tensor).hints;
+  std::shared_ptr<const TensorHints>& marked = state_of(tensor).trace.hints;
   std::vector<SizeHint> hints = marked ? marked->hints : std::vector<SizeHint>();
   std::erase_if(hints, [&](const SizeHint& earlier) { return earlier.axis == hint.axis; });
   hints.push_back(hint);
@@ -29,20 +29,20 @@ T with_hint(std::string_view operation, T tensor, const SizeHint& hint) {
 }  // namespace detail
 
 /// Leaves a dimension free, within any bounds: `mark_dynamic(dense, 0, {.name = "batch", .max = 512})`.
-template <detail::Leaf T>
+template <detail::TensorLeaf T>
 [[nodiscard]] T mark_dynamic(const T& tensor, int axis, const DynamicSize& size = {}) {
   return detail::with_hint("mark_dynamic", tensor, {.axis = axis, .size = size});
 }
 
 /// Fixes a dimension at the size that it has now, which the model may then read from `type()`.
-template <detail::Leaf T>
+template <detail::TensorLeaf T>
 [[nodiscard]] T mark_static(const T& tensor, int axis) {
   const Index size = axis >= 0 && axis < tensor.rank() ? tensor.size(axis) : 0;
   return detail::with_hint("mark_static", tensor, {.axis = axis, .kind = SizeKind::static_size, .size{"", size, size}});
 }
 
 /// Leaves a dimension free, and tells other tracers that it depends on the data: the example says nothing of it.
-template <detail::Leaf T>
+template <detail::TensorLeaf T>
 [[nodiscard]] T mark_unbacked(const T& tensor, int axis) {
   return detail::with_hint("mark_unbacked", tensor, {.axis = axis, .kind = SizeKind::unbacked_size});
 }

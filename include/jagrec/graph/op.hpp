@@ -1,12 +1,13 @@
 #pragma once
 
 #include <concepts>
-#include <map>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string_view>
+#include <type_traits>
 
 #include "jagrec/core/backend.hpp"
-#include "jagrec/graph/graph.hpp"
 #include "jagrec/graph/kernel_call.hpp"
 #include "jagrec/graph/signature.hpp"
 #include "jagrec/pytree/attribute_codec.hpp"
@@ -17,146 +18,158 @@ namespace jagrec {
 ///
 ///     struct Scale {
 ///       static constexpr std::string_view name = "acme.scale";   // unique and stable: files store it
-///       float factor;
+///       float factor = 1;                                        // the default, for a node that does not say
 ///       JAGREC_FIELDS(factor)                                    // the attributes, if there are any
 ///       void infer(const Signature& types) const;                // checks operands, adds outputs
-///       template <class B> void gradient(Backward<B>& step) const;   // optional
 ///     };
 ///     void kernel(const Scale& op, const Cpu& backend, const KernelCall& call);   // in the op's namespace
+///
+/// These members are optional:
+///
+///     static constexpr std::string_view summary = "x * factor";
+///     static constexpr OpTraits traits{.version = 2, .is_pure = true};
+///     template <class B> void gradient(Backward<B>& step) const;
+///     static Attribute upgrade(int version, const Attribute& attributes);   // from an older version's to its own
+///     State prepare(const Cpu& backend, std::span<const TensorRef> operands) const;   // see KernelCall::prepared
 template <class T>
 concept Op = requires(const T& op, const Signature& types) {
   { T::name } -> std::convertible_to<std::string_view>;
   op.infer(types);
 };
 
+/// What passes and files may assume of an op.
+struct OpTraits {
+  /// Raise it when the op gains an attribute or changes one. A file with a later version is refused.
+  int version = 1;
+  /// Its outputs follow from its operands and attributes alone, so a plan may compute them once if those are constant.
+  bool is_pure = false;
+  /// Each element of its one output follows from that element of each operand, once they are broadcast.
+  bool is_elementwise = false;
+  /// Its one output is always its first operand's memory, under another shape. Its kernel copies that memory, and runs
+  /// only where the output needs memory of its own.
+  bool is_view = false;
+};
+
+template <Eager B>
+class Backward;  // graph/backward.hpp
+
 namespace detail {
 
-struct OpTableAccess;
-
-/// An op type's shape rule and its kernel for `B`, as plain functions of an op's address. Everything that handles ops
-/// works through this, and so is compiled once and not for each op.
-template <Eager B>
+/// An op type's shape rule and its kernel for one backend, as plain functions of an op's address. Everything that
+/// handles ops works through this, and so is compiled once and not for each op and backend.
 struct OpInterface {
-  std::string_view name;
-  void (*infer)(const void* op, const Signature& types);
-  void (*kernel)(const void* op, const B& backend, const KernelCall& call);
-
-  /// Allocates the outputs whose sizes `infer` knew, and calls the kernel.
-  [[gnu::noinline]] void run(const void* op, const B& backend, const KernelCall& call) const {
-    const auto is_sized = [](const TensorRef& output) { return output.shape.numel() != dynamic; };
-    for (Index i = 0; i < std::ssize(call.outputs); ++i) {
-      TensorRef& output = call.outputs[i];
-      if (output.present() && is_sized(output)) output.address = call.output_memory(i, output);
-    }
-    if constexpr (Queued<B>) {
-      const auto scope = device_scope(backend);
-      kernel(op, backend, call);
-    } else {
-      kernel(op, backend, call);
-    }
-    for (const TensorRef& output : call.outputs) {
-      if (output.present() && !is_sized(output)) fail(name, "expected its kernel to allocate the output of ", output);
-    }
-  }
+  std::string_view name{};
+  OpTraits traits{};
+  void (*infer)(const void* op, const Signature& types) = nullptr;
+  void (*kernel)(const void* op, const void* backend, const KernelCall& call) = nullptr;
+  /// For an op whose output is, at some shapes, a contiguous part of its first operand: at which element that starts.
+  std::optional<Index> (*view_start)(const void* op, std::span<const TensorRef> operands,
+                                     const Shape& output) = nullptr;
 };
+
+/// What a graph needs of an op type beside that. A function is null if the op lacks that member.
+struct OpDefinition : OpInterface {
+  std::string_view summary{};
+  bool has_gradient = false;
+  void* (*create)(std::string_view name, const Attribute& attributes) = nullptr;
+  void (*destroy)(void* op) = nullptr;
+  Attribute (*defaults)() = nullptr;
+  Attribute (*upgrade)(int version, const Attribute& attributes) = nullptr;
+  std::shared_ptr<const void> (*prepare)(const void* op, const void* backend,
+                                         std::span<const TensorRef> operands) = nullptr;
+};
+
+template <class T, class B>
+concept HasKernel = requires(const T& op, const B& backend, const KernelCall& call) { kernel(op, backend, call); };
+
+template <class T, Eager B>
+void call_kernel(const void* op, const void* backend, const KernelCall& call) {
+  static_assert(
+      HasKernel<T, B>,
+      "this op has no kernel for this backend: include <jagrec/jagrec.hpp>, or for Cuda jagrec.cuh, or declare "
+      "kernel(const Op&, const Backend&, const KernelCall&) in the op's namespace");
+  if constexpr (Queued<B>) {
+    const auto scope = device_scope(*static_cast<const B*>(backend));
+    kernel(*static_cast<const T*>(op), *static_cast<const B*>(backend), call);
+  } else {
+    kernel(*static_cast<const T*>(op), *static_cast<const B*>(backend), call);
+  }
+}
+
+template <class T>
+void call_infer(const void* op, const Signature& types) {
+  static_cast<const T*>(op)->infer(types);
+}
+
+template <class T>
+std::optional<Index> call_view_start(const void* op, std::span<const TensorRef> operands, const Shape& output) {
+  return static_cast<const T*>(op)->view_start(operands, output);
+}
+
+// An older op may have an attribute with the name of an optional member, so each is known by its type too.
+template <Op T, Eager B>
+consteval OpInterface make_interface() {
+  OpInterface interface{.name = T::name, .infer = &call_infer<T>, .kernel = &call_kernel<T, B>};
+  if constexpr (requires { requires std::same_as<decltype(&T::traits), const OpTraits*>; }) {
+    interface.traits = T::traits;
+  }
+  if constexpr (requires(const T& op) { op.view_start(std::span<const TensorRef>(), Shape()); }) {
+    interface.view_start = &call_view_start<T>;
+  }
+  return interface;
+}
 
 template <Op T, Eager B>
-inline constexpr OpInterface<B> interface_of{
-    T::name, [](const void* op, const Signature& types) { static_cast<const T*>(op)->infer(types); },
-    [](const void* op, const B& backend, const KernelCall& call) {
-      static_assert(
-          requires { kernel(*static_cast<const T*>(op), backend, call); },
-          "this op has no kernel for this backend: include <jagrec/jagrec.hpp>, or for Cuda jagrec.cuh, or declare "
-          "kernel(const Op&, const Backend&, const KernelCall&) in the op's namespace");
-      kernel(*static_cast<const T*>(op), backend, call);
-    }};
+inline constexpr OpInterface interface_of = make_interface<T, B>();
 
-/// What a graph needs of an op type beside that: to make one from a node's attributes.
-template <Eager B>
-struct OpDefinition : OpInterface<B> {
-  void* (*create)(const Attribute& attributes);
-  void (*destroy)(void* op);
-};
-
-template <Op T>
-void* create_op(const Attribute& attributes) {
+template <class T>
+[[gnu::cold]] void* create_op(std::string_view /*name*/, const Attribute& attributes) {
   return new T(from_attribute<T>(attributes));
 }
 
+template <class T>
+void destroy_op(void* op) {
+  delete static_cast<T*>(op);
+}
+
+template <class Fields>
+[[gnu::cold]] Attribute default_attributes() {
+  static const Attribute defaults = to_attribute(Fields{});
+  return defaults;
+}
+
+template <class T, Eager B>
+std::shared_ptr<const void> call_prepare(const void* op, const void* backend, std::span<const TensorRef> operands) {
+  auto state = static_cast<const T*>(op)->prepare(*static_cast<const B*>(backend), operands);
+  return std::make_shared<const decltype(state)>(std::move(state));
+}
+
 template <Op T, Eager B>
-const OpDefinition<B>& definition_of() {
-  static constexpr OpDefinition<B> definition{interface_of<T, B>, &create_op<T>,
-                                              [](void* op) { delete static_cast<T*>(op); }};
+consteval OpDefinition make_definition() {
+  OpDefinition definition{make_interface<T, B>()};
+  definition.has_gradient = requires(const T& op, Backward<B>& step) { op.gradient(step); };
+  definition.create = &create_op<T>;
+  definition.destroy = &destroy_op<T>;
+  if constexpr (requires { requires std::same_as<decltype(&T::summary), const std::string_view*>; }) {
+    definition.summary = T::summary;
+  }
+  if constexpr (BuiltFromAttributes<T>) {
+    using Fields = typename T::Attributes;
+    if constexpr (HasFields<Fields> && std::is_default_constructible_v<Fields>) {
+      definition.defaults = &default_attributes<Fields>;
+    }
+  } else if constexpr (HasFields<T> && std::is_default_constructible_v<T>) {
+    definition.defaults = &default_attributes<T>;
+  }
+  if constexpr (requires { definition.upgrade = &T::upgrade; }) definition.upgrade = &T::upgrade;
+  if constexpr (requires(const T& op, const B& backend) { op.prepare(backend, std::span<const TensorRef>()); }) {
+    definition.prepare = &call_prepare<T, B>;
+  }
   return definition;
 }
 
-/// An op, with its attributes, whose type is known at run time.
-template <Eager B>
-class AnyOp {
- public:
-  /// Throws if the attributes are not that op's.
-  AnyOp(const OpDefinition<B>& definition, const Attribute& attributes) : definition_(&definition) {
-    try {
-      op_.reset(definition.create(attributes), definition.destroy);
-    } catch (const Error& error) {
-      fail(definition.name, "bad attributes: ", error.what());
-    }
-  }
-
-  void infer(const Signature& types) const { definition_->infer(op_.get(), types); }
-  void run(const B& backend, const KernelCall& call) const { definition_->run(op_.get(), backend, call); }
-
- private:
-  const OpDefinition<B>* definition_;
-  std::shared_ptr<void> op_;
-};
-
-}  // namespace detail
-
-/// The ops that a graph may use, by name, with their kernels for `B`. It is a value: there is no global registry.
-template <Eager B>
-class OpTable {
- public:
-  /// Adds each of `Ops`. Throws if another op has taken its name.
-  template <Op... Ops>
-  OpTable& add() {
-    (add(detail::definition_of<Ops, B>()), ...);
-    return *this;
-  }
-
- private:
-  friend detail::OpTableAccess;
-
-  [[gnu::noinline]] void add(const detail::OpDefinition<B>& definition) {
-    if (definitions_.emplace(definition.name, &definition).first->second != &definition) {
-      detail::fail("OpTable", "two ops are named \"", definition.name, '"');
-    }
-  }
-
-  std::map<std::string_view, const detail::OpDefinition<B>*> definitions_;
-};
-
-namespace detail {
-
-struct OpTableAccess {
-  template <Eager B>
-  static void add(OpTable<B>& ops, const OpDefinition<B>& definition) {
-    ops.add(definition);
-  }
-
-  template <Eager B>
-  static const OpDefinition<B>& find(const OpTable<B>& ops, std::string_view name) {
-    const auto found = ops.definitions_.find(name);
-    if (found == ops.definitions_.end()) fail("OpTable", "unknown op \"", name, "\": add it to the table");
-    return *found->second;
-  }
-};
-
-/// The op that `node` calls. Throws if it is not in the table.
-template <Eager B>
-AnyOp<B> instantiate(const OpTable<B>& ops, const Node& node) {
-  return {OpTableAccess::find(ops, node.op), node.attributes};
-}
+template <Op T, Eager B>
+inline constexpr OpDefinition definition_of = make_definition<T, B>();
 
 }  // namespace detail
 }  // namespace jagrec

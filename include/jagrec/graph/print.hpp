@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <initializer_list>
 #include <ostream>
@@ -42,23 +41,10 @@ inline void print_table(std::ostream& out, std::vector<std::string> cells, std::
   }
 }
 
-/// The type of each value. An input's sizes show the names that its hints give them: `float32[batch, 13]`.
+/// The type of each value, with the names that hints give its sizes: `float32[batch, 13]`.
 inline std::vector<std::string> describe_types(const Graph& graph) {
-  std::vector<std::array<std::string, Shape::max_rank>> names(graph.types().size());
-  for (const SizeHint& hint : graph.hints()) {
-    if (hint.size.name.empty()) continue;
-    names[graph.parameter_paths().size() + hint.input][hint.axis] = text(
-        hint.scale > 1 ? text(hint.scale, '*') : "", hint.size.name, hint.offset > 0 ? text('+', hint.offset) : "");
-  }
   std::vector<std::string> types;
-  for (const auto& [dtype, shape] : graph.types()) {
-    std::string sizes;
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      const std::string& name = names[types.size()][axis];
-      sizes += text(axis > 0 ? ", " : "", !name.empty() ? name : shape[axis] == dynamic ? "?" : text(shape[axis]));
-    }
-    types.push_back(text(dtype, '[', sizes, ']'));
-  }
+  for (const TensorType& type : graph.types()) types.push_back(text(type.dtype, graph.sizes(std::ssize(types))));
   return types;
 }
 
@@ -120,7 +106,11 @@ inline std::ostream& operator<<(std::ostream& out, const Graph& graph) {
     const Node& node = graph.nodes()[i];
     const std::string place = leaves[i] != nullptr && !leaves[i]->path.empty() ? " at " + leaves[i]->path : "";
     for (const ValueId output : node.outputs) {
-      output == node.outputs.front() ? add_value(node.op, detail::describe_arguments(node) + place) : add_value("", "");
+      if (output == node.outputs.front()) {
+        add_value(node.op, detail::describe_arguments(node) + place);
+      } else {
+        add_value("", "");
+      }
     }
   }
   const std::vector<std::string> output_paths = graph.output_spec().leaf_paths(detail::output_root);

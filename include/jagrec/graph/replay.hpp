@@ -52,15 +52,17 @@ std::vector<Value> replay(const Graph& graph, T& tracer, const std::vector<typen
     for (std::size_t i = 0; i < results.size(); ++i) values[step.outputs[i]] = std::move(results[i]);
   };
   [[maybe_unused]] auto leaf = graph.leaves().begin();
-  for (Index node = 0; node < std::ssize(graph.nodes()); ++node) {
+  for (Index node = 0; node < std::ssize(graph.nodes());) {
     if constexpr (requires { tracer.call(*leaf, std::span<const Value>()); }) {
       if (leaf != graph.leaves().end() && leaf->first_node == node) {
         visit(*leaf, leaf->name());
-        node += leaf++->node_count - 1;
+        node += leaf->node_count;
+        ++leaf;
         continue;
       }
     }
     visit(graph.nodes()[node], graph.nodes()[node].op);
+    ++node;
   }
   return gather(graph.outputs());
 }

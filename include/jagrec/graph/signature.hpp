@@ -11,6 +11,16 @@
 
 namespace jagrec {
 
+namespace detail {
+
+/// The symbolic sizes of a node's values, while it is recorded. A list is empty where the type says all.
+struct SymbolicSizes {
+  std::vector<const std::vector<Dim>*> of_operand{};
+  std::vector<std::vector<Dim>> of_output{};
+};
+
+}  // namespace detail
+
 /// What an op's shape rule works with: it checks the operands' types and adds the outputs'. The rule runs when tracing,
 /// where sizes may be `dynamic`, and again before every kernel call, so a kernel can rely on all that it checks.
 class Signature {
@@ -20,10 +30,20 @@ class Signature {
     outputs.clear();
   }
 
+  Signature(std::string_view op, std::span<const TensorRef> operands, std::vector<TensorRef>& outputs,
+            detail::SymbolicSizes& sizes)
+      : Signature(op, operands, outputs, /*tracing=*/true) {
+    sizes_ = &sizes;
+  }
+
+  /// The op's name.
+  std::string_view op() const { return op_; }
+
   Index operand_count() const { return std::ssize(operands_); }
 
   const TensorType& operator[](Index operand) const {
-    if (operand >= operand_count()) fail("expected at least ", operand + 1, " operands, got ", operand_count());
+    if (operand < 0 || operand >= operand_count())
+      fail("expected at least ", operand + 1, " operands, got ", operand_count());
     return operands_[operand];
   }
 
@@ -55,6 +75,40 @@ class Signature {
   /// An output whose `dynamic` sizes depend on the data. The kernel decides them, with `KernelCall::allocate`.
   [[gnu::noinline]] void add_kernel_sized_output(const TensorType& type) const { outputs_->push_back({type}); }
 
+  /// An operand's size: a symbol where its type says `dynamic`, and a number in a run.
+  [[gnu::noinline]] Dim size(Index operand, int axis) const {
+    const Index fixed = (*this)[operand].shape[axis];
+    if (fixed != dynamic) return fixed;
+    return sizes_ != nullptr ? (*sizes_->of_operand[operand])[axis] : detail::unknown_size();
+  }
+
+  /// All of an operand's sizes. Throws if it is absent.
+  [[gnu::noinline]] Dims sizes(Index operand) const {
+    const TensorType& type = (*this)[operand];
+    if (!type.present()) fail("expected a tensor as operand ", operand, ", got none");
+    Dims all = type.shape;
+    for (int axis = 0; tracing_ && axis < all.rank(); ++axis) all[axis] = size(operand, axis);
+    return all;
+  }
+
+  /// Adds an output, and tells the graph how its sizes follow from the operands'. Otherwise each dynamic size of an
+  /// output is a new symbol.
+  [[gnu::noinline]] void add_output(DType dtype, const Dims& sizes) const {
+    for (const Dim& size : sizes) {
+      if (size.known().value_or(0) < 0) fail("expected sizes of 0 or more, got ", sizes);
+    }
+    add_output({dtype, sizes.to_shape()});
+    for (int axis = 0; sizes_ != nullptr && axis < sizes.rank(); ++axis) set_size(axis, sizes[axis]);
+  }
+
+  /// As above, for one size of the output that was added last.
+  [[gnu::noinline]] void set_size(int axis, const Dim& size) const {
+    if (sizes_ == nullptr) return;
+    sizes_->of_output.resize(outputs_->size());
+    sizes_->of_output.back().resize(Shape::rank_limit);
+    sizes_->of_output.back().at(axis) = size;
+  }
+
   /// Throws an Error that names the op.
   template <class... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
@@ -66,6 +120,7 @@ class Signature {
   std::span<const TensorRef> operands_;
   std::vector<TensorRef>* outputs_;
   bool tracing_;
+  detail::SymbolicSizes* sizes_ = nullptr;
 };
 
 }  // namespace jagrec

@@ -81,7 +81,7 @@ inline std::string describe_size(const SizeHint& hint) {
 }
 
 /// For each hint, the place of the first with the same name, or its own if it has no name.
-inline std::vector<Index> first_namesakes(std::span<const SizeHint> hints) {
+inline std::vector<Index> first_hint_with_name(std::span<const SizeHint> hints) {
   std::map<std::string, Index> first_of_name;
   std::vector<Index> places;
   for (const SizeHint& hint : hints) {
@@ -98,14 +98,14 @@ class HintChecker {
   HintChecker(std::string_view operation, const pytree::Spec& spec, std::span<const TensorRef> inputs)
       : operation_(operation), spec_(spec), inputs_(inputs) {}
 
-  /// `namesakes` is `first_namesakes(hints)`.
-  void check(std::span<const SizeHint> hints, std::span<const Index> namesakes) const {
+  /// `first_with_name` is `first_hint_with_name(hints)`.
+  void check(std::span<const SizeHint> hints, std::span<const Index> first_with_name) const {
     for (Index i = 0; i < std::ssize(hints); ++i) {
       const SizeHint& hint = hints[i];
       if (!inputs_[hint.input].present()) continue;
       const Index size = size_of(hint);
       if (size < hint.size.min || size > hint.size.max.value_or(size)) reject(hint, describe_size(hint));
-      const SizeHint& first = hints[namesakes[i]];
+      const SizeHint& first = hints[first_with_name[i]];
       if (inputs_[first.input].present() && size_of(first) != size)
         reject(hint, text(hint.size.name, " = ", size_of(first), " as at ", place(first)));
     }

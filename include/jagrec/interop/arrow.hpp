@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/cpu/batch_kernels.hpp"
 #include "jagrec/interop/arrow_column.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
 

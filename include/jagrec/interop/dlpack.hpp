@@ -22,10 +22,10 @@ static_assert(DLPACK_MAJOR_VERSION == 1, "jagrec needs the header of DLPack 1.x"
 inline constexpr std::string_view from_dlpack_name = "from_dlpack";
 
 constexpr DLDataType dlpack_type(DType dtype) {
-  const DLDataTypeCode code = dtype == DType::bfloat16 ? kDLBfloat
-                              : is_floating(dtype)     ? kDLFloat
-                              : dtype == DType::uint8  ? kDLUInt
-                                                       : kDLInt;
+  DLDataTypeCode code = is_floating(dtype) ? kDLFloat : kDLInt;
+  if (dtype == DType::bfloat16) code = kDLBfloat;
+  if (dtype == DType::uint8) code = kDLUInt;
+  if (dtype == DType::boolean) code = kDLBool;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
@@ -34,8 +34,8 @@ inline DType dtype_from_dlpack(const DLDataType& type) {
     const DLDataType known = dlpack_type(static_cast<DType>(number));
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return static_cast<DType>(number);
   }
-  fail(from_dlpack_name, "expected floats of 16 to 64 bits, int32, int64 or uint8, got type code ", +type.code,
-       " with ", +type.bits, " bits and ", type.lanes, " lanes");
+  fail(from_dlpack_name, "expected floats of 16 to 64 bits, int32, int64, int8, uint8 or bool, got type code ",
+       +type.code, " with ", +type.bits, " bits and ", type.lanes, " lanes");
 }
 
 template <Eager B>
@@ -78,8 +78,8 @@ inline TensorState state_from_dlpack(const DLTensor& tensor) {
 struct DLPackExport {
   DLManagedTensorVersioned managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): to_dlpack fills it.
   std::shared_ptr<void> owner{};
-  std::array<std::int64_t, Shape::max_rank> shape{};
-  std::array<std::int64_t, Shape::max_rank> strides{};
+  std::array<std::int64_t, Shape::rank_limit> shape{};
+  std::array<std::int64_t, Shape::rank_limit> strides{};
 };
 
 }  // namespace detail

@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/cpu/cast.hpp"
 #include "jagrec/graph/leaf.hpp"
 #include "jagrec/io/serialize.hpp"
+#include "jagrec/ops/cast.hpp"
 
 namespace jagrec {
 namespace detail {
@@ -31,7 +31,7 @@ inline std::vector<InputSlot> input_slots(const pytree::Spec& spec) {
   for_each_slot(spec, {.root = input_root},
                 [&](const Path& path, const pytree::Spec& slot, const pytree::Spec& parent) {
                   const bool is_jagged = parent.type == jagged_type || parent.type == keyed_jagged_type;
-                  slots.push_back({path.str(), slot.type == leaf_type, is_jagged && path.position >= first_sizes});
+                  slots.push_back({path.str(), slot.type == tensor_type, is_jagged && path.position >= first_sizes});
                 });
   return slots;
 }
@@ -145,7 +145,7 @@ class LeafOp {
     if (types.size() == parts.slots.size()) {
       for (const AnyTensor<B>& parameter : parts.parameters.values()) types.push_back(parameter.type());
     }
-    const Traced<B> backend{std::make_shared<detail::Recording<B>>()};
+    const Traced<B> backend{std::make_shared<detail::Recording>()};
     std::vector<AnyTensor<Traced<B>>> inputs;
     inputs.reserve(types.size());
     for (const TensorType& type : types)

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "jagrec/cpu/kernels.hpp"
 #include "jagrec/interop/leaf_op.hpp"
 #include "jagrec/nn/embedding_collection.hpp"
 #include "jagrec/nn/feature_processed.hpp"

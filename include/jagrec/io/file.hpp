@@ -21,7 +21,7 @@ namespace jagrec::detail {
 
 /// Throws the reason for the system call that has just failed.
 [[noreturn]] inline void fail_with_errno(std::string_view action) {
-  fail(action, std::generic_category().message(errno));
+  fail(ErrorKind::bad_file, action, std::generic_category().message(errno));
 }
 
 class FileDescriptor {
@@ -49,7 +49,7 @@ class InputFile {
   explicit InputFile(const std::filesystem::path& path) : file_(path, O_RDONLY | O_NONBLOCK) {
     struct stat status{};
     if (!file_.is_open() || ::fstat(file_.get(), &status) != 0) fail_with_errno("cannot open it");
-    if (!S_ISREG(status.st_mode)) fail("cannot read it", "not a regular file");
+    if (!S_ISREG(status.st_mode)) fail(ErrorKind::bad_file, "cannot read it", "not a regular file");
     size_ = status.st_size;
   }
 
@@ -59,7 +59,7 @@ class InputFile {
   void read(Index offset, Index size, void* destination) const {
     for (Index done = 0; done < size;) {
       const Index got = ::pread(file_.get(), static_cast<std::byte*>(destination) + done, size - done, offset + done);
-      if (got == 0) fail("cannot read it", "the file was cut short while it was open");
+      if (got == 0) fail(ErrorKind::bad_file, "cannot read it", "the file was cut short while it was open");
       if (got < 0 && errno != EINTR) fail_with_errno("cannot read it");
       if (got > 0) done += got;
     }
@@ -92,10 +92,10 @@ class AtomicFile {
   explicit AtomicFile(const std::filesystem::path& path) {
     std::error_code error;
     path_ = std::filesystem::weakly_canonical(path, error);  // Writes through a link, not over it.
-    if (error) fail("cannot write it", error.message());
+    if (error) fail(ErrorKind::bad_file, "cannot write it", error.message());
     struct stat old{};
     const bool replaces = ::stat(path_.c_str(), &old) == 0;
-    if (replaces && !S_ISREG(old.st_mode)) fail("cannot replace it", "not a regular file");
+    if (replaces && !S_ISREG(old.st_mode)) fail(ErrorKind::bad_file, "cannot replace it", "not a regular file");
     for (int attempt = 0; !file_ || !file_->is_open(); ++attempt) {
       temporary_ = path_.parent_path() / text(".jagrec-", ::getpid(), '-', attempt, ".partial");
       file_ = std::make_unique<FileDescriptor>(temporary_, O_WRONLY | O_CREAT | O_EXCL);

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/cpu/initialize.hpp"
+#include "jagrec/formats/initialize.hpp"
 #include "jagrec/io/read_state_dict.hpp"
 #include "jagrec/pytree/map.hpp"
 
@@ -153,7 +153,7 @@ class StateDictLoader {
     }
     return weight;
   } catch (const Error& error) {
-    fail(operation, error.what());
+    fail(error.kind(), operation, error.what());
   }
 
   /// Contiguous, and not in memory that the load will write first, as when the dict swaps two of the model's weights.
@@ -180,6 +180,9 @@ class StateDictLoader {
     std::vector<std::string> names;
     for (const auto& [name, tensor] : stored_) {
       if (!name.starts_with(options_.prefix) || claimed_.contains(name) || is_kernel_state(name, tensor)) continue;
+      // Release 1 could not read these, and so loaded a model strictly from a file that had such a buffer, as a mask.
+      if (tensor.dtype() == DType::boolean || tensor.dtype() == DType::int8 || tensor.rank() > Shape::max_rank)
+        continue;
       names.push_back(name);
     }
     return {std::move(names)};
@@ -204,7 +207,7 @@ class StateDictLoader {
   void allocate(Load& load) const {
     const AnyTensor<B> own = load.result;
     const B backend = options_.backend.value_or(own.backend());
-    const std::shared_ptr<WeightInfo>& info = state_of(own).weight;
+    const std::shared_ptr<WeightInfo>& info = state_of(own).parameter.info;
     if (info && !options_.assign) load.blocks = info->blocks_of(identity_of(own));
     std::erase_if(load.blocks,
                   [](const auto& block) { return std::any_cast<AnyTensor<B>>(&block->tensor) == nullptr; });
@@ -226,7 +229,7 @@ class StateDictLoader {
     } else {
       load.result = own.is_deferred() ? materialize_tensor(own, backend) : transfer(own.clone(), backend);
     }
-    state_of(load.result).frozen = own.is_frozen();
+    state_of(load.result).parameter.frozen = own.is_frozen();
   }
 
   static bool have_same_bytes(const AnyTensor<Cpu>& a, const AnyTensor<Cpu>& b) {

@@ -27,7 +27,7 @@ inline AnyTensor<Cpu> merge_shards(const std::string& name, const std::vector<Te
     try {
       whole.shape = whole.shape.with_size(axis, std::max(whole.shape[axis], first + shape[axis]));
     } catch (const Error& error) {
-      detail::fail(name, error.what());
+      detail::fail(error.kind(), name, error.what());
     }
   };
   for (const auto& [tensor, first_row, first_column] : shards) {

@@ -9,8 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/cpu/kernels.hpp"
 #include "jagrec/graph/exported.hpp"
+#include "jagrec/io/load.hpp"
+#include "jagrec/io/op_versions.hpp"
 #include "jagrec/io/safetensors_file.hpp"
 #include "jagrec/io/stored_cuts.hpp"
 #include "jagrec/io/stored_graph.hpp"
@@ -19,36 +20,24 @@
 
 namespace jagrec {
 
-template <Eager B = Cpu>
-struct LoadOptions {
-  /// The ops that the file may use. Add your own to it.
-  OpTable<B> ops = builtin_ops<B>();
-  /// Reads the weights into memory, with huge pages, and does not map them. Lookups are faster, and nothing that is
-  /// done to the file later can change them, so a server should set this.
-  bool copy_weights = false;
-  /// Where the weights go. A GPU always gets a copy.
-  B backend{};
-  /// Checks each weight against its checksum, which reads the whole file. Without that, a mapped file opens at once,
-  /// whatever its size. The header is always checked.
-  bool verify_weights = true;
-};
-
 namespace detail {
 
 inline constexpr std::string_view version_entry = "jagrec.format_version";
 inline constexpr std::string_view graph_entry = "jagrec.graph";
 inline constexpr std::string_view cuts_entry = "jagrec.cuts";
-inline constexpr std::string_view format_version = "1";
+inline constexpr std::string_view op_versions_entry = "jagrec.op_versions";
 
-inline StoredGraph read_stored_graph(const Dict<std::string>& metadata) {
+inline StoredGraph read_stored_graph(const Dict<std::string>& metadata, const OpSet& ops) {
   if (!metadata.contains(version_entry) || !metadata.contains(graph_entry)) {
     fail("metadata", "expected a model written by jagrec::save, got a safetensors file without a graph");
   }
-  if (metadata[version_entry] != format_version) {
-    fail("metadata", "expected format version ", format_version, ", got ", metadata[version_entry].substr(0, 20),
+  const bool is_format_1 = metadata[version_entry] == "1";
+  if (!is_format_1 && metadata[version_entry] != "2") {
+    fail("metadata", "expected format version 1 or 2, got ", metadata[version_entry].substr(0, 20),
          "; a newer jagrec may read it");
   }
   StoredGraph graph = decode_graph(parse_json(metadata[graph_entry]));
+  upgrade_nodes(graph.nodes, is_format_1 ? Attribute() : parse_json(metadata[op_versions_entry]), ops);
   if (metadata.contains(cuts_entry)) {
     const auto cuts = from_attribute<std::vector<StoredCuts>>(parse_json(metadata[cuts_entry]));
     if (!cuts.empty()) CutEditor(graph).remove(cuts);
@@ -63,12 +52,20 @@ void write_model(const Exported<B>& model, const std::filesystem::path& path,
   try {
     StoredGraph graph = store_graph(model);
     const std::vector<StoredCuts> cuts = CutEditor(graph).insert();
-    const Dict<std::string> metadata(
-        {version_entry, graph_entry, cuts_entry},
-        {std::string(format_version), write_json(to_attribute(graph)), write_json(to_attribute(cuts))});
+    const OpSet& ops = ops_of(model.ops());
+    std::vector<std::string> names{std::string(version_entry), std::string(graph_entry), std::string(cuts_entry)};
+    const bool is_format_1 = fits_format_1(model.graph(), ops);
+    if (is_format_1) downgrade_nodes(graph.nodes);
+    std::vector<std::string> entries{is_format_1 ? "1" : "2", write_json(to_attribute(graph)),
+                                     write_json(to_attribute(cuts))};
+    if (!is_format_1) {
+      names.emplace_back(op_versions_entry);
+      entries.push_back(write_json(op_versions(graph.nodes, ops)));
+    }
+    const Dict<std::string> metadata(std::move(names), std::move(entries));
     write_safetensors(types_of(model.parameters()), metadata, Contents::aligned_and_checked, path, write_parameter);
   } catch (const Error& error) {
-    fail("save", path.string(), ": ", error.what());
+    fail(kind_in_file(error), "save", path.string(), ": ", error.what());
   }
 }
 
@@ -83,7 +80,7 @@ std::vector<AnyTensor<B>> read_parameters(SafetensorsFile& file, const StoredGra
     if (copies) verified.insert(&tensor);
     parameters.push_back(copies ? file.copy(tensor, options.verify_weights, options.backend)
                                 : transfer(file.map(tensor), options.backend));
-    state_of(parameters.back()).frozen = parameter.frozen;
+    state_of(parameters.back()).parameter.frozen = parameter.frozen;
   }
   for (const StoredTensor& tensor : file.tensors()) {
     if (options.verify_weights && !verified.contains(&tensor)) file.verify(tensor);
@@ -115,21 +112,21 @@ void save(const Exported<B>& model, const std::filesystem::path& path) {
   });
 }
 
-/// Reads what `save` wrote; the model's source is not needed. Unless they are copied, the weights are mapped
-/// copy-on-write, so the file may be replaced, as `save` does, but not overwritten in place while they live. Throws,
-/// naming the file, if it is damaged, is of a newer version, or uses an op that is not in the table.
-template <Eager B = Cpu>
-Exported<B> load(const std::filesystem::path& path, const LoadOptions<B>& options = {}) {
+JAGREC_PRECOMPILED(void save(const Exported<Cpu>&, const std::filesystem::path&));
+
+template <Eager B>
+Exported<B> load(const std::filesystem::path& path, const LoadOptions<B>& options) {
   try {
     detail::SafetensorsFile file(path);
-    const detail::StoredGraph stored = detail::read_stored_graph(file.metadata());
+    const detail::StoredGraph stored = detail::read_stored_graph(file.metadata(), detail::ops_of(options.ops));
     std::vector<AnyTensor<B>> parameters = detail::read_parameters(file, stored, options);
-    detail::Recording<B> recording = detail::record_again(stored, parameters, options.ops);
+    detail::Recording recording = detail::record_again(stored, parameters, detail::ops_of(options.ops));
     detail::mark_tables(recording.graph.nodes, parameters);
     return {std::move(recording), std::move(parameters)};
   } catch (const Error& error) {
     constexpr std::size_t longest_cause = 2000;  // It may quote the file.
-    detail::fail("load", path.string(), ": ", std::string_view(error.what()).substr(0, longest_cause));
+    detail::fail(detail::kind_in_file(error), "load", path.string(), ": ",
+                 std::string_view(error.what()).substr(0, longest_cause));
   }
 }
 

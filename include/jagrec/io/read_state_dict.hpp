@@ -82,7 +82,7 @@ class StateDictReader {
     try {
       action();
     } catch (const Error& error) {
-      fail(operation, path.string(), ": ", error.what());
+      fail(kind_in_file(error), operation, path.string(), ": ", error.what());
     }
   }
 
@@ -134,7 +134,7 @@ class StateDictReader {
 }  // namespace detail
 
 /// The tensors of safetensors files, of folders of them, or of those that a `.index.json` lists, in the order of their
-/// names. They are mapped as by `load`. Those of a type that jagrec lacks, such as BOOL, are left out. Shards that
+/// names. They are mapped as by `load`. Those of a type that jagrec lacks, such as FP8, are left out. Shards that
 /// torch.distributed.checkpoint wrote are merged, as by `merge_shards`, into copies, and quantized tables that
 /// `write_state_dict` wrote are copied back into jagrec's layout.
 inline Dict<AnyTensor<Cpu>> read_state_dict(const std::vector<std::filesystem::path>& paths) {

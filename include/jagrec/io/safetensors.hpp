@@ -29,7 +29,9 @@ inline constexpr Index header_size_bytes = 8;
 
 /// What the format calls each DType.
 inline const Keys& safetensors_dtypes() {
-  static const Keys names{"", "F32", "F64", "F16", "BF16", "I32", "I64", "U8"};
+#define JAGREC_ROW(dtype, Type, name, safetensors_name) safetensors_name,
+  static const Keys names{"", JAGREC_ELEMENT_TYPES(JAGREC_ROW)};
+#undef JAGREC_ROW
   return names;
 }
 

@@ -18,7 +18,7 @@ namespace jagrec::detail {
 /// What a header says of one tensor.
 struct StoredTensor {
   std::string name;
-  /// Absent if a tensor cannot have this type, as for BOOL, or five dimensions.
+  /// Absent if a tensor cannot have this type, as for FP8, or nine dimensions.
   TensorType type;
   /// The type in the file's own words, such as `BOOL[2, 3]`, if `type` is absent.
   std::string other_type;
@@ -118,7 +118,7 @@ class SafetensorsFile {
     const Attribute::Record& fields = header[metadata_entry].record();
     metadata_ = {fields.keys(), from_attribute<std::vector<std::string>>(Attribute(fields.values()))};
   } catch (const Error& error) {
-    fail(metadata_entry, error.what());
+    fail(kind_in_file(error), metadata_entry, error.what());
   }
 
   void verify_header(std::string bytes) const {
@@ -135,7 +135,7 @@ class SafetensorsFile {
       try {
         if (name != metadata_entry) tensors_.push_back(read_entry(name, entry));
       } catch (const Error& error) {
-        fail(name, error.what());
+        fail(kind_in_file(error), name, error.what());
       }
     }
     std::ranges::sort(tensors_, {}, [](const StoredTensor& tensor) { return std::pair(tensor.begin, tensor.end); });
@@ -164,7 +164,7 @@ class SafetensorsFile {
       fail("data_offsets", "expected ", range[1], " bytes of data, got ", file_.size() - data_start_,
            "; the file is cut short");
     }
-    if (dtype.empty() || !safetensors_dtypes().contains(dtype) || sizes.size() > Shape::max_rank) {
+    if (dtype.empty() || !safetensors_dtypes().contains(dtype) || sizes.size() > Shape::rank_limit) {
       return {name, {}, text(dtype, entry["shape"]), range[0], range[1]};
     }
     const TensorType type{static_cast<DType>(safetensors_dtypes().index_of(dtype)), Shape(sizes)};
@@ -188,7 +188,7 @@ class SafetensorsFile {
 
   static void expect_known_type(const StoredTensor& tensor) {
     if (tensor.type.present()) return;
-    fail(tensor.name, "expected floats, I32, I64 or U8 in up to ", Shape::max_rank, " dimensions, got ",
+    fail(tensor.name, "expected floats, I32, I64, I8, U8 or BOOL in up to ", Shape::rank_limit, " dimensions, got ",
          tensor.other_type);
   }
 

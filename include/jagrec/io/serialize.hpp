@@ -33,7 +33,7 @@ inline Attribute checked_metadata(const Attribute& metadata, const SerializeOpti
     if (options.for_torchrec) expect_torchrec_reads(metadata);
     return metadata;
   } catch (const Error& error) {
-    fail("serialize", error.what(), "; if only jagrec is to read it, pass {.for_torchrec = false}");
+    fail(error.kind(), "serialize", error.what(), "; if only jagrec is to read it, pass {.for_torchrec = false}");
   }
 }
 
@@ -61,7 +61,7 @@ inline Attribute gather_metadata(const Dict<std::string>& texts, std::string_vie
     try {
       children.push_back(parse_json(json));
     } catch (const Error& error) {
-      fail(path, error.what());
+      fail(error.kind(), path, error.what());
     }
   }
   return with_children(parse_json(texts[root]), std::move(paths), std::move(children));
@@ -72,7 +72,7 @@ Module rebuild_module(FunctionRef<Attribute()> read, const B& backend, const Des
   try {
     return LeafTraits<Module>::rebuild(with_table_storage(read(), options.written_by), backend);
   } catch (const Error& error) {
-    fail("deserialize", error.what());
+    fail(error.kind(), "deserialize", error.what());
   }
 }
 
@@ -123,7 +123,7 @@ Spec deserialize(std::string_view json) {
   try {
     return detail::decode_spec(detail::parse_json(json));
   } catch (const Error& error) {
-    detail::fail("deserialize", error.what());
+    detail::fail(error.kind(), "deserialize", error.what());
   }
 }
 

@@ -35,7 +35,7 @@ inline void add_indexed_files(const std::filesystem::path& index, StateDictFiles
     files.paths.insert(path);
   }
 } catch (const Error& error) {
-  fail(index.filename().string(), error.what());
+  fail(kind_in_file(error), index.filename().string(), error.what());
 }
 
 /// Throws if a file is named as one of a series, as in `model-00001-of-00003.safetensors`, and the one before or after

@@ -28,7 +28,7 @@ struct StoredCuts {
 class CutEditor {
  public:
   explicit CutEditor(StoredGraph& graph) : graph_(graph), leaves_(graph.nodes.size()) {
-    for (Index end = 0; StoredLeaf& leaf : graph.leaves) {
+    for (Index end = 0; LeafCall& leaf : graph.leaves) {
       if (leaf.first_node < end || leaf.node_count < 1 || leaf.node_count > std::ssize(leaves_) - leaf.first_node) {
         fail("cuts", "expected leaves with nodes of their own, got ", leaf.node_count, " from node ", leaf.first_node);
       }
@@ -81,9 +81,9 @@ class CutEditor {
   /// The jagged five that a lookup is given. Nothing if its leaf does more with them than this lookup.
   std::optional<std::vector<ValueId>> sole_batch_of(Index lookup, const Keys& keys) const {
     std::vector<ValueId> batch = batch_read_by(graph_.nodes[lookup]);
-    const StoredLeaf* const leaf = leaves_[lookup];
+    const LeafCall* const leaf = leaves_[lookup];
     if (leaf == nullptr) return batch;
-    const std::vector<pytree::Spec>& arguments = leaf->input_spec.spec.children;
+    const std::vector<pytree::Spec>& arguments = leaf->input_spec.children;
     if (leaf->node_count != 1 || arguments.size() != 1 || arguments[0].type != keyed_jagged_type ||
         arguments[0].context != Attribute(keys) || std::ssize(leaf->operands) <= leaf_slots.back()) {
       return std::nullopt;
@@ -119,9 +119,9 @@ class CutEditor {
     Node& node = graph_.nodes[lookup];
     read_batch_from(node, batch);
     set_batch_keys(node, as_lookup(node).value(), keys);
-    StoredLeaf* const leaf = leaves_[lookup];
+    LeafCall* const leaf = leaves_[lookup];
     if (leaf == nullptr) return;
-    leaf->input_spec.spec.children[0].context = Attribute(keys);
+    leaf->input_spec.children[0].context = Attribute(keys);
     for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
       if (ValueId& operand = leaf->operands[leaf_slots[slot]]; operand != no_value) operand = batch[slot];
     }
@@ -151,7 +151,7 @@ class CutEditor {
       if (!removed_[i]) append(graph_.nodes[i]);
     }
     graph_.nodes = std::move(nodes);
-    for (StoredLeaf& leaf : graph_.leaves) {
+    for (LeafCall& leaf : graph_.leaves) {
       look_up(leaf.operands);
       look_up(leaf.outputs);
     }
@@ -159,8 +159,8 @@ class CutEditor {
   }
 
   StoredGraph& graph_;
-  std::vector<StoredLeaf*> leaves_;  // For each node; null if it is in none.
-  std::map<Index, Node> inserted_;   // Before the node in that place.
+  std::vector<LeafCall*> leaves_;   // For each node; null if it is in none.
+  std::map<Index, Node> inserted_;  // Before the node in that place.
   std::vector<bool> removed_ = std::vector<bool>(graph_.nodes.size());
 };
 

@@ -28,17 +28,28 @@ struct StoredParameter {
   JAGREC_FIELDS(path, frozen)
 };
 
-struct StoredLeaf {
-  std::string path{};
-  Attribute metadata{};
-  StoredSpec input_spec{};
-  StoredSpec output_spec{};
-  Keys parameter_names{};
-  std::vector<ValueId> operands{};
-  std::vector<ValueId> outputs{};
-  Index first_node = 0;
-  Index node_count = 0;
-  JAGREC_FIELDS(path, metadata, input_spec, output_spec, parameter_names, operands, outputs, first_node, node_count)
+/// A file has a leaf call's specs in torch's format.
+template <>
+struct Codec<LeafCall> {
+  static Attribute encode(const LeafCall& leaf) {
+    return make_record(field_names(),
+                       {Attribute(leaf.path), leaf.metadata, encode_spec(leaf.input_spec),
+                        encode_spec(leaf.output_spec), Attribute(leaf.parameter_names), to_attribute(leaf.operands),
+                        to_attribute(leaf.outputs), Attribute(leaf.first_node), Attribute(leaf.node_count)});
+  }
+
+  static LeafCall decode(const Attribute& attribute) {
+    FieldReader fields(attribute, field_names());
+    return {fields.next<std::string>(),          fields.next<Attribute>(), fields.next<StoredSpec>().spec,
+            fields.next<StoredSpec>().spec,      fields.next<Keys>(),      fields.next<std::vector<ValueId>>(),
+            fields.next<std::vector<ValueId>>(), fields.next<Index>(),     fields.next<Index>()};
+  }
+
+  static const Keys& field_names() {
+    static const Keys names{"path",     "metadata", "input_spec", "output_spec", "parameter_names",
+                            "operands", "outputs",  "first_node", "node_count"};
+    return names;
+  }
 };
 
 /// A graph as a file holds it. The types of the other values follow from those of the parameters and inputs.
@@ -48,7 +59,7 @@ struct StoredGraph {
   std::vector<StoredType> inputs{};
   std::vector<SizeHint> hints{};
   std::vector<Node> nodes{};
-  std::vector<StoredLeaf> leaves{};
+  std::vector<LeafCall> leaves{};
   StoredSpec output_spec{};
   std::vector<ValueId> outputs{};
   JAGREC_FIELDS(parameters, input_spec, inputs, hints, nodes, leaves, output_spec, outputs)
@@ -61,23 +72,13 @@ StoredGraph store_graph(const Exported<B>& model) {
   StoredGraph stored{.input_spec{graph.input_spec()},
                      .hints = graph.hints(),
                      .nodes = graph.nodes(),
+                     .leaves = graph.leaves(),
                      .output_spec{graph.output_spec()},
                      .outputs = graph.outputs()};
   for (const auto& [path, tensor] : model.parameters()) stored.parameters.push_back({path, tensor.is_frozen()});
   for (Index i = 0, inputs = graph.input_spec().leaf_count(); i < inputs; ++i) {
     const TensorType& type = graph.types()[model.parameters().size() + i];
     stored.inputs.push_back({type.dtype, type.shape});
-  }
-  for (const LeafCall& leaf : graph.leaves()) {
-    stored.leaves.push_back({leaf.path,
-                             leaf.metadata,
-                             {leaf.input_spec},
-                             {leaf.output_spec},
-                             leaf.parameter_names,
-                             leaf.operands,
-                             leaf.outputs,
-                             leaf.first_node,
-                             leaf.node_count});
   }
   return stored;
 }
@@ -180,25 +181,14 @@ inline void restore_annotations(const StoredGraph& stored, GraphData& graph) {
     }
   }
   graph.outputs = stored.outputs;
-  for (const SizeHint& hint : stored.hints) {
-    if (hint.input < 0 || hint.input >= std::ssize(stored.inputs)) {
-      fail("hints", "expected one of the ", stored.inputs.size(), " inputs, got ", hint.input);
-    }
-    check_hint("hints", hint, graph.types[stored.parameters.size() + hint.input]);
-  }
-  graph.hints = stored.hints;
-  for (const StoredLeaf& leaf : stored.leaves) {
-    graph.leaves.push_back({leaf.path, leaf.metadata, leaf.input_spec.spec, leaf.output_spec.spec, leaf.parameter_names,
-                            leaf.operands, leaf.outputs, leaf.first_node, leaf.node_count});
-  }
+  graph.leaves = stored.leaves;
   LeafChecker(graph).check();
 }
 
 /// Records the stored nodes again, so that a loaded graph has passed every check that a traced one has.
 template <Eager B>
-Recording<B> record_again(const StoredGraph& stored, const std::vector<AnyTensor<B>>& parameters,
-                          const OpTable<B>& ops) {
-  Recording<B> recording{{.input_spec = stored.input_spec.spec, .output_spec = stored.output_spec.spec}, ops};
+Recording record_again(const StoredGraph& stored, const std::vector<AnyTensor<B>>& parameters, const OpSet& ops) {
+  Recording recording{{.input_spec = stored.input_spec.spec, .output_spec = stored.output_spec.spec}, ops};
   GraphData& graph = recording.graph;
   if (graph.input_spec.leaf_count() != std::ssize(stored.inputs) ||
       graph.output_spec.leaf_count() != std::ssize(stored.outputs)) {
@@ -208,6 +198,14 @@ Recording<B> record_again(const StoredGraph& stored, const std::vector<AnyTensor
   for (const StoredParameter& parameter : stored.parameters) graph.parameter_paths.push_back(parameter.path);
   for (const AnyTensor<B>& parameter : parameters) recording.add_value(parameter.type());
   for (const StoredType& input : stored.inputs) recording.add_value({input.dtype, input.shape});
+  for (const SizeHint& hint : stored.hints) {
+    if (hint.input < 0 || hint.input >= std::ssize(stored.inputs)) {
+      fail("hints", "expected one of the ", stored.inputs.size(), " inputs, got ", hint.input);
+    }
+    const ValueId input = std::ssize(stored.parameters) + hint.input;
+    check_hint("hints", hint, graph.types[input]);
+    recording.add_hint(input, hint);
+  }
   for (const Node& node : stored.nodes) {
     if (const Node& added = recording.add_node(node); added.outputs != node.outputs) {
       fail(node.op, "expected the outputs ", to_attribute(added.outputs), ", got ", to_attribute(node.outputs));

@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "jagrec/cpu/torchrec_rows.hpp"
+#include "jagrec/formats/torchrec_rows.hpp"
 #include "jagrec/io/pieces.hpp"
 
 namespace jagrec {
@@ -120,7 +120,7 @@ class StoredWeight {
     const std::optional<DataType> their_format = evidence.torchrec_format(format);
     // Any bytes of the right size pass for floats, so only a quantized format speaks against ours.
     const bool can_be_theirs = their_format && (!can_be_ours || is_quantized(*their_format));
-    const std::shared_ptr<WeightInfo>& info = state_of(stored).weight;
+    const std::shared_ptr<WeightInfo>& info = state_of(stored).parameter.info;
     const bool is_written_by_jagrec = info && info->width() == WeightInfo::unknown_width;
 
     if (can_be_ours && (is_written_by_jagrec || !can_be_theirs)) return RowLayout::jagrec;

@@ -74,7 +74,7 @@ inline std::optional<Attribute> torch_context(const pytree::Spec& spec) {
 }
 
 inline TorchNode to_torch(const pytree::Spec& spec) {
-  if (spec.type == leaf_type || spec.type == none_type) return {};
+  if (spec.type == tensor_type || spec.type == none_type) return {};
   const std::optional<Attribute> context = torch_context(spec);
   TorchNode node{context ? torch_types()[spec.type] : text(OwnContext::prefix, spec.type),
                  write_json(context ? *context : to_attribute(OwnContext{spec.context, spec.names}))};
@@ -129,7 +129,7 @@ class TorchSpecReader {
   pytree::Spec read_slot() {
     const bool is_present = slots_ < present_.size() && present_[slots_];
     ++slots_;
-    return {.type = std::string(is_present ? leaf_type : none_type)};
+    return {.type = std::string(is_present ? tensor_type : none_type)};
   }
 
   static pytree::Spec read_type(const std::string& type, const Attribute& context) {
@@ -137,7 +137,8 @@ class TorchSpecReader {
       return node_from_torch(torch_types().keys()[Keys(torch_types().values()).index_of(type, "treespec")], context);
     }
     const std::string own_type = type.substr(OwnContext::prefix.size());
-    if (own_type == leaf_type || own_type == none_type) fail("treespec", "expected a slot to have no type, got ", type);
+    if (own_type == tensor_type || own_type == none_type)
+      fail("treespec", "expected a slot to have no type, got ", type);
     const auto own = from_attribute<OwnContext>(context);
     return {own_type, own.context, own.names};
   }

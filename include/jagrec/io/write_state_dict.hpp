@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/cpu/torchrec_rows.hpp"
+#include "jagrec/formats/torchrec_rows.hpp"
 #include "jagrec/io/pieces.hpp"
 #include "jagrec/io/safetensors.hpp"
 #include "jagrec/ops/embedding_config.hpp"
@@ -58,7 +58,7 @@ class TensorToWrite {
   TensorToWrite(const std::string& path, const AnyTensor<B>& tensor, const WriteStateDictOptions& options)
       : name_(options.for_quantized_modules ? quantized_module_name(path) : path), tensor_(tensor) {
     const WeightInfo* const known = table_info_of(tensor);
-    const WeightInfo* const info = state_of(tensor).weight.get();
+    const WeightInfo* const info = state_of(tensor).parameter.info.get();
     if (known != nullptr && options.for_quantized_modules && !torchrec_has(known->format())) {
       fail(path, "expected a table in a format of torchrec.quant, which are fp32, fp16, int8 and int4, got ",
            known->format());
@@ -131,7 +131,7 @@ void write_state_dict(const Dict<AnyTensor<B>>& tensors, const std::filesystem::
   detail::write_safetensors({std::move(names), std::move(types)}, metadata, detail::Contents::plain, path,
                             [&](Index i, detail::WriteBytes write) { written[i].write(write); });
 } catch (const Error& error) {
-  detail::fail("write_state_dict", path.string(), ": ", error.what());
+  detail::fail(detail::kind_in_file(error), "write_state_dict", path.string(), ": ", error.what());
 }
 
 }  // namespace jagrec

@@ -8,10 +8,10 @@
 #include <variant>
 #include <vector>
 
-#include "jagrec/cpu/interaction.hpp"
 #include "jagrec/nn/embedding_bag_collection.hpp"
 #include "jagrec/nn/linear.hpp"
 #include "jagrec/nn/mlp.hpp"
+#include "jagrec/ops/interaction.hpp"
 
 namespace jagrec {
 

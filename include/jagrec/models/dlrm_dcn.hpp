@@ -7,9 +7,9 @@
 #include <variant>
 #include <vector>
 
-#include "jagrec/cpu/columns.hpp"
 #include "jagrec/models/dlrm.hpp"
 #include "jagrec/nn/cross_net.hpp"
+#include "jagrec/ops/columns.hpp"
 
 namespace jagrec {
 

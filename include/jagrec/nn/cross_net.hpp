@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "jagrec/cpu/elementwise.hpp"
 #include "jagrec/nn/linear.hpp"
+#include "jagrec/ops/elementwise.hpp"
 
 namespace jagrec {
 

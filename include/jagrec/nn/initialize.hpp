@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jagrec/cpu/initialize.hpp"
+#include "jagrec/formats/initialize.hpp"
 #include "jagrec/pytree/map.hpp"
 
 namespace jagrec {

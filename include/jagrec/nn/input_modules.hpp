@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "jagrec/core/plan_cache.hpp"
-#include "jagrec/cpu/input_rules.hpp"
 #include "jagrec/graph/leaf.hpp"
+#include "jagrec/ops/input_rules.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
 
 // Modules that turn one keyed batch into another. Each has no parameters and is one node in a graph, so a saved model
@@ -63,10 +63,14 @@ struct InputModuleTraits {
 
 /// Brings raw ids into a table's range: `HashIds<> hash{{"user", 1000}, {"item", 500}}`. Other keys pass unchanged.
 template <Backend B = Cpu>
-struct HashIds : detail::InputModule<HashIds<B>, detail::HashIdsOp, B> {
+struct HashIds : detail::InputModule<HashIds<B>, detail::ModuloIdsOp, B> {
   static constexpr std::string_view leaf_name = "jagrec.HashIds";
-  using detail::InputModule<HashIds, detail::HashIdsOp, B>::InputModule;
+  using detail::InputModule<HashIds, detail::ModuloIdsOp, B>::InputModule;
 };
+
+/// HashIds under a name that says what it does: it takes a remainder.
+template <Backend B = Cpu>
+using ModuloIds = HashIds<B>;
 
 /// Shortens long bags: `TruncateBags<> recent{{"history", 50, Keep::last}}`. Other keys pass unchanged.
 template <Backend B = Cpu>

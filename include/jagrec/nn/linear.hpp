@@ -8,7 +8,6 @@
 #include <utility>
 #include <variant>
 
-#include "jagrec/cpu/linear.hpp"
 #include "jagrec/nn/initialize.hpp"
 #include "jagrec/ops/linear.hpp"
 #include "jagrec/pytree/traits.hpp"
@@ -52,7 +51,7 @@ class Linear {
     return layer;
   }
 
-  /// From [B, in] to [B, out].
+  /// From [..., in] to [..., out].
   Tensor<float, B> operator()(const Tensor<float, B>& x) const { return linear(x, weight_, bias_); }
 
   Index in_features() const { return weight_.type().shape[1]; }

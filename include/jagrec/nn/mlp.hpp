@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/cpu/elementwise.hpp"
 #include "jagrec/nn/linear.hpp"
+#include "jagrec/ops/elementwise.hpp"
 
 namespace jagrec {
 

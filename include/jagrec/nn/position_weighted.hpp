@@ -8,9 +8,9 @@
 #include <variant>
 #include <vector>
 
-#include "jagrec/cpu/position_weights.hpp"
 #include "jagrec/graph/leaf.hpp"
 #include "jagrec/nn/initialize.hpp"
+#include "jagrec/ops/position_weights.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
 
 namespace jagrec {

@@ -36,7 +36,7 @@ inline AnyTensor<Cpu> convert_table(const EmbeddingBagConfig& table, const AnyTe
            greatest_encodable(format), " for ", format, ", got ", number);
     }
   });
-  state_of(converted).frozen = weight.is_frozen();
+  state_of(converted).parameter.frozen = weight.is_frozen();
   return converted;
 }
 

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "jagrec/core/plan_cache.hpp"
-#include "jagrec/cpu/lookup.hpp"
-#include "jagrec/cpu/torchrec_rows.hpp"
+#include "jagrec/formats/torchrec_rows.hpp"
 #include "jagrec/graph/leaf.hpp"
 #include "jagrec/nn/initialize.hpp"
+#include "jagrec/ops/lookup.hpp"
 #include "jagrec/sparse/keyed_jagged_tensor.hpp"
 
 namespace jagrec {

@@ -1,15 +1,18 @@
 #pragma once
 
 #include "jagrec/graph/backward.hpp"
-#include "jagrec/graph/op.hpp"
+#include "jagrec/ops/builtin_ops.hpp"
 #include "jagrec/ops/cast.hpp"
 #include "jagrec/ops/columns.hpp"
+#include "jagrec/ops/concat.hpp"
 #include "jagrec/ops/elementwise.hpp"
+#include "jagrec/ops/gather.hpp"
 #include "jagrec/ops/input_rules.hpp"
 #include "jagrec/ops/interaction.hpp"
 #include "jagrec/ops/jagged.hpp"
 #include "jagrec/ops/linear.hpp"
 #include "jagrec/ops/lookup.hpp"
+#include "jagrec/ops/normalize.hpp"
 #include "jagrec/ops/padding.hpp"
 #include "jagrec/ops/permute.hpp"
 #include "jagrec/ops/position_weights.hpp"
@@ -17,52 +20,80 @@
 #include "jagrec/ops/regroup.hpp"
 #include "jagrec/ops/reshape.hpp"
 #include "jagrec/ops/samples.hpp"
+#include "jagrec/ops/search.hpp"
+#include "jagrec/ops/strided.hpp"
 
 namespace jagrec {
 namespace detail {
 
-/// A table with every op that the library's functions and modules record, but the one that needs a matrix library.
-template <class Table>
-Table table_of_sparse_ops() {
+template <Eager B>
+void add_elementwise_ops(OpTable<B>& ops) {
+  for (const OpDefinition& definition : elementwise_definitions<B>) OpTableAccess::ops(ops).add(definition);
+}
+
+template <Eager B>
+void add_elementwise_ops(GradientRules<B>& rules) {
+  for (const OpDefinition& definition : elementwise_definitions<B>) {
+    if (definition.has_gradient) GradientRulesAccess::rules(rules)[definition.name] = &elementwise::add_gradients<B>;
+  }
+}
+
+/// The one list of the ops that the library's functions and modules record, as an OpTable or as GradientRules. Those
+/// that only gradients and sharding record are not stored, and so are not here.
+template <class Table, bool WithProducts>
+Table library_ops() {
   Table ops;
-  ops.template add<EmbeddingBagLookup, GroupedLookup, UnpooledLookup, PositionWeights, PositionWeightedLookup,
-                   Regroup>();
-  ops.template add<HashIdsOp, TruncateBagsOp, FilterIdsOp, SelectKeysOp, CrossFeaturesOp>();
+  ops.template add<EmbeddingBagLookup, GroupedLookup, UnpooledLookup, PositionWeights, PositionWeightedLookup>();
+  ops.template add<ModuloIdsOp, TruncateBagsOp, FilterIdsOp, SelectKeysOp, CrossFeaturesOp>();
   ops.template add<PermuteKeys, SliceSamples, JoinSamples, ExpandSamples, DeduplicateSamples>();
-  ops.template add<LengthsToOffsets, OffsetsToLengths, OneBagOffsets, PadBags, UnpadBags, Cast>();
-  ops.template add<Concat, SliceColumns, Reshape, Constant, Reduce<false>, Reduce<true>, Dot, Interaction>();
-  using U = UnaryFunction;
-  ops.template add<Unary<U::negate>, Unary<U::abs>, Unary<U::relu>, Unary<U::sigmoid>, Unary<U::tanh>, Unary<U::exp>,
-                   Unary<U::log>, Unary<U::sqrt>>();
-  using F = BinaryFunction;
-  ops.template add<Binary<F::add>, Binary<F::subtract>, Binary<F::multiply>, Binary<F::divide>, Binary<F::maximum>,
-                   Binary<F::minimum>, Binary<F::squared_error>, Binary<F::logistic_loss>>();
+  ops.template add<LengthsToOffsets, OffsetsToLengths, OneBagOffsets, PadBags, UnpadBags>();
+  ops.template add<Regroup, Concat, SliceColumns, Dot, Interaction>();
+  ops.template add<Constant, TensorConstant, SizeScalar, Arange, Cast>();
+  ops.template add<Reshape, Detach, PermuteAxes, Expand, SliceAxis, ConcatAxis, Gather<false>, Gather<true>>();
+  ops.template add<Reduce<Reducer::sum>, Reduce<Reducer::mean>, Reduce<Reducer::max>, Reduce<Reducer::min>>();
+  ops.template add<CumulativeSum, TopIndices, SearchSorted, SoftmaxOp<false>, SoftmaxOp<true>, Norm<false>,
+                   Norm<true>>();
+  add_elementwise_ops(ops);
+  if constexpr (WithProducts) ops.template add<LinearOp, MatMul>();
   return ops;
 }
 
 }  // namespace detail
 
-/// The library's ops. Add your own to load a graph that uses them.
-template <Eager B = Cpu>
+template <Eager B>
 OpTable<B> builtin_ops() {
-  return detail::table_of_sparse_ops<OpTable<B>>().template add<detail::LinearOp>();
+  return detail::library_ops<OpTable<B>, true>();
 }
 
 /// The gradient rules of the library's ops. Add your own to train through them.
 template <Eager B = Cpu>
 GradientRules<B> builtin_gradient_rules() {
-  return detail::table_of_sparse_ops<GradientRules<B>>().template add<detail::LinearOp>();
+  return detail::library_ops<GradientRules<B>, true>();
 }
 
-/// As `builtin_ops` and `builtin_gradient_rules`, without `linear`: for a Cuda program that does not link cuBLAS.
+/// As `builtin_ops` and `builtin_gradient_rules`, without `linear` and `matmul`: for a Cuda program that does not link
+/// cuBLAS.
+template <Eager B>
+OpTable<B> ops_without_blas() {
+  return detail::library_ops<OpTable<B>, false>();
+}
+
+template <Eager B>
+GradientRules<B> gradient_rules_without_blas() {
+  return detail::library_ops<GradientRules<B>, false>();
+}
+
+/// Older names of those two.
 template <Eager B>
 OpTable<B> sparse_ops() {
-  return detail::table_of_sparse_ops<OpTable<B>>();
+  return ops_without_blas<B>();
 }
 
 template <Eager B>
 GradientRules<B> sparse_gradient_rules() {
-  return detail::table_of_sparse_ops<GradientRules<B>>();
+  return gradient_rules_without_blas<B>();
 }
+
+JAGREC_PRECOMPILED(GradientRules<Cpu> builtin_gradient_rules<Cpu>());
 
 }  // namespace jagrec

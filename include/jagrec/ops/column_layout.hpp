@@ -33,7 +33,7 @@ class ColumnLayout {
     std::vector<Index> offsets{0};
     for (Index i = 0; i < keys.size(); ++i) {
       if (widths[i] < 0) fail("KeyedTensor", "expected a width of 0 or more for \"", keys[i], "\", got ", widths[i]);
-      offsets.push_back(Shape{offsets.back() + Shape{widths[i]}.numel()}.numel());
+      offsets.push_back(checked_add(offsets.back(), widths[i]));
     }
     parts_ = std::make_shared<const Parts>(Parts{std::move(attributes), std::move(offsets)});
   }
@@ -44,6 +44,13 @@ class ColumnLayout {
   const std::vector<Index>& offsets() const { return parts_->offsets; }
   int key_dim() const { return attributes().key_dim; }
   Index total_width() const { return offsets().back(); }
+
+  /// Throws unless a tensor of this type could be the values of these keys.
+  void expect_values(const TensorType& values) const {
+    if (values.shape.rank() == 2 && values.shape[key_dim()] == total_width()) return;
+    fail("KeyedTensor", "expected a matrix with the keys' ", total_width(), key_dim() == 1 ? " columns" : " rows",
+         ", got ", values);
+  }
 
   friend bool operator==(const ColumnLayout& a, const ColumnLayout& b) {
     return a.parts_ == b.parts_ || (a.keys() == b.keys() && a.widths() == b.widths() && a.key_dim() == b.key_dim());

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/formats/convert.hpp"
 #include "jagrec/graph/backward.hpp"
 #include "jagrec/graph/call.hpp"
-#include "jagrec/ops/cast.hpp"
 
 namespace jagrec {
 namespace detail {
@@ -44,7 +44,7 @@ struct ColumnPlan {
     } else {
       blocks.push_back({input, column, output, output_widths.back(), width});
     }
-    output_widths.back() = Shape{output_widths.back() + Shape{width}.numel()}.numel();
+    output_widths.back() = checked_add(output_widths.back(), width);
   }
 };
 
@@ -60,12 +60,20 @@ inline void infer_columns(const Signature& types, int axis, std::span<const Inde
   for (Index i = 0; i < types.operand_count(); ++i) {
     if (!types[i].present()) continue;
     if (dtype == DType::none) dtype = types[i].dtype;
-    const Index height = types.expect(i, "an operand", dtype, shape_of(widths[i]))[1 - axis];
-    if (height != dynamic) rows = height;
+    const Index own = types.expect(i, "an operand", dtype, shape_of(widths[i]))[1 - axis];
+    if (own != dynamic) rows = own;
   }
   if (dtype == DType::none) types.fail("expected at least one tensor, got none");
-  expect_convertible(types, dtype, output_dtype.value_or(dtype));
-  for (const Index width : output_widths) types.add_output({output_dtype.value_or(dtype), shape_of(width)});
+  if (!is_convertible(dtype, output_dtype.value_or(dtype))) {
+    types.fail("expected to convert between floating types or from int32 to int64, got ", dtype, " to ", *output_dtype);
+  }
+  Index first = 0;
+  while (!types[first].present()) ++first;
+  const Dim height = types.size(first, 1 - axis);
+  for (const Index width : output_widths) {
+    types.add_output({output_dtype.value_or(dtype), shape_of(width)});
+    types.set_size(1 - axis, height);
+  }
 }
 
 /// Runs a plan backwards: sums the gradients of repeated columns, and gives zeros to those that were left out.
@@ -107,6 +115,8 @@ class GatherColumns {
 class Concat : public GatherColumns {
  public:
   static constexpr std::string_view name = "concat";
+  static constexpr std::string_view summary = "Matrices of these `widths` along `axis`, side by side.";
+  static constexpr OpTraits traits{.is_pure = true};
 
   struct Attributes {
     std::vector<Index> widths{};
@@ -130,6 +140,8 @@ class Concat : public GatherColumns {
 class SliceColumns : public GatherColumns {
  public:
   static constexpr std::string_view name = "columns";
+  static constexpr std::string_view summary = "`count` columns of a matrix, from `first` on. It has `of` columns.";
+  static constexpr OpTraits traits{.is_pure = true};
 
   struct Attributes {
     Index first = 0;
@@ -166,6 +178,9 @@ Concat::Attributes concat_attributes(const std::vector<Tensor<T, B>>& matrices, 
   }
   return attributes;
 }
+
+JAGREC_INLINE void kernel(const GatherColumns& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const ScatterColumns& op, const Cpu& cpu, const KernelCall& call);
 
 }  // namespace detail
 

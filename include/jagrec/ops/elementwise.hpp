@@ -1,233 +1,218 @@
 #pragma once
 
-#include <array>
 #include <concepts>
-#include <cstddef>
-#include <cstdint>
+#include <initializer_list>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 
-#include "jagrec/graph/backward.hpp"
-#include "jagrec/graph/call.hpp"
-#include "jagrec/ops/broadcast.hpp"
+#include "jagrec/ops/elementwise_op.hpp"
+#include "jagrec/ops/scalars.hpp"
 
+// Functions of each element: one for each row of elementwise_table.inc, and the operators. Shapes broadcast as in
+// NumPy, any operand but one may be a number, and types are promoted as in PyTorch. NaN stays NaN.
 namespace jagrec {
 namespace detail {
 
-/// A scalar. It has no operands, so it goes through `dispatch` with a backend of its own.
-struct Constant {
-  static constexpr std::string_view name = "constant";
-  float value = 0;
-  JAGREC_FIELDS(value)
-
-  static void infer(const Signature& types) {
-    types.expect_operands(0);
-    types.add_output({DType::float32, {}});
-  }
-};
-
-template <Backend B>
-Tensor<float, B> constant(float value, const B& backend) {
-  return Tensor<float, B>(dispatch(Constant{value}, backend, {}).front());
-}
-
-enum class UnaryFunction : std::uint8_t { negate, abs, relu, sigmoid, tanh, exp, log, sqrt };
-
-/// `gate(a, b)` is a where b > 0, and 0 elsewhere. The losses take a prediction and a target.
-enum class BinaryFunction : std::uint8_t {
-  add,
-  subtract,
-  multiply,
-  divide,
-  maximum,
-  minimum,
-  gate,
-  squared_error,
-  logistic_loss
-};
-
-template <Backend B>
-Tensor<float, B> gate(const Tensor<float, B>& value, const Tensor<float, B>& condition);
-
-template <UnaryFunction F>
-struct Unary {
-  static constexpr std::string_view name =
-      std::array{"negate", "abs", "relu", "sigmoid", "tanh", "exp", "log", "sqrt"}[static_cast<std::size_t>(F)];
-
-  static void infer(const Signature& types) {
-    types.expect_operands(1);
-    types.add_output({DType::float32, types.expect(0, "an operand", DType::float32)});
-  }
-
-  template <class B>
-  static void gradient(Backward<B>& step) {
-    const auto g = step.output_gradient();
-    const auto x = step.operand(0);
-    const auto y = step.output();
-    if constexpr (F == UnaryFunction::negate) step.add(0, -g);
-    if constexpr (F == UnaryFunction::abs) step.add(0, gate(g, x) - gate(g, -x));
-    if constexpr (F == UnaryFunction::relu) step.add(0, gate(g, y));
-    if constexpr (F == UnaryFunction::sigmoid) step.add(0, g * y * (1.0F - y));
-    if constexpr (F == UnaryFunction::tanh) step.add(0, g * (1.0F - y * y));
-    if constexpr (F == UnaryFunction::exp) step.add(0, g * y);
-    if constexpr (F == UnaryFunction::log) step.add(0, g / x);
-    if constexpr (F == UnaryFunction::sqrt) step.add(0, g / (2.0F * y));
-  }
-};
-
-template <BinaryFunction F>
-struct Binary {
-  static constexpr std::string_view name =
-      std::array{"add",     "subtract", "multiply",      "divide",       "maximum",
-                 "minimum", "gate",     "squared_error", "logistic_loss"}[static_cast<std::size_t>(F)];
-
-  /// Losses do not broadcast: [B, 1] against [B] would silently compare every pair of samples.
-  static constexpr bool is_loss = F == BinaryFunction::squared_error || F == BinaryFunction::logistic_loss;
-
-  static void infer(const Signature& types) {
-    types.expect_operands(2);
-    const Shape& a = types.expect(0, "operands", DType::float32);
-    const Shape& b =
-        is_loss ? types.expect(1, "targets", DType::float32, a) : types.expect(1, "operands", DType::float32);
-    types.add_output({DType::float32, broadcast_shapes(types, a, b)});
-  }
-
-  template <class B>
-  static void gradient(Backward<B>& step) {
-    const auto g = step.output_gradient();
-    const auto a = step.operand(0);
-    const auto b = step.operand(1);
-    const auto add = [&](const auto& to_a, const auto& to_b) {
-      step.add(0, is_loss ? to_a : sum_like(to_a, a));
-      step.add(1, is_loss ? to_b : sum_like(to_b, b));
-    };
-    // At a tie, the maximum and the minimum give each side half, as PyTorch does.
-    const auto share = [&](const auto& lead) { return 0.5F * (g + gate(g, lead) - gate(g, -lead)); };
-    if constexpr (F == BinaryFunction::add) add(g, g);
-    if constexpr (F == BinaryFunction::subtract) add(g, -g);
-    if constexpr (F == BinaryFunction::multiply) add(g * b, g * a);
-    if constexpr (F == BinaryFunction::divide) add(g / b, -g * step.output() / b);
-    if constexpr (F == BinaryFunction::maximum) add(share(a - b), share(b - a));
-    if constexpr (F == BinaryFunction::minimum) add(share(b - a), share(a - b));
-    if constexpr (F == BinaryFunction::gate) step.add(0, sum_like(gate(g, b), a));
-    if constexpr (F == BinaryFunction::squared_error) add(2.0F * g * (a - b), 2.0F * g * (b - a));
-    if constexpr (F == BinaryFunction::logistic_loss) add(g * (sigmoid(a) - b), -g * a);
-  }
-};
-
-template <Backend B>
-Tensor<float, B> gate(const Tensor<float, B>& value, const Tensor<float, B>& condition) {
-  return call_float(Binary<BinaryFunction::gate>{}, value, condition);
-}
-
 template <class T>
-concept FloatTensor = std::same_as<T, Tensor<float, typename T::BackendType>>;
+concept ElementwiseTensor = std::same_as<T, Tensor<typename T::value_type, typename T::BackendType>> &&
+                            (std::same_as<typename T::value_type, float> || !Floating<typename T::value_type>);
 
-template <class T>
-concept Number = std::is_arithmetic_v<T>;
+template <class... X>
+concept ElementwiseOperands = ((ElementwiseTensor<X> || Number<X>) && ...) && (ElementwiseTensor<X> || ...);
 
-template <class X, class Y>
-concept ArithmeticOperands = (FloatTensor<X> && (FloatTensor<Y> || Number<Y>)) || (Number<X> && FloatTensor<Y>);
+/// The type in which a function computes with tensors and numbers of these types.
+struct Promotion {
+  DType dtype = DType::boolean;
+  bool has_integer_number = false;
 
-template <Number T>
-float as_operand(std::string_view operation, T number) {
-  if constexpr (std::is_floating_point_v<T>) {
-    if (overflows(number, DType::float32)) fail(operation, "expected a number that float32 can hold, got ", number);
+  template <class X>
+  constexpr void add() {
+    if constexpr (ElementwiseTensor<X>) {
+      add_tensor(dtype_of<typename X::value_type>);
+    } else if constexpr (std::is_floating_point_v<X>) {
+      dtype = DType::float32;
+    } else {
+      has_integer_number = has_integer_number || !std::same_as<X, bool>;
+    }
   }
-  return static_cast<float>(number);
+
+  constexpr void add_tensor(DType other) {
+    if (other == dtype || other == DType::boolean || dtype == DType::float32) return;
+    if (dtype == DType::boolean || other == DType::float32 || size_of(other) > size_of(dtype)) {
+      dtype = other;
+    } else if (size_of(other) == size_of(dtype)) {
+      dtype = DType::int32;  // int8 with uint8.
+    }
+  }
+
+  constexpr DType result(ElementwiseTypes types) const {
+    if (!takes_integers(types)) return DType::float32;
+    return dtype == DType::boolean && (has_integer_number || !takes_bools(types)) ? DType::int64 : dtype;
+  }
+};
+
+template <class... X>
+constexpr DType promoted(ElementwiseTypes types) {
+  Promotion promotion;
+  (promotion.add<X>(), ...);
+  return promotion.result(types);
 }
 
-template <BinaryFunction F, class X, class Y>
-auto call_binary(const X& x, const Y& y) {
-  if constexpr (Number<X>) {
-    return call_float(Binary<F>{}, constant(as_operand(Binary<F>::name, x), y.backend()), y);
-  } else if constexpr (Number<Y>) {
-    return call_float(Binary<F>{}, x, constant(as_operand(Binary<F>::name, y), x.backend()));
+template <DType Wanted>
+struct ElementOf;
+
+#define JAGREC_ROW(dtype, Type, ...) \
+  template <>                        \
+  struct ElementOf<DType::dtype> : std::type_identity<Type> {};
+JAGREC_ELEMENT_TYPES(JAGREC_ROW)
+#undef JAGREC_ROW
+
+template <class First, class... Rest>
+const auto& backend_of_first_tensor(const First& first, [[maybe_unused]] const Rest&... rest) {
+  if constexpr (ElementwiseTensor<First>) {
+    return first.backend();
   } else {
-    return call_float(Binary<F>{}, x, y);
+    return backend_of_first_tensor(rest...);
   }
+}
+
+template <Backend B, class X>
+AnyTensor<B> as_operand(std::string_view operation, const X& x, DType dtype, const B& backend) {
+  if constexpr (Number<X>) {
+    return scalar(operation, x, dtype, backend);
+  } else {
+    static_assert(std::same_as<typename X::BackendType, B>,
+                  "an op's operands must share a backend: in a model, give every tensor the B of the model");
+    return converted<B>(x, dtype);
+  }
+}
+
+/// It does not depend on the function, so that it is compiled once for all that take such operands.
+template <class First, class... Rest>
+[[gnu::noinline]] auto call_promoted(ElementwiseFunction function, DType dtype, const First& first,
+                                     const Rest&... rest) {
+  const ElementwiseRow& row = row_of(function);
+  const auto& backend = backend_of_first_tensor(first, rest...);
+  using B = std::remove_cvref_t<decltype(backend)>;
+  const AnyTensor<B> operands[] = {
+      as_operand(row.name, first, row.types == ElementwiseTypes::selection ? DType::boolean : dtype, backend),
+      as_operand(row.name, rest, dtype, backend)...};
+  OperandList<B> list;
+  for (const AnyTensor<B>& operand : operands) list.push_back(&operand);
+  return call_elementwise(function, list);
+}
+
+template <ElementwiseFunction F, class First, class... Rest>
+auto apply_elementwise(const First& first, const Rest&... rest) {
+  constexpr ElementwiseTypes types = row_of(F).types;
+  constexpr DType dtype =
+      types == ElementwiseTypes::selection ? promoted<Rest...>(types) : promoted<First, Rest...>(types);
+  static_assert(dtype != DType::float32 || takes_floats(types), "&, | and ^ take tensors of integers or bool");
+  using T = typename ElementOf<types == ElementwiseTypes::comparison ? DType::boolean : dtype>::type;
+  using B = std::remove_cvref_t<decltype(backend_of_first_tensor(first, rest...))>;
+  return Tensor<T, B>(call_promoted(F, dtype, first, rest...));
 }
 
 }  // namespace detail
 
-/// Arithmetic on float tensors, or a tensor and a number. Shapes broadcast as in NumPy.
-template <class X, class Y>
-  requires detail::ArithmeticOperands<X, Y>
-auto operator+(const X& x, const Y& y) {
-  return detail::call_binary<detail::BinaryFunction::add>(x, y);
-}
+#define JAGREC_FUNCTION_OF_1(function, row)                                \
+  template <Backend B, Element T = float>                                  \
+    requires detail::ElementwiseTensor<Tensor<T, B>>                       \
+  auto function(const Tensor<T, B>& a) {                                   \
+    return detail::apply_elementwise<detail::ElementwiseFunction::row>(a); \
+  }
 
-template <class X, class Y>
-  requires detail::ArithmeticOperands<X, Y>
-auto operator-(const X& x, const Y& y) {
-  return detail::call_binary<detail::BinaryFunction::subtract>(x, y);
-}
+#define JAGREC_FUNCTION_OF_2(function, row)                                   \
+  template <class X, class Y>                                                 \
+    requires detail::ElementwiseOperands<X, Y>                                \
+  auto function(const X& a, const Y& b) {                                     \
+    return detail::apply_elementwise<detail::ElementwiseFunction::row>(a, b); \
+  }
 
-template <class X, class Y>
-  requires detail::ArithmeticOperands<X, Y>
-auto operator*(const X& x, const Y& y) {
-  return detail::call_binary<detail::BinaryFunction::multiply>(x, y);
-}
+#define JAGREC_FUNCTION_OF_3(function, row)                                      \
+  template <class X, class Y, class Z>                                           \
+    requires detail::ElementwiseOperands<X, Y, Z>                                \
+  auto function(const X& a, const Y& b, const Z& c) {                            \
+    return detail::apply_elementwise<detail::ElementwiseFunction::row>(a, b, c); \
+  }
 
-template <class X, class Y>
-  requires detail::ArithmeticOperands<X, Y>
-auto operator/(const X& x, const Y& y) {
-  return detail::call_binary<detail::BinaryFunction::divide>(x, y);
-}
+#define JAGREC_ROW(function, name, operands, ...) JAGREC_FUNCTION_OF_##operands(function, function)
+#define JAGREC_INTERNAL_ROW(function, name, operands, ...) \
+  namespace detail::elementwise {                          \
+  JAGREC_FUNCTION_OF_##operands(function, function)        \
+  }
+#include "jagrec/ops/elementwise_table.inc"
 
-/// The greater of each pair, or NaN if either is.
-template <class X, class Y>
-  requires detail::ArithmeticOperands<X, Y>
-auto maximum(const X& x, const Y& y) {
-  return detail::call_binary<detail::BinaryFunction::maximum>(x, y);
-}
+JAGREC_FUNCTION_OF_1(operator-, negate)
+JAGREC_FUNCTION_OF_2(operator+, add)
+JAGREC_FUNCTION_OF_2(operator-, subtract)
+JAGREC_FUNCTION_OF_2(operator*, multiply)
+JAGREC_FUNCTION_OF_2(operator/, divide)
+JAGREC_FUNCTION_OF_2(operator%, remainder)
+JAGREC_FUNCTION_OF_2(operator&, bitwise_and)
+JAGREC_FUNCTION_OF_2(operator|, bitwise_or)
+JAGREC_FUNCTION_OF_2(operator^, bitwise_xor)
 
-/// The lesser of each pair, or NaN if either is.
-template <class X, class Y>
-  requires detail::ArithmeticOperands<X, Y>
-auto minimum(const X& x, const Y& y) {
-  return detail::call_binary<detail::BinaryFunction::minimum>(x, y);
-}
+// `==` compares whole tensors. `eq` and `ne` compare their elements.
+JAGREC_FUNCTION_OF_2(operator<, lt)
+JAGREC_FUNCTION_OF_2(operator<=, le)
+JAGREC_FUNCTION_OF_2(operator>, gt)
+JAGREC_FUNCTION_OF_2(operator>=, ge)
 
-/// Functions of each element. NaN stays NaN.
-template <Backend B>
-Tensor<float, B> operator-(const Tensor<float, B>& x) {
-  return detail::call_float(detail::Unary<detail::UnaryFunction::negate>{}, x);
-}
-
-template <Backend B>
-Tensor<float, B> abs(const Tensor<float, B>& x) {
-  return detail::call_float(detail::Unary<detail::UnaryFunction::abs>{}, x);
-}
+#undef JAGREC_FUNCTION_OF_1
+#undef JAGREC_FUNCTION_OF_2
+#undef JAGREC_FUNCTION_OF_3
 
 template <Backend B>
-Tensor<float, B> relu(const Tensor<float, B>& x) {
-  return detail::call_float(detail::Unary<detail::UnaryFunction::relu>{}, x);
+Tensor<bool, B> operator~(const Tensor<bool, B>& mask) {
+  return eq(mask, false);
 }
 
-template <Backend B>
-Tensor<float, B> sigmoid(const Tensor<float, B>& x) {
-  return detail::call_float(detail::Unary<detail::UnaryFunction::sigmoid>{}, x);
+/// With PyTorch's default slope and alpha.
+template <Backend B, std::same_as<float> T = float>
+Tensor<T, B> leaky_relu(const Tensor<T, B>& x) {
+  return leaky_relu(x, 0.01F);
 }
 
-template <Backend B>
-Tensor<float, B> tanh(const Tensor<float, B>& x) {
-  return detail::call_float(detail::Unary<detail::UnaryFunction::tanh>{}, x);
+template <Backend B, std::same_as<float> T = float>
+Tensor<T, B> elu(const Tensor<T, B>& x) {
+  return elu(x, 1.0F);
 }
 
-template <Backend B>
-Tensor<float, B> exp(const Tensor<float, B>& x) {
-  return detail::call_float(detail::Unary<detail::UnaryFunction::exp>{}, x);
+/// `x` with `value` wherever the mask is true.
+template <Backend B, Element T, detail::Number Value>
+auto masked_fill(const Tensor<T, B>& x, const Tensor<bool, B>& mask, const Value& value) {
+  return where(mask, value, x);
 }
 
-template <Backend B>
-Tensor<float, B> log(const Tensor<float, B>& x) {
-  return detail::call_float(detail::Unary<detail::UnaryFunction::log>{}, x);
+namespace detail::elementwise {
+
+/// The gradient rule of every row.
+template <Eager B>
+void add_gradients(const Node& node, Backward<B>& step) {
+  using Value = Tensor<float, Traced<B>>;
+  const std::vector<AnyTensor<Traced<B>>> operands = step.operands();
+  const auto floats = [&](std::size_t i) {
+    return i < operands.size() && operands[i].dtype() == DType::float32 ? Value(operands[i]) : Value();
+  };
+  const Value a = floats(0);
+  const Value b = floats(1);
+  const Value c = floats(2);
+  const Value y = step.output();
+  const Value g = step.output_gradient();
+  const auto mask = operands[0].dtype() == DType::boolean ? operands[0].template as<bool>() : Tensor<bool, Traced<B>>();
+  const AnyTensor<Traced<B>> none;
+  const auto add_all = [&](std::initializer_list<AnyTensor<Traced<B>>> gradients) {
+    for (Index i = 0; const AnyTensor<Traced<B>>& gradient : gradients) {
+      if (gradient.type().present() && step.wanted(i)) step.add(i, sum_to(gradient, operands[i]));
+      ++i;
+    }
+  };
+#define JAGREC_ROW(function, name, operands, types, formula, ...) \
+  if (node.op == (name)) return add_all({__VA_ARGS__});
+#include "jagrec/ops/elementwise_table.inc"
 }
 
-template <Backend B>
-Tensor<float, B> sqrt(const Tensor<float, B>& x) {
-  return detail::call_float(detail::Unary<detail::UnaryFunction::sqrt>{}, x);
-}
-
+}  // namespace detail::elementwise
 }  // namespace jagrec

@@ -35,6 +35,8 @@ class TableSet {
  public:
   using Attributes = std::vector<EmbeddingBagConfig>;
 
+  TableSet() : TableSet(std::vector<EmbeddingBagConfig>()) {}
+
   /// Errors name `module`.
   [[gnu::cold]] explicit TableSet(std::vector<EmbeddingBagConfig> tables, std::string_view module = "tables") {
     auto parts = std::make_shared<Parts>();

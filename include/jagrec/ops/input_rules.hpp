@@ -189,10 +189,11 @@ class PerKeyRuleOp : public RuleOp<Rule> {
 };
 
 /// Its one output is the values.
-struct HashIdsOp : PerKeyRuleOp<HashRule> {
+struct ModuloIdsOp : PerKeyRuleOp<HashRule> {
   static constexpr std::string_view name = "hash_ids";
+  static constexpr std::string_view summary = "The values of a keyed batch, as remainders by each rule's buckets.";
   static constexpr std::string_view module = "HashIds";
-  explicit HashIdsOp(Attributes attributes) : PerKeyRuleOp(module, std::move(attributes)) {}
+  explicit ModuloIdsOp(Attributes attributes) : PerKeyRuleOp(module, std::move(attributes)) {}
 
   void infer(const Signature& types) const {
     expect_batch(types);
@@ -204,6 +205,8 @@ struct HashIdsOp : PerKeyRuleOp<HashRule> {
 
 struct TruncateBagsOp : PerKeyRuleOp<TruncateRule> {
   static constexpr std::string_view name = "truncate_bags";
+  static constexpr std::string_view summary =
+      "The values, weights and offsets of a keyed batch, with its long bags cut.";
   static constexpr std::string_view gradient_name = "truncate_bags_gradient";
   static constexpr std::string_view module = "TruncateBags";
   explicit TruncateBagsOp(Attributes attributes) : PerKeyRuleOp(module, std::move(attributes)) {}
@@ -222,6 +225,8 @@ struct TruncateBagsOp : PerKeyRuleOp<TruncateRule> {
 /// Its rules' excluded ids are sorted.
 struct FilterIdsOp : PerKeyRuleOp<FilterRule> {
   static constexpr std::string_view name = "filter_ids";
+  static constexpr std::string_view summary =
+      "The values, weights and offsets of a keyed batch, without the ids that the rules refuse.";
   static constexpr std::string_view gradient_name = "filter_ids_gradient";
   static constexpr std::string_view module = "FilterIds";
 
@@ -244,6 +249,7 @@ struct FilterIdsOp : PerKeyRuleOp<FilterRule> {
 class SelectKeysOp : public RuleOp<SelectRule> {
  public:
   static constexpr std::string_view name = "select_keys";
+  static constexpr std::string_view summary = "A keyed batch with only the keys of `rules`.";
   static constexpr std::string_view module = "SelectKeys";
 
   explicit SelectKeysOp(Attributes attributes) : RuleOp(std::move(attributes)), permutation_{{keys().size()}} {
@@ -268,6 +274,7 @@ class SelectKeysOp : public RuleOp<SelectRule> {
 class CrossFeaturesOp : public RuleOp<CrossRule> {
  public:
   static constexpr std::string_view name = "cross_features";
+  static constexpr std::string_view summary = "A keyed batch with one more key for each rule.";
   static constexpr std::string_view gradient_name = "cross_features_gradient";
   static constexpr std::string_view module = "CrossFeatures";
 
@@ -308,6 +315,15 @@ class CrossFeaturesOp : public RuleOp<CrossRule> {
  private:
   std::vector<Cross> crosses_;
 };
+
+JAGREC_INLINE void kernel(const ModuloIdsOp& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const TruncateBagsOp& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const FilterIdsOp& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const SelectKeysOp& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const CrossFeaturesOp& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const RearrangeGradient<TruncateBagsOp>& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const RearrangeGradient<FilterIdsOp>& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const RearrangeGradient<CrossFeaturesOp>& op, const Cpu& cpu, const KernelCall& call);
 
 }  // namespace detail
 }  // namespace jagrec

@@ -12,12 +12,14 @@ namespace detail {
 
 struct Dot {
   static constexpr std::string_view name = "dot";
+  static constexpr std::string_view summary = "The dot product of each row of a with that row of b.";
+  static constexpr OpTraits traits{.is_pure = true};
 
   static void infer(const Signature& types) {
     types.expect_operands(2);
     const Shape& a = types.expect(0, "a left operand", DType::float32, {dynamic, dynamic});
     types.expect(1, "a right operand", DType::float32, a);
-    types.add_output({DType::float32, {a[0]}});
+    types.add_output(DType::float32, {types.size(0, 0)});
   }
 
   template <class B>
@@ -36,7 +38,7 @@ inline Shape interaction_shape(const Signature& types) {
     types.fail("expected the sparse width to be a multiple of the dense width, got ", sparse, " and ", dense);
   }
   const Index features = sparse[1] / dense[1];
-  return {dense[0], dense[1] + Shape{features, features + 1}.numel() / 2};
+  return {dense[0], dense[1] + checked_mul(features, features + 1) / 2};
 }
 
 /// From the dense features, the sparse ones and the output's gradient, the gradients of the first two.
@@ -53,10 +55,14 @@ struct InteractionGradient {
 
 struct Interaction {
   static constexpr std::string_view name = "pairwise_interaction";
+  static constexpr std::string_view summary =
+      "From dense and sparse features, the dense ones and then the dot products of each sample's pairs of vectors.";
+  static constexpr OpTraits traits{.is_pure = true};
 
   static void infer(const Signature& types) {
     types.expect_operands(2);
     types.add_output({DType::float32, interaction_shape(types)});
+    types.set_size(0, types.size(0, 0));
   }
 
   template <class B>
@@ -66,6 +72,10 @@ struct Interaction {
     step.add(1, gradients[1]);
   }
 };
+
+JAGREC_INLINE void kernel(const Dot& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const Interaction& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const InteractionGradient& op, const Cpu& cpu, const KernelCall& call);
 
 }  // namespace detail
 

@@ -65,7 +65,7 @@ inline Index common_size(const Signature& types, std::string_view what, Index a,
 /// Checks the types of the five jagged operands from `first` on.
 [[gnu::noinline]] inline JaggedSizes expect_jagged(const Signature& types, Index key_count, Index first = 0) {
   const TensorType& values = expect_values(types, first + JaggedSlot::values);
-  if (Shape{key_count}.numel() < 0) types.fail("expected 0 or more keys, got ", key_count);
+  if (key_count < 0 || key_count > max_elements) types.fail("expected 0 to 2^56 keys, got ", key_count);
   if (const TensorType& weights = types[first + JaggedSlot::weights]; weights.present()) {
     types.expect(first + JaggedSlot::weights, "a weight for each value, so weights", DType::float32,
                  weights.shape.rank() == 2 ? Shape{values.shape[0], dynamic} : Shape{values.shape[0]});
@@ -86,6 +86,12 @@ inline Index common_size(const Signature& types, std::string_view what, Index a,
   return {values.shape[0], bags, key_count == 0 ? 0 : bags / key_count};
 }
 
+/// `JaggedSizes::samples` of a batch that has been checked, as a symbol where it is dynamic.
+inline Dim symbolic_samples(const Signature& types, Index key_count, Index first = 0) {
+  if (types[first + JaggedSlot::inverse].present()) return types.size(first + JaggedSlot::inverse, 1);
+  return key_count == 0 ? 0 : (types.size(first + JaggedSlot::offsets, 0) - 1) / key_count;
+}
+
 /// Checks that the jagged values are ids.
 inline void expect_ids(const Signature& types, Index first = 0) {
   const TensorType& ids = types[first + JaggedSlot::values];
@@ -102,25 +108,30 @@ inline void expect_scalar_weights(const Signature& types, Index first = 0) {
 
 struct LengthsToOffsets {
   static constexpr std::string_view name = "lengths_to_offsets";
+  static constexpr std::string_view summary = "0, and then the running sums of a vector of lengths.";
 
   static void infer(const Signature& types) {
     types.expect_operands(1);
     types.add_output({DType::int64, {offset_size(types.expect(0, "lengths", DType::int64, {dynamic})[0], 1)}});
+    types.set_size(0, types.size(0, 0) + 1);
   }
 };
 
 struct OffsetsToLengths {
   static constexpr std::string_view name = "offsets_to_lengths";
+  static constexpr std::string_view summary = "The differences of a vector of offsets.";
 
   static void infer(const Signature& types) {
     types.expect_operands(1);
     types.add_output({DType::int64, {expect_offsets(types, 0)}});
+    types.set_size(0, types.size(0, 0) - 1);
   }
 };
 
 /// The offsets of one bag that holds all of the operand's values.
 struct OneBagOffsets {
   static constexpr std::string_view name = "from_dense";
+  static constexpr std::string_view summary = "The offsets of one bag that holds all the rows of x.";
 
   static void infer(const Signature& types) {
     types.expect_operands(1);
@@ -128,5 +139,16 @@ struct OneBagOffsets {
     types.add_output({DType::int64, {2}});
   }
 };
+
+JAGREC_INLINE void kernel(const LengthsToOffsets& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const OffsetsToLengths& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const OneBagOffsets& op, const Cpu& cpu, const KernelCall& call);
+
+/// Checks the contents of a batch where it enters the library. It allocates nothing.
+JAGREC_INLINE void check_jagged(const Cpu& cpu, std::string_view operation, std::span<const TensorRef> slots,
+                                Index key_count, bool offsets_checked);
+
+/// Writes `bags` + 1 offsets. Throws for a negative length.
+JAGREC_INLINE void write_offsets(const Index* lengths, Index bags, Index* offsets);
 
 }  // namespace jagrec::detail

@@ -67,23 +67,36 @@ struct PooledLookup : LookupPlan {
   /// Checks the first `operand_count()` operands, and adds the outputs.
   void add_outputs(const Signature& types) const {
     const Index samples = expect_lookup(types);
-    for (const Index width : output_widths()) types.add_output({DType::float32, {samples, width}});
+    Dim rows = samples;
+    if (samples == dynamic) {
+      rows = inputs().front().table_count > 0 ? symbolic_samples(types, inputs().front().keys.size()) : unknown_size();
+    }
+    for (const Index width : output_widths()) {
+      types.add_output({DType::float32, {samples, width}});
+      types.set_size(0, rows);
+    }
   }
 };
 
 struct EmbeddingBagLookup : PooledLookup {
   static constexpr std::string_view name = "embedding_bag_collection";
+  static constexpr std::string_view summary =
+      "From a keyed batch for each of `inputs`, and then the weights of `tables`, their pooled rows: one matrix, or "
+      "one for each of `groups`.";
   explicit EmbeddingBagLookup(Attributes attributes) : PooledLookup("EmbeddingBagCollection", std::move(attributes)) {}
 };
 
 struct GroupedLookup : PooledLookup {
   static constexpr std::string_view name = "pooled_embedding_arch";
+  static constexpr std::string_view summary = "As `embedding_bag_collection`.";
   explicit GroupedLookup(Attributes attributes) : PooledLookup("PooledEmbeddingArch", std::move(attributes)) {}
 };
 
 /// The outputs are each feature's rows, and then each feature's offsets.
 struct UnpooledLookup : LookupPlan {
   static constexpr std::string_view name = "embedding_collection";
+  static constexpr std::string_view summary =
+      "From a keyed batch and the weights of `tables`, each feature's rows, and then each feature's offsets.";
   explicit UnpooledLookup(Attributes attributes)
       : LookupPlan("EmbeddingCollection", /*is_pooled=*/false, std::move(attributes)) {}
 
@@ -102,5 +115,8 @@ struct UnpooledLookup : LookupPlan {
     add_table_gradients<B>(*this, step.operands(), step);
   }
 };
+
+JAGREC_INLINE void kernel(const LookupPlan& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const LookupWeightGradient& op, const Cpu& cpu, const KernelCall& call);
 
 }  // namespace jagrec::detail

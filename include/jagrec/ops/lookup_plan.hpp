@@ -33,7 +33,7 @@ struct LookupFeature : FeaturePlacement {
 class LookupPlan {
  public:
   struct Attributes {
-    TableSet tables;
+    TableSet tables{};
     /// The first takes the first tables, and so on.
     std::vector<LookupInput> inputs{};
     /// A pooled lookup has an output for each group, or without groups one with every feature.
@@ -123,7 +123,7 @@ class LookupPlan {
                                                          : Reduction::sum;
     feature.bad_ids = table.bad_ids;
     features_.push_back(feature);
-    output_widths_.back() = Shape{feature.column + table.embedding_dim}.numel();
+    output_widths_.back() = checked_add(feature.column, table.embedding_dim);
   }
 
   std::string_view module_;

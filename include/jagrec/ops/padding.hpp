@@ -13,6 +13,9 @@ namespace jagrec::detail {
 /// The operands are values, offsets, and optionally a padded tensor whose length to take.
 struct PadBags {
   static constexpr std::string_view name = "to_padded_dense";
+  static constexpr std::string_view summary =
+      "From values, offsets and optionally a tensor whose length to take, a row of `length` for each bag. `padding` is "
+      "the bits of an element.";
   /// Longer bags are cut. Without it or the third operand, that of the longest bag.
   std::optional<Index> length{};
   /// The bytes of the element to pad with, which no one type of attribute could hold exactly.
@@ -27,6 +30,7 @@ struct PadBags {
     const Index columns = types[2].present() ? types[2].shape[1] : length.value_or(dynamic);
     types.add_kernel_sized_output(
         {values.dtype, values.shape.rank() == 1 ? Shape{bags, columns} : Shape{bags, columns, values.shape[1]}});
+    types.set_size(0, types.size(1, 0) - 1);
   }
 
   template <class B>
@@ -36,6 +40,7 @@ struct PadBags {
 /// The operands are a padded tensor and offsets.
 struct UnpadBags {
   static constexpr std::string_view name = "from_dense_lengths";
+  static constexpr std::string_view summary = "From padded rows and offsets, the values of the bags.";
   /// Whether a bag that is longer than the padded rows ends in zeros, or is an error.
   bool extends = false;
   JAGREC_FIELDS(extends)
@@ -61,5 +66,8 @@ template <class B>
 void PadBags::gradient(Backward<B>& step) {
   step.add(0, call_float(UnpadBags{.extends = true}, step.output_gradient(), step.any_operand(1)));
 }
+
+JAGREC_INLINE void kernel(const PadBags& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const UnpadBags& op, const Cpu& cpu, const KernelCall& call);
 
 }  // namespace jagrec::detail

@@ -11,6 +11,8 @@ namespace jagrec::detail {
 /// A jagged batch made of keys of others. Permuting, splitting, selecting and concatenating are all this.
 struct PermuteKeys {
   static constexpr std::string_view name = "permute";
+  static constexpr std::string_view summary =
+      "A keyed batch of the keys at `indices` among those of its keyed batches.";
   static constexpr std::string_view gradient_name = "permute_gradient";
 
   /// One for each input.
@@ -35,7 +37,7 @@ struct PermuteKeys {
       expect_like_first(types, input);
       if (one_size) samples = common_size(types, "samples", samples, sizes.samples);
       ranks = common_size(types, "ranks", ranks, rank_count(types, first));
-      keys = Shape{keys + key_counts[input]}.numel();
+      keys = checked_add(keys, key_counts[input]);
     }
     for (const Index index : indices) {
       if (index < 0 || index >= keys) types.fail("expected positions among ", keys, " keys, got ", index);
@@ -51,5 +53,8 @@ struct PermuteKeys {
     rearrange_gradient(*this, step);
   }
 };
+
+JAGREC_INLINE void kernel(const PermuteKeys& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const RearrangeGradient<PermuteKeys>& op, const Cpu& cpu, const KernelCall& call);
 
 }  // namespace jagrec::detail

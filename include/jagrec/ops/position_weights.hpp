@@ -40,6 +40,8 @@ struct PositionWeightsGradient {
 /// From the jagged five and the vectors, a weight for each value: its position's, or 1 if its key has no vector.
 struct PositionWeights {
   static constexpr std::string_view name = "position_weights";
+  static constexpr std::string_view summary =
+      "From a keyed batch and a vector for each feature of `plan`, a weight for each value.";
   PositionPlan plan{};
   JAGREC_FIELDS(plan)
 
@@ -60,9 +62,10 @@ struct PositionWeights {
 class PositionWeightedLookup {
  public:
   static constexpr std::string_view name = "feature_processed_embedding_bag_collection";
+  static constexpr std::string_view summary = "`position_weights`, and then a pooled lookup. The vectors come last.";
 
   struct Attributes {
-    LookupPlan::Attributes lookup;
+    LookupPlan::Attributes lookup{};
     Keys features{};
     JAGREC_FIELDS(lookup, features)
   };
@@ -109,5 +112,9 @@ class PositionWeightedLookup {
   PooledLookup lookup_;
   PositionPlan positions_;
 };
+
+JAGREC_INLINE void kernel(const PositionWeights& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const PositionWeightsGradient& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const PositionWeightedLookup& op, const Cpu& cpu, const KernelCall& call);
 
 }  // namespace jagrec::detail

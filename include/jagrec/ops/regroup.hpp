@@ -53,6 +53,9 @@ class KeyGroups {
 class Regroup : public GatherColumns {
  public:
   static constexpr std::string_view name = "regroup";
+  static constexpr std::string_view summary =
+      "From the values of the KeyedTensors `inputs`, a matrix for each of `groups`.";
+  static constexpr OpTraits traits{.is_pure = true};
 
   struct Attributes {
     std::vector<ColumnLayout> inputs{};

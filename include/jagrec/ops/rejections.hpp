@@ -5,6 +5,7 @@
 
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/core/error.hpp"
+#include "jagrec/formats/convert.hpp"
 
 // The errors that only a tensor's contents can cause. Each backend finds them in its own way, and all say the same.
 namespace jagrec::detail {
@@ -65,8 +66,12 @@ namespace jagrec::detail {
   fail(operation, "expected lengths of at most ", most, ", got ", length, " for bag ", bag);
 }
 
-[[noreturn]] inline void reject_overflow(std::string_view operation, DType to, double value, Index position) {
-  fail(operation, "expected numbers that ", to, " can hold, got ", value, " at element ", position);
+[[noreturn]] inline void reject_index(std::string_view operation, Index index, Index size, Index position) {
+  fail(operation, "expected indices in [0, ", size, "), got ", index, " at element ", position);
+}
+
+[[noreturn]] inline void reject_division_by_zero(std::string_view operation) {
+  fail(operation, "cannot divide an integer by 0");
 }
 
 [[noreturn]] inline void reject_overflow_in_group(const std::string& group, DType to, double value, Index position) {

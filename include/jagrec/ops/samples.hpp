@@ -11,6 +11,7 @@ namespace jagrec::detail {
 /// Samples [first, first + count). Of stored bags, it keeps those that they use, in their order and their ranks.
 struct SliceSamples {
   static constexpr std::string_view name = "slice";
+  static constexpr std::string_view summary = "`count` samples of a keyed batch, from `first` on.";
   static constexpr std::string_view gradient_name = "slice_gradient";
   Index key_count = 0;
   Index first = 0;
@@ -42,6 +43,7 @@ struct SliceSamples {
 /// The samples of batches with the same keys, one batch after another. A variable result has one rank.
 struct JoinSamples {
   static constexpr std::string_view name = "join";
+  static constexpr std::string_view summary = "The samples of its keyed batches, one batch after another.";
   static constexpr std::string_view gradient_name = "join_gradient";
   Index key_count = 0;
   JAGREC_FIELDS(key_count)
@@ -53,7 +55,7 @@ struct JoinSamples {
     for (Index input = 0; input < inputs; ++input) {
       const Index own = expect_jagged(types, key_count, input * JaggedSlot::count).samples;
       expect_like_first(types, input);
-      samples = own == dynamic ? dynamic : Shape{offset_size(samples, own)}.numel();
+      samples = own == dynamic || samples == dynamic ? dynamic : checked_add(samples, own);
     }
     add_bag_outputs(types);
     add_variable_outputs(types, key_count, 1, samples);
@@ -68,6 +70,7 @@ struct JoinSamples {
 /// A fixed batch, in which each sample has its own copy of its bags.
 struct ExpandSamples {
   static constexpr std::string_view name = "expand";
+  static constexpr std::string_view summary = "A keyed batch as a fixed one.";
   static constexpr std::string_view gradient_name = "expand_gradient";
   Index key_count = 0;
   JAGREC_FIELDS(key_count)
@@ -90,6 +93,7 @@ struct ExpandSamples {
 /// that of a shared bag does not say how much each of its samples gave.
 struct DeduplicateSamples {
   static constexpr std::string_view name = "deduplicate";
+  static constexpr std::string_view summary = "A keyed batch as a variable one that stores each distinct bag once.";
   Index key_count = 0;
   JAGREC_FIELDS(key_count)
 
@@ -106,5 +110,13 @@ struct DeduplicateSamples {
     fail(name, "no gradient passes through it: apply trainable values and weights after it");
   }
 };
+
+JAGREC_INLINE void kernel(const SliceSamples& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const JoinSamples& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const ExpandSamples& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const DeduplicateSamples& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const RearrangeGradient<SliceSamples>& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const RearrangeGradient<JoinSamples>& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const RearrangeGradient<ExpandSamples>& op, const Cpu& cpu, const KernelCall& call);
 
 }  // namespace jagrec::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -81,6 +82,16 @@ struct ParameterUpdate {
     for (const SparseTerm<TensorRef>& term : sparse) visit(term.output_gradient);
   }
 };
+
+/// Updates every parameter, or throws with none changed: all that can fail comes before the first write. It is a
+/// template so that a program which only serves does not compile it.
+template <std::same_as<Cpu> B>
+void apply_updates(const B& cpu, std::span<const ParameterUpdate> updates, Scratch& scratch);
+
+JAGREC_PRECOMPILED(void apply_updates<Cpu>(const Cpu&, std::span<const ParameterUpdate>, Scratch&));
+
+/// The most uses of a row that the CPU sums in float. A million equal terms would be off by 1%.
+inline constexpr Index most_float_terms = 1024;
 
 /// What Adam multiplies a moment by after `step` steps.
 inline float bias_correction(float beta, Index step) {

@@ -39,7 +39,7 @@ class RegroupFusion {
   }
 
   /// Takes in a lookup, unless the regroup divides its columns in another way than its features do.
-  void offer(const Node& node, LookupNode lookup) {
+  [[gnu::cold]] void offer(const Node& node, LookupNode lookup) {
     if (!lookup.plan.is_pooled()) return;
     const ColumnLayout& layout = lookup.plan.tables().output_layout();
     const std::vector<std::vector<Index>> outputs = features_by_output(lookup.plan);
@@ -63,7 +63,7 @@ class RegroupFusion {
   }
 
   /// Returns whether there was a copy to save.
-  bool apply() {
+  [[gnu::cold]] bool apply() {
     if (lookups_.empty() || regroup_.dtype.value_or(DType::float32) != DType::float32) return false;
     const std::optional<TableSet> tables = merge_tables();
     if (!tables) return false;
@@ -115,7 +115,7 @@ class RegroupFusion {
     return true;
   }
 
-  std::vector<ValueId> record_lookup(const TableSet& tables) const {
+  [[gnu::cold]] std::vector<ValueId> record_lookup(const TableSet& tables) const {
     LookupPlan::Attributes attributes{tables, {}, std::vector<KeyGroup>()};
     for (const std::vector<Index>& features : outputs_) {
       std::vector<std::string> names;
@@ -140,7 +140,7 @@ class RegroupFusion {
   }
 
   /// Keys are renamed by number, since a feature that the first regroup did not read has none.
-  void record_regroup(std::vector<ValueId> operands, const std::vector<std::size_t>& groups) const {
+  [[gnu::cold]] void record_regroup(std::vector<ValueId> operands, const std::vector<std::size_t>& groups) const {
     const auto renamed = [&](const Keys& keys) {
       std::vector<std::string> names;
       for (const std::string& key : keys) {
@@ -208,7 +208,7 @@ inline std::map<Index, std::vector<Index>> sole_suppliers(const Graph& graph) {
 
 /// The model, which has no leaves, with each regroup fused into the lookups that feed it alone.
 template <Eager B>
-Exported<B> fuse_lookups(Exported<B> model) {
+[[gnu::cold]] Exported<B> fuse_lookups(Exported<B> model) {
   // A fused lookup may in turn feed a regroup, as when `replace_leaf` has put keys back in order. Each round
   // copies the graph, so following a long chain of regroups to its end would take quadratic time.
   constexpr int most_rounds = 4;

@@ -40,7 +40,7 @@ class BackwardPass {
  public:
   BackwardPass(const Exported<B>& model, const GradientRules<B>& rules)
       : model_(model), rules_(rules), forward_(model.graph()), terms_(forward_.types().size()) {
-    backend_.recording = std::make_shared<Recording<B>>(Recording<B>{data_of(forward_), model.ops()});
+    backend_.recording = std::make_shared<Recording>(Recording{data_of(forward_), ops_of(model.ops())});
     backend_.recording->graph.leaves.clear();
     backend_.recording->graph.input_needs = input_needs(forward_);
   }
@@ -63,7 +63,7 @@ class BackwardPass {
       }
     }
     GraphData& graph = backend_.recording->graph;
-    const pytree::Spec leaf{.type = std::string(leaf_type)};
+    const pytree::Spec leaf{.type = std::string(tensor_type)};
     const pytree::Spec extras{.type = "list", .children = std::vector<pytree::Spec>(extras_.size(), leaf)};
     graph.output_spec = pytree::Spec{.type = "tuple", .children = {graph.output_spec, extras}};
     canonicalize(graph);
@@ -112,7 +112,7 @@ class BackwardPass {
     }
     GradientTerms& terms = terms_[forward_.outputs().front()];
     const auto one = constant(1, backend_);
-    if (terms.wanted) terms.dense.push_back(state_of(one).value);
+    if (terms.wanted) terms.dense.push_back(state_of(one).trace.value);
   }
 
   void visit(const Node& node) {
@@ -132,7 +132,7 @@ class BackwardPass {
     for (; dense.size() > 1; dense.pop_back()) {
       const auto term = [&](ValueId id) { return traced_tensor(backend_, id).template as<float>(); };
       const auto total = term(dense.front()) + term(dense.back());
-      dense.front() = state_of(total).value;
+      dense.front() = state_of(total).trace.value;
     }
     return terms_[value];
   }

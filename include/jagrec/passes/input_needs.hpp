@@ -8,10 +8,11 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/ops/elementwise.hpp"
+#include "jagrec/ops/any_lookup.hpp"
+#include "jagrec/ops/cast.hpp"
+#include "jagrec/ops/elementwise_op.hpp"
 #include "jagrec/ops/input_rules.hpp"
 #include "jagrec/ops/samples.hpp"
-#include "jagrec/passes/lookup_node.hpp"
 
 // Which keys of its arguments a graph's outputs depend on, so that a request may leave out the others.
 namespace jagrec::detail {
@@ -83,11 +84,7 @@ class NeedFinder {
   }
 
   static bool is_elementwise(const Node& node) {
-    using U = UnaryFunction;
-    using F = BinaryFunction;
-    return is_any_of<Cast, Unary<U::negate>, Unary<U::abs>, Unary<U::relu>, Unary<U::sigmoid>, Unary<U::tanh>,
-                     Unary<U::exp>, Unary<U::log>, Unary<U::sqrt>, Binary<F::add>, Binary<F::subtract>,
-                     Binary<F::multiply>, Binary<F::divide>, Binary<F::maximum>, Binary<F::minimum>>(node);
+    return node.op == Cast::name || std::ranges::count(elementwise_rows, node.op, &ElementwiseRow::name) > 0;
   }
 
   /// `demand` is that of all the node's outputs together.
@@ -99,7 +96,7 @@ class NeedFinder {
     if (node.op == Regroup::name) return visit_columns(from_attribute<Regroup>(node.attributes).plan(), operands);
     if (node.op == SliceColumns::name)
       return visit_columns(from_attribute<SliceColumns>(node.attributes).plan(), operands);
-    if (is_any_of<HashIdsOp, TruncateBagsOp, FilterIdsOp, SelectKeysOp, CrossFeaturesOp>(node)) {
+    if (is_any_of<ModuloIdsOp, TruncateBagsOp, FilterIdsOp, SelectKeysOp, CrossFeaturesOp>(node)) {
       return add(operands, demand_of_rules(node, demand));
     }
     if (is_any_of<SliceSamples, JoinSamples, ExpandSamples, DeduplicateSamples>(node)) {

@@ -167,7 +167,7 @@ Exported<B> replace_leaf(const Exported<B>& model, std::string_view path, const 
           const auto arguments =
               detail::Unflatten<Traced<B>>{{Replacement::operation}, inputs}.template build<Arguments>(
                   call.input_spec, {.root = detail::input_root});
-          detail::FlattenLike<Traced<B>>{{Replacement::operation}, outputs}.walk(
+          detail::FlattenLike<detail::LeafSink<Traced<B>>>{{Replacement::operation}, {outputs}}.walk(
               call.output_spec, detail::apply_module(traced, arguments), {.root = detail::output_root});
         });
     rewrite.redirect(call, outputs);

@@ -71,7 +71,7 @@ class RequestLimits {
   }
 
   static Batch after(const Node& node, const Batch& batch) {
-    const Keys rule_ops{HashIdsOp::name, FilterIdsOp::name, TruncateBagsOp::name, SelectKeysOp::name,
+    const Keys rule_ops{ModuloIdsOp::name, FilterIdsOp::name, TruncateBagsOp::name, SelectKeysOp::name,
                         CrossFeaturesOp::name};
     if (!rule_ops.contains(node.op)) return batch;
     std::map<std::string, Source> changed = batch ? *batch : std::map<std::string, Source>();

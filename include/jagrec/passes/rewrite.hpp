@@ -18,7 +18,7 @@ template <Eager B>
 class Rewrite {
  public:
   explicit Rewrite(const Exported<B>& model)
-      : backend_{std::make_shared<Recording<B>>(Recording<B>{data_of(model.graph()), model.ops()})} {
+      : backend_{std::make_shared<Recording>(Recording{data_of(model.graph()), ops_of(model.ops())})} {
     for (const auto& [path, tensor] : model.parameters())
       parameters_.push_back({path, tensor, std::ssize(parameters_)});
     inputs_.resize(model.graph().input_spec().leaf_count());
@@ -43,15 +43,12 @@ class Rewrite {
   /// Adds a node, and returns its outputs.
   template <Op T>
   std::vector<ValueId> record(const T& op, std::vector<ValueId> operands) const {
-    backend_.recording->ops.template add<T>();
+    backend_.recording->ops.add(definition_of<T, B>);
     return backend_.recording->add_node({std::string(T::name), to_attribute(op), std::move(operands)}).outputs;
   }
 
   std::vector<AnyTensor<Traced<B>>> tensors(const std::vector<ValueId>& values) const {
-    std::vector<AnyTensor<Traced<B>>> all;
-    all.reserve(values.size());
-    for (const ValueId value : values) all.push_back(traced_tensor(backend_, value));
-    return all;
+    return traced_tensors(backend_, values);
   }
 
   /// Whatever uses `old` will use `replacement`, new nodes included.

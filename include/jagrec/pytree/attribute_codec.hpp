@@ -202,28 +202,40 @@ inline Attribute with_defaults(Attribute record, const Attribute& defaults) {
   return record;
 }
 
-/// Hands out a record's fields in the order of `names`, which must be all that it has.
+/// Hands out a record's fields in the order of `names`. It may have no others, and may lack only optional ones, so a
+/// stored struct can gain those.
 class FieldReader {
  public:
   [[gnu::noinline]] FieldReader(const Attribute& record, const Keys& names) : record_(record), names_(names) {
-    if (record.record().size() != names.size()) {
-      fail("Attribute", "expected the fields ", names, ", got ", record.record().keys());
+    for (const std::string& name : record.record().keys()) {
+      if (!names.contains(name)) reject();
     }
   }
 
   /// Errors name the field.
   template <class T>
-  T next() {
+  [[gnu::noinline]] T next() {
     const std::string& name = names_[position_++];
-    const Attribute& field = record_[name];
+    const Attribute& field = find(name, is_instance<T, std::optional>);
     try {
       return from_attribute<T>(field);
     } catch (const Error& error) {
-      fail(name, error.what());
+      fail(error.kind(), name, error.what());
     }
   }
 
  private:
+  [[noreturn]] void reject() const {
+    fail("Attribute", "expected the fields ", names_, ", got ", record_.record().keys());
+  }
+
+  [[gnu::noinline]] const Attribute& find(const std::string& name, bool is_optional) const {
+    static const Attribute null;
+    if (record_.record().contains(name)) return record_[name];
+    if (!is_optional) reject();
+    return null;
+  }
+
   const Attribute& record_;
   const Keys& names_;
   Index position_ = 0;

@@ -40,7 +40,7 @@ namespace jagrec::detail {
 template <class T>
 concept HasFields = requires { T::jagrec_field_names(); };
 
-inline Keys split_field_names(std::string_view list) {
+[[gnu::cold]] inline Keys split_field_names(std::string_view list) {
   std::vector<std::string> names(1);
   for (const char letter : list) {
     if (letter == ',') {

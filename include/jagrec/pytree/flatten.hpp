@@ -18,9 +18,9 @@ namespace detail {
 
 template <class T, class B>
 pytree::Spec flatten_into(const T& tree, std::vector<AnyTensor<B>>& leaves) {
-  if constexpr (Leaf<T>) {
+  if constexpr (TensorLeaf<T>) {
     leaves.push_back(tree);
-    return {.type = std::string(leaf_type)};
+    return {.type = std::string(tensor_type)};
   } else if constexpr (OptionalTree<T>) {
     return tree ? flatten_into(*tree, leaves) : pytree::Spec{.type = std::string(none_type)};
   } else if constexpr (Branch<T>) {
@@ -71,20 +71,39 @@ struct SpecMatcher {
   }
 };
 
-/// Collects a tree's leaves in the order of a given spec, conforming keyed types to its keys.
+/// For FlattenLike: collects the leaves.
 template <class B>
-struct FlattenLike : SpecMatcher {
+struct LeafSink {
   std::vector<AnyTensor<B>>& leaves;
-  /// One for each of the spec's leaves, if the tree may lack what is not needed.
-  std::span<const InputNeed> needs{};
+
+  template <TensorLeaf T>
+  void take(const T& tensor) const {
+    leaves.push_back(tensor);
+  }
+
+  static bool skip(const pytree::Spec& /*entry*/) { return false; }
+};
+
+/// Walks a tree in the order of a given spec, and gives the sink each part that it can `take`: every tensor, or some
+/// branches whole. Other keyed branches are conformed to the spec's keys.
+template <class Sink>
+struct FlattenLike : SpecMatcher {
+  Sink sink;
 
   template <class T>
   void walk(const pytree::Spec& spec, const T& tree, const Path& path) const {
-    if constexpr (Leaf<T>) {
-      expect_type(spec, leaf_type, path);
-      leaves.push_back(tree);
+    if constexpr (TensorLeaf<T>) {
+      expect_type(spec, tensor_type, path);
+      sink.take(tree);
+    } else if constexpr (Branch<T> && requires { sink.take(tree); }) {
+      expect_type(spec, pytree::traits<T>::name, path);
+      sink.take(tree);
     } else if constexpr (OptionalTree<T>) {
-      tree ? walk(spec, *tree, path) : expect_type(spec, none_type, path);
+      if (tree) {
+        walk(spec, *tree, path);
+      } else {
+        expect_type(spec, none_type, path);
+      }
     } else if constexpr (Branch<T>) {
       using Traits = pytree::traits<T>;
       expect_type(spec, Traits::name, path);
@@ -106,30 +125,21 @@ struct FlattenLike : SpecMatcher {
   template <Branch T>
   T conform(const pytree::Spec& spec, const T& tree, const Path& path) const {
     try {
-      if constexpr (requires { pytree::traits<T>::conform_needed(tree, context_in<T>(spec), Keys()); }) {
-        if (leaves.size() < needs.size()) {
-          return pytree::traits<T>::conform_needed(tree, context_in<T>(spec), needs[leaves.size()].keys);
-        }
-      }
       return pytree::traits<T>::conform(tree, context_in<T>(spec));
     } catch (const Error& error) {
-      fail(operation, "at ", path.str(), ", ", error.what());
+      fail(error.kind(), operation, "at ", path.str(), ", ", error.what());
     }
   }
 
-  /// Finds a dict's entries by name. One that is left out gives absent tensors.
+  /// Finds a dict's entries by name. The sink says whether one may be left out.
   template <class T>
   void walk_entries(const pytree::Spec& spec, const Dict<T>& dict, const Path& path) const {
     const Keys& keys = spec.context.keys();
     expect_children(spec, keys.size(), path);
     for (Index i = 0; i < keys.size(); ++i) {
-      const Index count = spec.children[i].leaf_count();
       if (dict.contains(keys[i])) {
         walk(spec.children[i], dict[keys[i]], path.child(spec.names, i));
-      } else if (count > 0 && !needs.empty() &&
-                 std::ranges::all_of(needs.subspan(leaves.size(), count), &InputNeed::is_optional)) {
-        leaves.resize(leaves.size() + count);
-      } else {
+      } else if (!sink.skip(spec.children[i])) {
         dict.keys().index_of(keys[i], text(operation, ": at ", path.str(), ", Dict"));
       }
     }
@@ -151,8 +161,8 @@ struct Unflatten : SpecMatcher {
 
   template <class T>
   T build(const pytree::Spec& spec, const Path& path) {
-    if constexpr (Leaf<T>) {
-      expect_type(spec, leaf_type, path);
+    if constexpr (TensorLeaf<T>) {
+      expect_type(spec, tensor_type, path);
       const AnyTensor<B>& leaf = leaves.front();
       leaves = leaves.subspan(1);
       if constexpr (requires { typename T::value_type; }) {

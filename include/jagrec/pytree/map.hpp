@@ -22,7 +22,7 @@ namespace detail {
 template <class To, class T, class Function>
 Rebound<T, To> map_leaves(const T& tree, const Function& function, const Path& path) {
   using Result = Rebound<T, To>;
-  if constexpr (Leaf<T>) {
+  if constexpr (TensorLeaf<T>) {
     return Result(function(path, tree));
   } else if constexpr (requires { function.replace(tree); }) {
     return function.replace(tree);
@@ -59,13 +59,14 @@ Rebound<T, To> map_leaves(const T& tree, const Function& function, const Path& p
 template <Backend B>
 std::string identity_of(const AnyTensor<B>& tensor) {
   const TensorState& state = state_of(tensor);
-  const void* const storage = state.address != nullptr ? state.address : state.owner.get();
+  const void* const storage =
+      state.address != nullptr ? state.address : static_cast<const void*>(state.parameter.initializer.get());
   return storage == nullptr ? "" : text(storage, ' ', tensor.type(), state.row_stride, ' ', tensor.is_frozen());
 }
 
 /// As `map_leaves`, but leaves that are the same tensor are mapped once and stay shared.
 template <class To, class T, class Function>
-Rebound<T, To> map_distinct_leaves(const T& tree, const Function& function) {
+Rebound<T, To> map_distinct_leaves(const T& tree, const Function& function, const Path& root = {}) {
   std::map<std::string, AnyTensor<To>> mapped;
   const auto map_once = [&]<class From>(const Path& path, const AnyTensor<From>& leaf) {
     const std::string identity = identity_of(leaf);
@@ -73,7 +74,7 @@ Rebound<T, To> map_distinct_leaves(const T& tree, const Function& function) {
     if (is_new || identity.empty()) entry->second = function(path, leaf);
     return entry->second;
   };
-  return map_leaves<To>(tree, map_once, {});
+  return map_leaves<To>(tree, map_once, root);
 }
 
 }  // namespace detail
@@ -124,7 +125,7 @@ detail::Rebound<T, To> to(const T& tree, const To& backend) {
 template <class T>
 T freeze(const T& tree) {
   return pytree::map(tree, [](AnyTensor<detail::BackendOf<T>> leaf) {
-    detail::state_of(leaf).frozen = true;
+    detail::state_of(leaf).parameter.frozen = true;
     return leaf;
   });
 }

@@ -13,7 +13,7 @@
 namespace jagrec {
 namespace detail {
 
-inline constexpr std::string_view leaf_type = "tensor";
+inline constexpr std::string_view tensor_type = "tensor";
 inline constexpr std::string_view none_type = "none";
 inline constexpr std::string_view constant_type = "constant";
 
@@ -52,7 +52,7 @@ struct Spec {
   JAGREC_FIELDS(type, context, names, children)
 
   Index leaf_count() const {
-    Index count = type == detail::leaf_type ? 1 : 0;
+    Index count = type == detail::tensor_type ? 1 : 0;
     for (const Spec& child : children) count += child.leaf_count();
     return count;
   }
@@ -61,7 +61,7 @@ struct Spec {
   std::vector<std::string> leaf_paths(std::string_view root = {}) const {
     std::vector<std::string> paths;
     const auto collect = [&](const auto& self, const Spec& spec, const detail::Path& path) -> void {
-      if (spec.type == detail::leaf_type) paths.push_back(path.str());
+      if (spec.type == detail::tensor_type) paths.push_back(path.str());
       for (Index i = 0; i < std::ssize(spec.children); ++i) self(self, spec.children[i], path.child(spec.names, i));
     };
     collect(collect, *this, {.root = root});
@@ -80,7 +80,7 @@ struct Spec {
 
   /// Prints `struct(dense: *, scale: 2)`, with a star for each leaf.
   friend std::ostream& operator<<(std::ostream& out, const Spec& spec) {
-    if (spec.type == detail::leaf_type) return out << '*';
+    if (spec.type == detail::tensor_type) return out << '*';
     if (spec.type == detail::constant_type) return out << spec.context;
     out << spec.type;
     if (spec.type == detail::none_type) return out;
@@ -99,21 +99,11 @@ struct Spec {
 
 namespace detail {
 
-/// What a graph needs of one leaf of its arguments.
-struct InputNeed {
-  /// At the first leaf of a keyed batch or a KeyedTensor, the keys that it must have.
-  Keys keys{};
-  /// Whether it is in an entry of a Dict that nothing reads.
-  bool is_optional = false;
-
-  bool operator==(const InputNeed&) const = default;
-};
-
 /// Calls `visit(path, slot, parent)` for each slot, in order. A slot is a leaf, or an empty optional, which torch also
 /// counts as a leaf.
 template <class Visit>
 void for_each_slot(const pytree::Spec& spec, const Path& path, const Visit& visit, const pytree::Spec& parent = {}) {
-  if (spec.type == leaf_type || spec.type == none_type) visit(path, spec, parent);
+  if (spec.type == tensor_type || spec.type == none_type) visit(path, spec, parent);
   for (Index i = 0; i < std::ssize(spec.children); ++i) {
     for_each_slot(spec.children[i], path.child(spec.names, i), visit, spec);
   }
@@ -123,7 +113,7 @@ void for_each_slot(const pytree::Spec& spec, const Path& path, const Visit& visi
 inline std::vector<bool> slots_of(const pytree::Spec& spec) {
   std::vector<bool> slots;
   for_each_slot(spec, {}, [&](const Path&, const pytree::Spec& slot, const pytree::Spec&) {
-    slots.push_back(slot.type == leaf_type);
+    slots.push_back(slot.type == tensor_type);
   });
   return slots;
 }

@@ -53,13 +53,13 @@ struct traits<T> {
 namespace detail {
 
 template <class T>
-concept Leaf = std::derived_from<T, AnyTensor<typename T::BackendType>>;
+concept TensorLeaf = std::derived_from<T, AnyTensor<typename T::BackendType>>;
 
 template <class T>
 concept Branch = requires { pytree::traits<T>::name; };
 
 template <class T>
-inline constexpr bool is_tree = Leaf<T> || Branch<T>;
+inline constexpr bool is_tree = TensorLeaf<T> || Branch<T>;
 template <class T>
 inline constexpr bool is_tree<std::optional<T>> = is_tree<T>;
 
@@ -118,7 +118,7 @@ struct CommonBackend<First, Rest...> {
 /// The backend of a tree's tensors, or void if it can hold none.
 template <class T>
 constexpr auto find_backend() {
-  if constexpr (Leaf<T>) {
+  if constexpr (TensorLeaf<T>) {
     return std::type_identity<typename T::BackendType>{};
   } else if constexpr (OptionalTree<T>) {
     return find_backend<typename T::value_type>();

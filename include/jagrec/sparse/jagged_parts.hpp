@@ -9,17 +9,45 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/offsets.hpp"
 #include "jagrec/core/tensor.hpp"
-#include "jagrec/cpu/columns.hpp"
-#include "jagrec/cpu/jagged.hpp"
-#include "jagrec/cpu/permute.hpp"
-#include "jagrec/cpu/samples.hpp"
 #include "jagrec/graph/call.hpp"
+#include "jagrec/ops/columns.hpp"
 #include "jagrec/ops/jagged.hpp"
+#include "jagrec/ops/permute.hpp"
 #include "jagrec/ops/reshape.hpp"
+#include "jagrec/ops/samples.hpp"
 #include "jagrec/sparse/bag.hpp"
 
 namespace jagrec::detail {
+
+/// Checks the shapes and any contents of a batch's contiguous tensors, on behalf of `operation`. A slot that is left
+/// out is null. It allocates nothing, so neither does a request over borrowed memory.
+template <Backend B>
+void check_batch(std::string_view operation, const std::array<const AnyTensor<B>*, JaggedSlot::count>& slots,
+                 Index key_count) {
+  std::array<TensorRef, JaggedSlot::count> refs{};
+  for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
+    if (slots[slot] == nullptr) continue;
+    if (slots[slot]->is_deferred()) fail(operation, "expected elements, got a deferred tensor");
+    refs[slot] = ref_of(*slots[slot]);
+  }
+  std::vector<TensorRef> no_outputs;
+  expect_jagged(Signature(operation, refs, no_outputs, !Eager<B>), key_count);
+  if constexpr (Eager<B>) {
+    const B& backend = slots[JaggedSlot::values]->backend();
+    QueueOrder<B> order(backend);
+    for (const AnyTensor<B>* slot : slots) {
+      if (slot != nullptr) order.add(*slot);
+    }
+    order.start();
+    check_jagged(backend, operation, refs, key_count, state_of(*slots[JaggedSlot::offsets]).offsets_checked);
+    order.finish();
+  }
+}
+
+JAGREC_PRECOMPILED(void check_batch<Cpu>(std::string_view, const std::array<const AnyTensor<Cpu>*, JaggedSlot::count>&,
+                                         Index));
 
 /// The tensors of a JaggedTensor or a KeyedJaggedTensor, in the order of JaggedSlot.
 template <Element T, Backend B>
@@ -66,28 +94,9 @@ struct JaggedParts {
     pack(strides);
     pack(inverse);
 
-    // Arrays, so that a request over borrowed memory allocates nothing.
     const auto if_any = [](const auto& slot) -> const AnyTensor<B>* { return slot ? &*slot : nullptr; };
-    const std::array<const AnyTensor<B>*, JaggedSlot::count> operands{&values, if_any(weights), &offsets,
-                                                                      if_any(strides), if_any(inverse)};
-    std::array<TensorRef, JaggedSlot::count> refs{};
-    for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
-      if (operands[slot] == nullptr) continue;
-      if (operands[slot]->is_deferred()) fail(operation, "expected elements, got a deferred tensor");
-      refs[slot] = ref_of(*operands[slot]);
-    }
-    std::vector<TensorRef> no_outputs;
-    expect_jagged(Signature(operation, refs, no_outputs, !Eager<B>), key_count);
-    if constexpr (Eager<B>) {
-      QueueOrder<B> order(values.backend());
-      for (const AnyTensor<B>* operand : operands) {
-        if (operand != nullptr) order.add(*operand);
-      }
-      order.start();
-      check_jagged(values.backend(), operation, refs, key_count, state_of(offsets).rises);
-      order.finish();
-      state_of(offsets).rises = true;
-    }
+    check_batch<B>(operation, {&values, if_any(weights), &offsets, if_any(strides), if_any(inverse)}, key_count);
+    state_of(offsets).offsets_checked = Eager<B>;
     return std::move(*this);
   }
 
@@ -146,7 +155,7 @@ Tensor<Index, B> offsets_from(const Tensor<Index, B>& lengths) {
     if (lengths.rank() == 1) {
       auto offsets = Tensor<Index>::empty(Shape{lengths.size(0) + 1}, lengths.backend());
       write_offsets(lengths.data(), lengths.size(0), offsets.mutable_data());
-      state_of(offsets).rises = true;
+      state_of(offsets).offsets_checked = true;
       return offsets;
     }
   }
@@ -163,7 +172,7 @@ Tensor<Index, B> with_leading_zero(Tensor<Index, B> offsets) {
 /// Offsets that a caller gave, who may have written to them since they were a batch's.
 template <Backend B>
 Tensor<Index, B> to_be_checked(Tensor<Index, B> offsets) {
-  state_of(offsets).rises = false;
+  state_of(offsets).offsets_checked = false;
   return with_leading_zero(std::move(offsets));
 }
 
@@ -205,14 +214,14 @@ void print_bags(std::ostream& out, const Tensor<T, B>& items, const std::vector<
                 Index count) {
   print_list(out, count, [&](Index bag) {
     const Tensor<T, B> rows = items.rows(offsets[first + bag], offsets[first + bag + 1] - offsets[first + bag]);
-    print_elements(out, rows.to_vector().data(), rows.shape());
+    print_elements(out, rows.to_vector(), rows.shape());
   });
 }
 
 /// Has a trace leave free the columns of strides or inverse indices: their rows are the keys, which it fixes.
 template <Backend B>
 void free_second_axis(std::optional<Tensor<Index, B>>& matrix) {
-  if (matrix) state_of(*matrix).batch_axis = 1;
+  if (matrix) state_of(*matrix).trace.batch_axis = 1;
 }
 
 /// What JaggedTensor and KeyedJaggedTensor share. The accessors of a temporary return copies, which cannot dangle.

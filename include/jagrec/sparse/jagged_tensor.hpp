@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "jagrec/cpu/padding.hpp"
+#include "jagrec/ops/padding.hpp"
 #include "jagrec/pytree/traits.hpp"
 #include "jagrec/sparse/jagged_parts.hpp"
 

@@ -291,7 +291,7 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
     for (const KeyedJaggedTensor& key : batch.split(std::vector<Index>(batch.keys_.size(), 1))) {
       out << std::exchange(separator, ", ") << key.keys_[0] << ": " << key.stored_bags();
       if (!key.parts_.inverse) continue;
-      detail::print_elements(out << " inverse ", key.parts_.inverse->to_vector().data(), {key.stride()});
+      detail::print_elements(out << " inverse ", key.parts_.inverse->to_vector(), {key.stride()});
     }
     return out << '}';
   }
@@ -333,25 +333,6 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
     std::vector<Index> indices;
     for (const std::string& key : keys) indices.push_back(keys_.index_of(key, operation));
     return {keys, permuted(std::move(indices))};
-  }
-
-  /// As `select`, but a key that is not `needed` may be missing, and then has empty bags.
-  KeyedJaggedTensor select_or_empty(const Keys& keys, const Keys& needed, std::string_view operation) const {
-    std::vector<Index> indices;
-    for (const std::string& key : keys) {
-      const bool is_taken = needed.contains(key) || keys_.count(key) == 1 || (keys_.empty() && parts_.strides);
-      indices.push_back(is_taken ? keys_.index_of(key, operation) : keys_.size());
-    }
-    if (std::ranges::count(indices, keys_.size()) == 0) return {keys, permuted(std::move(indices))};
-
-    // It copies a key's strides and inverse indices, so that an op which needs equal bag counts still has them.
-    const Index like = std::ranges::min(indices) < keys_.size() ? std::ranges::min(indices) : 0;
-    Parts empty = parts_.view_bags(0, 0);
-    empty.offsets = Tensor<Index, B>::zeros({stored_range(like, 1).second + 1}, parts_.values.backend());
-    if (parts_.strides) empty.strides = parts_.strides->rows(like, 1);
-    if (parts_.inverse) empty.inverse = parts_.inverse->rows(like, 1);
-    return {keys,
-            Parts::combine(operation, detail::PermuteKeys{{keys_.size(), 1}, std::move(indices)}, {parts_, empty})};
   }
 
   JaggedTensor<T, B> stored_bags() const {
@@ -419,12 +400,6 @@ struct pytree::traits<KeyedJaggedTensor<T, B>> {
   }
 
   static Batch conform(const Batch& batch, const Keys& keys) { return batch.select(keys, name); }
-
-  static Batch conform_needed(const Batch& batch, const Keys& keys, const Keys& needed)
-    requires Eager<B>
-  {
-    return batch.select_or_empty(keys, needed, name);
-  }
 };
 
 }  // namespace jagrec

@@ -9,8 +9,8 @@
 
 #include "jagrec/core/dict.hpp"
 #include "jagrec/core/tensor.hpp"
-#include "jagrec/cpu/columns.hpp"
 #include "jagrec/ops/column_layout.hpp"
+#include "jagrec/ops/columns.hpp"
 #include "jagrec/ops/regroup.hpp"
 #include "jagrec/pytree/traits.hpp"
 
@@ -111,11 +111,8 @@ class KeyedTensor {
 
   KeyedTensor(detail::ColumnLayout layout, Tensor<T, B> values)
       : layout_(std::move(layout)), values_(std::move(values)) {
-    if (values_.rank() != 2 || values_.type().shape[key_dim()] != layout_.total_width()) {
-      detail::fail("KeyedTensor", "expected a matrix with the keys' ", layout_.total_width(),
-                   key_dim() == 1 ? " columns" : " rows", ", got ", values_.type());
-    }
-    detail::state_of(values_).batch_axis = key_dim() == 1 ? 0 : 1;
+    layout_.expect_values(values_.type());
+    detail::state_of(values_).trace.batch_axis = key_dim() == 1 ? 0 : 1;
   }
 
   detail::ColumnLayout layout_;
@@ -147,34 +144,6 @@ struct pytree::traits<KeyedTensor<T, B>> {
       }
     }
     return {layout, Keyed::regroup({keyed}, {layout.keys()}).front()};
-  }
-
-  /// A key that is not `needed` gets zeros if it is missing, or of another width.
-  static Keyed conform_needed(const Keyed& keyed, const detail::ColumnLayout& layout, const Keys& needed)
-    requires Eager<B>
-  {
-    if (needed.size() == layout.keys().size()) return conform(keyed, layout);
-    const auto is_taken = [&](Index i) {
-      const std::string& key = layout.keys()[i];
-      return needed.contains(key) ||
-             (keyed.keys().count(key) == 1 && keyed.length_per_key()[keyed.keys().index_of(key)] == layout.widths()[i]);
-    };
-    const auto part = [&](bool of_taken) {
-      std::vector<std::string> keys;
-      std::vector<Index> widths;
-      for (Index i = 0; i < layout.keys().size(); ++i) {
-        if (is_taken(i) != of_taken) continue;
-        keys.push_back(layout.keys()[i]);
-        widths.push_back(layout.widths()[i]);
-      }
-      return detail::ColumnLayout({std::move(keys), std::move(widths), layout.key_dim()});
-    };
-    const detail::ColumnLayout rest = part(false);
-    if (rest.keys().empty()) return conform(keyed, layout);
-    const Keyed given = conform(keyed, part(true));
-    const Shape shape = given.values().shape().with_size(layout.key_dim(), rest.total_width());
-    const Keyed zeros(rest, Tensor<T, B>::zeros(shape, keyed.values().backend()));
-    return {layout, Keyed::regroup({given, zeros}, {layout.keys()}).front()};
   }
 };
 

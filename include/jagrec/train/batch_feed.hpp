@@ -45,13 +45,14 @@ std::string describe_empty(const pytree::Flattened<B>& batch) {
   TreeMetadata empty{batch.spec};
   auto leaf = batch.leaves.begin();
   for_each_slot(batch.spec, {}, [&](const Path& path, const pytree::Spec& slot, const pytree::Spec& parent) {
-    if (slot.type != leaf_type) return;
+    if (slot.type != tensor_type) return;
     const TensorState& state = state_of(*leaf++);
     const bool is_jagged = parent.type == jagged_type || parent.type == keyed_jagged_type;
     const std::string name = is_jagged ? parent.names[path.position] : "";
     const Index size = name == "offsets" || name == "stride_per_key_per_rank" ? 1 : 0;
     const Shape& shape = state.type.shape;
-    empty.tensors.push_back({state.type.dtype, shape.rank() > 0 ? shape.with_size(state.batch_axis, size) : shape});
+    empty.tensors.push_back(
+        {state.type.dtype, shape.rank() > 0 ? shape.with_size(state.trace.batch_axis, size) : shape});
   });
   return write_json(to_attribute(empty));
 }

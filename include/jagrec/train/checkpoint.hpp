@@ -68,7 +68,7 @@ inline Manifest parse_manifest(std::string_view json) try {
   }
   return manifest;
 } catch (const Error& error) {
-  fail(Manifest::file_name, error.what());
+  fail(kind_in_file(error), Manifest::file_name, error.what());
 }
 
 /// Throws if a folder without a manifest has had one. A first save that was killed leaves only blocks of generation 1.
@@ -90,7 +90,7 @@ inline std::string read_manifest_text(const Communicator& communicator, const st
     try {
       json = read_json_text(folder / Manifest::file_name);
     } catch (const Error& cause) {
-      fail(Manifest::file_name, cause.what());
+      fail(kind_in_file(cause), Manifest::file_name, cause.what());
     }
   }
   return communicator.broadcast(std::move(json), 0);
@@ -158,7 +158,7 @@ inline BlockSet read_blocks(const std::filesystem::path& folder, const Manifest&
         blocks.add({place, file.map(file[place.name]), file_name, file[place.name].checksum});
       }
     } catch (const Error& error) {
-      fail(file_name, error.what());
+      fail(kind_in_file(error), file_name, error.what());
     }
   }
   return blocks;

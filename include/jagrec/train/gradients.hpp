@@ -5,11 +5,10 @@
 #include <vector>
 
 #include "jagrec/core/dict.hpp"
-#include "jagrec/cpu/kernels.hpp"
-#include "jagrec/cpu/update.hpp"
 #include "jagrec/ops/builtin.hpp"
-#include "jagrec/passes/compile.hpp"
+#include "jagrec/ops/update.hpp"
 #include "jagrec/passes/gradient_graph.hpp"
+#include "jagrec/runtime/compile.hpp"
 
 namespace jagrec {
 

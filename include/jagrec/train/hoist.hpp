@@ -172,10 +172,14 @@ SplitModel<B> split_model(const Exported<B>& model, const std::vector<bool>& mov
   for (std::size_t i = 0; i < moved.size(); ++i) {
     for (const ValueId output : graph.nodes()[i].outputs) {
       if (!moved[i] || !late_reads.contains(output)) continue;
-      graph.types()[output].present() ? carried.push_back(output) : compute.substitute(output, no_value);
+      if (graph.types()[output].present()) {
+        carried.push_back(output);
+      } else {
+        compute.substitute(output, no_value);
+      }
     }
   }
-  const pytree::Spec list{.type = "list", .children{carried.size(), {.type = std::string(leaf_type)}}};
+  const pytree::Spec list{.type = "list", .children{carried.size(), {.type = std::string(tensor_type)}}};
 
   input.graph().leaves.clear();
   input.graph().input_needs = input_needs(graph);

@@ -224,7 +224,7 @@ class PipelineBase {
       try {
         action(state);
       } catch (const Error& error) {
-        fail(operation, folder.string(), ": ", error.what());
+        fail(kind_in_file(error), operation, folder.string(), ": ", error.what());
       }
     });
   }

@@ -32,8 +32,10 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t
 const char* cublasGetStatusString(cublasStatus_t status);
 
 /// Queues c = alpha op(a) op(b) + beta c, for column-major matrices. `alpha` and `beta` are on the host.
-cublasStatus_t cublasSgemm_64(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation,
-                              int64_t m, int64_t n, int64_t k, const float* alpha, const float* a, int64_t lda,
-                              const float* b, int64_t ldb, const float* beta, float* c, int64_t ldc);
+cublasStatus_t cublasSgemmStridedBatched_64(cublasHandle_t handle, cublasOperation_t a_operation,
+                                            cublasOperation_t b_operation, int64_t m, int64_t n, int64_t k,
+                                            const float* alpha, const float* a, int64_t lda, long long a_stride,
+                                            const float* b, int64_t ldb, long long b_stride, const float* beta,
+                                            float* c, int64_t ldc, long long c_stride, int64_t count);
 
 }  // extern "C"

@@ -95,21 +95,34 @@ const char* cublasGetStatusString(cublasStatus_t status) {
   return "unknown status";
 }
 
-cublasStatus_t cublasSgemm_64(cublasHandle_t handle, cublasOperation_t a_operation, cublasOperation_t b_operation,
-                              int64_t m, int64_t n, int64_t k, const float* alpha, const float* a, int64_t lda,
-                              const float* b, int64_t ldb, const float* beta, float* c, int64_t ldc) {
+cublasStatus_t cublasSgemmStridedBatched_64(cublasHandle_t handle, cublasOperation_t a_operation,
+                                            cublasOperation_t b_operation, int64_t m, int64_t n, int64_t k,
+                                            const float* alpha, const float* a, int64_t lda, long long a_stride,
+                                            const float* b, int64_t ldb, long long b_stride, const float* beta,
+                                            float* c, int64_t ldc, long long c_stride, int64_t count) {
   if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
-  const Matrix left{a, m, k, lda, a_operation}, right{b, k, n, ldb, b_operation}, result{c, m, n, ldc};
-  if (!left.valid() || !right.valid() || !result.valid()) return CUBLAS_STATUS_INVALID_VALUE;
+  const Matrix first_left{a, m, k, lda, a_operation}, first_right{b, k, n, ldb, b_operation},
+      first_result{c, m, n, ldc};
+  if (!first_left.valid() || !first_right.valid() || !first_result.valid() || count < 0)
+    return CUBLAS_STATUS_INVALID_VALUE;
   if (m == 0 || n == 0) return CUBLAS_STATUS_SUCCESS;
   if (alpha == nullptr || beta == nullptr) return CUBLAS_STATUS_INVALID_VALUE;
   if (handle->device != current_device()) return CUBLAS_STATUS_EXECUTION_FAILED;
 
   const ApiLock lock;
-  const cudaError_t status = queue_library_call(
-      handle->stream,
-      {left.operand("a product's A"), right.operand("a product's B"), result.operand("a product's C"),
-       Operand{"cuBLAS's workspace", handle->workspace, handle->workspace_bytes}},
-      [left, right, c, ldc, scale = *alpha, kept = *beta] { multiply(scale, left, right, kept, c, ldc); });
+  cudaError_t status = cudaSuccess;
+  for (int64_t i = 0; i < count && status == cudaSuccess; ++i) {
+    Matrix left = first_left, right = first_right, result = first_result;
+    left.data += i * a_stride;
+    right.data += i * b_stride;
+    result.data += i * c_stride;
+    status = queue_library_call(
+        handle->stream,
+        {left.operand("a product's A"), right.operand("a product's B"), result.operand("a product's C"),
+         Operand{"cuBLAS's workspace", handle->workspace, handle->workspace_bytes}},
+        [left, right, own = c + i * c_stride, ldc, scale = *alpha, kept = *beta] {
+          multiply(scale, left, right, kept, own, ldc);
+        });
+  }
   return status == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "jagrec/core/unroll.hpp"
 #include "jagrec/cpu/pooling/bag_run.hpp"
 #include "jagrec/cpu/simd/portable.hpp"
-#include "jagrec/cpu/simd/unroll.hpp"
 
 // A kernel's float sums lose more the longer a bag is. So a long bag is cut into short pieces, which the kernel pools
 // as if they were bags, and their sums are added up in double.

@@ -66,7 +66,11 @@ JAGREC_TARGET void multiply_tile(const Product& tile, const float* panel, const 
         sums[i][v] += is_whole ? Lanes::load(from) : Lanes::load_first(from, tile.columns);
       }
       float* const to = tile.c + i * tile.c_stride + v * Lanes::count;
-      is_whole ? Lanes::store(to, sums[i][v]) : Lanes::store_first(to, sums[i][v], tile.columns);
+      if (is_whole) {
+        Lanes::store(to, sums[i][v]);
+      } else {
+        Lanes::store_first(to, sums[i][v], tile.columns);
+      }
     }
   }
 }
@@ -79,7 +83,11 @@ JAGREC_TARGET inline void multiply_rows(const Product& block, const float* panel
       const Product tile = block.part(row, column, tile_rows, width);
       const MatrixView addend = is_first ? MatrixView{tile.bias, 0} : MatrixView{tile.c, tile.c_stride};
       const float* const panel = panels + column * block.depth;
-      width > Lanes::count ? multiply_tile<tile_vectors>(tile, panel, addend) : multiply_tile<1>(tile, panel, addend);
+      if (width > Lanes::count) {
+        multiply_tile<tile_vectors>(tile, panel, addend);
+      } else {
+        multiply_tile<1>(tile, panel, addend);
+      }
     }
   }
 }

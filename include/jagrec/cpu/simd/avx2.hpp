@@ -15,6 +15,7 @@ namespace avx2 {
 /// The members of portable::Lanes, for eight floats.
 struct Lanes {
   using Vector = __m256;
+  using Bits = std::int32_t __attribute__((vector_size(32)));
   static constexpr Index count = 8;
   static constexpr int registers = 16;
   using Blocks = std::integer_sequence<int, 8, 4, 2, 1>;
@@ -52,6 +53,8 @@ struct Lanes {
   JAGREC_AVX2 static Vector broadcast(float number) { return _mm256_set1_ps(number); }
   JAGREC_AVX2 static Vector multiply_add(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
   JAGREC_AVX2 static Vector sqrt(Vector vector) { return _mm256_sqrt_ps(vector); }
+  JAGREC_AVX2 static Bits to_integers(Vector vector) { return __builtin_bit_cast(Bits, _mm256_cvttps_epi32(vector)); }
+  JAGREC_AVX2 static Vector to_floats(Bits bits) { return _mm256_cvtepi32_ps(__builtin_bit_cast(__m256i, bits)); }
   JAGREC_AVX2 static Quad fold(Vector vector) {
     return _mm256_castps256_ps128(vector) + _mm256_extractf128_ps(vector, 1);
   }

@@ -15,6 +15,7 @@ namespace avx512 {
 /// The members of portable::Lanes, for sixteen floats.
 struct Lanes {
   using Vector = __m512;
+  using Bits = std::int32_t __attribute__((vector_size(64)));
   static constexpr Index count = 16;
   static constexpr int registers = 32;
   using Blocks = std::integer_sequence<int, 8, 4, 2, 1>;
@@ -55,6 +56,14 @@ struct Lanes {
   JAGREC_AVX512 static Vector broadcast(float number) { return _mm512_set1_ps(number); }
   JAGREC_AVX512 static Vector multiply_add(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
   JAGREC_AVX512 static Vector sqrt(Vector vector) { return _mm512_maskz_sqrt_ps(0xFFFF, vector); }
+
+  JAGREC_AVX512 static Bits to_integers(Vector vector) {
+    return __builtin_bit_cast(Bits, _mm512_maskz_cvttps_epi32(0xFFFF, vector));
+  }
+
+  JAGREC_AVX512 static Vector to_floats(Bits bits) {
+    return _mm512_maskz_cvtepi32_ps(0xFFFF, __builtin_bit_cast(__m512i, bits));
+  }
 
   JAGREC_AVX512 static Quad fold(Vector vector) {
     const __m512d pairs = _mm512_castps_pd(vector);

@@ -13,6 +13,7 @@ namespace neon {
 /// The members of portable::Lanes, with fused multiplication and widening instructions.
 struct Lanes {
   using Vector = float32x4_t;
+  using Bits = int32x4_t;
   static constexpr Index count = 4;
   static constexpr int registers = 32;
   using Blocks = std::integer_sequence<int, 16, 8, 4, 2, 1>;
@@ -44,6 +45,8 @@ struct Lanes {
   static Vector broadcast(float number) { return vdupq_n_f32(number); }
   static Vector multiply_add(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
   static Vector sqrt(Vector vector) { return vsqrtq_f32(vector); }
+  static Bits to_integers(Vector vector) { return vcvtq_s32_f32(vector); }
+  static Vector to_floats(Bits bits) { return vcvtq_f32_s32(bits); }
   static Quad fold(Vector vector) { return vector; }
   static void store(float* to, Vector vector) { vst1q_f32(to, vector); }
   static void store_first(float* to, Vector vector, Index lanes) { portable::Lanes::store_first(to, vector, lanes); }

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <utility>
 
-#include "jagrec/cpu/row_codec.hpp"
+#include "jagrec/formats/row_codec.hpp"
 
 // Every instruction set's kernels have internal linkage. Otherwise a file built with wider -m flags could lend its copy
 // of them to the whole program, and crash it on a processor that lacks those instructions.
@@ -34,6 +34,7 @@ namespace portable {
 
 struct Lanes {
   using Vector = Quad;
+  using Bits = std::int32_t __attribute__((vector_size(16)));
   static constexpr Index count = 4;
   static constexpr int registers = 16;
 
@@ -64,6 +65,16 @@ struct Lanes {
   static Vector broadcast(float number) { return Vector{number, number, number, number}; }
   static Vector multiply_add(Vector a, Vector b, Vector c) { return a * b + c; }
   static Vector sqrt(Vector a) { return Vector{std::sqrt(a[0]), std::sqrt(a[1]), std::sqrt(a[2]), std::sqrt(a[3])}; }
+
+  /// Rounds toward zero. The numbers must be in range.
+  static Bits to_integers(Vector a) {
+    return Bits{static_cast<int>(a[0]), static_cast<int>(a[1]), static_cast<int>(a[2]), static_cast<int>(a[3])};
+  }
+
+  static Vector to_floats(Bits a) {
+    return Vector{static_cast<float>(a[0]), static_cast<float>(a[1]), static_cast<float>(a[2]),
+                  static_cast<float>(a[3])};
+  }
 
   /// Four numbers with the same sum.
   static Quad fold(Vector vector) { return vector; }

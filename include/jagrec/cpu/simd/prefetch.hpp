@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "jagrec/core/host_memory.hpp"
-#include "jagrec/cpu/simd/unroll.hpp"
+#include "jagrec/core/unroll.hpp"
 
 namespace jagrec::detail {
 

@@ -3,12 +3,12 @@
 // The vector operations of each instruction set. for_each_set.inc compiles a kernel over them.
 
 #include "jagrec/core/instruction_set.hpp"
+#include "jagrec/core/unroll.hpp"
 #include "jagrec/cpu/simd/avx2.hpp"
 #include "jagrec/cpu/simd/avx512.hpp"
 #include "jagrec/cpu/simd/neon.hpp"
 #include "jagrec/cpu/simd/portable.hpp"
 #include "jagrec/cpu/simd/prefetch.hpp"
-#include "jagrec/cpu/simd/unroll.hpp"
 
 /// The copy of `name` that was compiled for `set`.
 #if defined(__x86_64__)

@@ -1,0 +1,80 @@
+// Rows of softmax and of the norms, over the functions of ops/vector_math.inc. See simd/for_each_set.inc.
+
+/// Up to a vector of a row that has `rest` floats left, with `padding` beyond them.
+JAGREC_TARGET inline Floats load_padded(const float* from, Index rest, Floats padding) {
+  static constexpr float places[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  if (rest >= Lanes::count) return Lanes::load(from);
+  return Lanes::load(places) < splat(static_cast<float>(rest)) ? Lanes::load_first(from, rest) : padding;
+}
+
+JAGREC_TARGET inline void store_within(float* to, Index rest, Floats x) {
+  if (rest >= Lanes::count) return Lanes::store(to, x);
+  Lanes::store_first(to, x, rest);
+}
+
+JAGREC_TARGET inline float sum_of_lanes(Floats x) {
+  const Quad four = Lanes::fold(x);
+  return (four[0] + four[1]) + (four[2] + four[3]);
+}
+
+/// A row is summed in pieces of this many floats, whose sums are added as doubles.
+inline constexpr Index floats_per_partial_sum = 1024;
+
+/// `y` may be `x`.
+JAGREC_TARGET inline void softmax_row(const float* x, float* y, Index count, bool takes_log) {
+  const Floats lowest = splat(-std::numeric_limits<float>::infinity());
+  Floats tops = lowest;
+  for (Index i = 0; i < count; i += Lanes::count) {
+    const Floats next = load_padded(x + i, count - i, lowest);
+    tops = tops < next ? next : tops;
+  }
+  float lanes[Lanes::count];
+  Lanes::store(lanes, tops);
+  const Floats top = splat(*std::max_element(lanes, lanes + Lanes::count));
+
+  double total = 0;
+  for (Index i = 0; i < count;) {
+    Floats sums{};
+    for (const Index end = std::min(count, i + floats_per_partial_sum); i < end; i += Lanes::count) {
+      const Floats shifted = load_padded(x + i, count - i, lowest) - top;
+      // A masked score is far below the rest. The processor is slow to find that its exponential underflows.
+      const Floats power = shifted < splat(-87.0F) ? Floats{} : exp(shifted < splat(-87.0F) ? Floats{} : shifted);
+      store_within(y + i, count - i, takes_log ? shifted : power);
+      sums += power;
+    }
+    total += sum_of_lanes(sums);
+  }
+  const Floats factor = splat(static_cast<float>(takes_log ? 1 : 1 / total));
+  const Floats shift = splat(takes_log ? -static_cast<float>(std::log(total)) : 0);
+  for (Index i = 0; i < count; i += Lanes::count) {
+    store_within(y + i, count - i, Lanes::multiply_add(load_padded(y + i, count - i, Floats{}), factor, shift));
+  }
+}
+
+/// The mean of x − center, or of its square.
+JAGREC_TARGET inline float mean_around(const float* x, Index count, float center, bool squares) {
+  double total = 0;
+  for (Index i = 0; i < count;) {
+    Floats sums{};
+    for (const Index end = std::min(count, i + floats_per_partial_sum); i < end; i += Lanes::count) {
+      const Floats difference = load_padded(x + i, count - i, splat(center)) - center;
+      sums = Lanes::multiply_add(difference, squares ? difference : splat(1.0F), sums);
+    }
+    total += sum_of_lanes(sums);
+  }
+  return static_cast<float>(total / static_cast<double>(count));
+}
+
+JAGREC_TARGET inline void normalize_row(const NormRows& norm, Index row) {
+  const Index count = norm.width;
+  const float* const x = norm.x + row * count;
+  // Around the first element, so that a row with a large mean loses no digits to it.
+  const float center = norm.centers ? x[0] + mean_around(x, count, x[0], /*squares=*/false) : 0;
+  const float scale = 1 / std::sqrt(mean_around(x, count, center, /*squares=*/true) + norm.epsilon);
+  for (Index i = 0; i < count; i += Lanes::count) {
+    Floats y = (load_padded(x + i, count - i, Floats{}) - center) * scale;
+    if (norm.weight != nullptr) y *= load_padded(norm.weight + i, count - i, Floats{});
+    if (norm.bias != nullptr) y += load_padded(norm.bias + i, count - i, Floats{});
+    store_within(norm.y + row * count + i, count - i, y);
+  }
+}

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "jagrec/graph/op_table.hpp"
+
+namespace jagrec::detail {
+
+JAGREC_INLINE void OpSet::add(const OpDefinition& definition) {
+  if (definitions_.emplace(definition.name, &definition).first->second != &definition) {
+    fail("OpTable", "two ops are named \"", definition.name, '"');
+  }
+}
+
+JAGREC_INLINE const OpDefinition& OpSet::operator[](std::string_view name) const {
+  const auto found = definitions_.find(name);
+  if (found == definitions_.end()) fail("OpTable", "unknown op \"", name, "\": add it to the table");
+  return *found->second;
+}
+
+JAGREC_INLINE AnyOp OpSet::instantiate(const Node& node) const {
+  const OpDefinition& definition = (*this)[node.op];
+  try {
+    return {&definition, std::shared_ptr<void>(definition.create(node.op, node.attributes), definition.destroy)};
+  } catch (const Error& error) {
+    fail(error.kind(), definition.name, "bad attributes: ", error.what());
+  }
+}
+
+JAGREC_INLINE std::vector<OpSchema> OpSet::schemas() const {
+  std::vector<OpSchema> all;
+  all.reserve(definitions_.size());
+  for (const auto& [name, op] : definitions_) {
+    all.push_back(
+        {name, op->summary, op->traits, op->defaults != nullptr ? op->defaults() : Attribute(), op->has_gradient});
+  }
+  return all;
+}
+
+}  // namespace jagrec::detail

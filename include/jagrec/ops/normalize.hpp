@@ -1,0 +1,165 @@
+#pragma once
+
+#include <concepts>
+#include <numeric>
+#include <optional>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "jagrec/ops/reduce.hpp"
+
+namespace jagrec {
+namespace detail {
+
+/// What the kernel of both softmaxes is given.
+struct SoftmaxLines {
+  Lines lines;
+  bool takes_log;
+};
+
+template <bool TakesLog>
+struct SoftmaxOp {
+  static constexpr std::string_view name = TakesLog ? "jagrec.log_softmax" : "jagrec.softmax";
+  static constexpr std::string_view summary =
+      TakesLog ? "The logarithm of the softmax of x along `axis`." : "exp(x), scaled to a sum of 1 along `axis`.";
+  static constexpr OpTraits traits{.is_pure = true};
+  int axis = -1;
+  JAGREC_FIELDS(axis)
+
+  void infer(const Signature& types) const {
+    types.expect_operands(1);
+    axis_from_front(name, axis, types.expect(0, "an operand", DType::float32).rank());
+    types.add_output(DType::float32, types.sizes(0));
+  }
+
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    const auto g = step.output_gradient();
+    const auto y = step.output();
+    if constexpr (TakesLog) {
+      step.add(0, g - exp(y) * sum(g, axis, {.keepdim = true}));
+    } else {
+      step.add(0, y * (g - sum(g * y, axis, {.keepdim = true})));
+    }
+  }
+};
+
+JAGREC_INLINE void softmax_lines(const Cpu& cpu, const SoftmaxLines& softmax, const KernelCall& call);
+
+template <bool TakesLog, Eager B>
+void kernel(const SoftmaxOp<TakesLog>& op, const B& backend, const KernelCall& call) {
+  const TensorRef& x = call.operands[0];
+  if (x.bytes() == 0) return;
+  softmax_lines(backend, {Lines(x.shape, axis_from_front(op.name, op.axis, x.shape.rank())), TakesLog}, call);
+}
+
+/// What the kernel of both norms is given. `weight` and `bias` may be null.
+struct NormRows {
+  Index rows;
+  Index width;
+  bool centers;
+  float epsilon;
+  const float* x;
+  const float* weight;
+  const float* bias;
+  float* y;
+};
+
+/// Layer norm, or without `Centers` RMS norm.
+template <bool Centers>
+struct Norm {
+  static constexpr std::string_view name = Centers ? "jagrec.layer_norm" : "jagrec.rms_norm";
+  static constexpr std::string_view summary =
+      Centers ? "(x − mean) / √(variance + eps) over the axes from `axis` on, times an optional weight, plus an "
+                "optional bias."
+              : "x / √(mean(x²) + eps) over the axes from `axis` on, times an optional weight, plus an optional bias.";
+  static constexpr OpTraits traits{.is_pure = true};
+  int axis = -1;
+  float eps = Centers ? 1e-5F : 0x1p-23F;
+  JAGREC_FIELDS(axis, eps)
+
+  void infer(const Signature& types) const {
+    types.expect_operands(3);
+    const Shape& x = types.expect(0, "an input", DType::float32);
+    const Shape normalized(std::span(x.begin() + axis_from_front(name, axis, x.rank()), x.end()));
+    if (types[1].present()) types.expect(1, "a weight", DType::float32, normalized);
+    if (types[2].present()) types.expect(2, "a bias", DType::float32, normalized);
+    types.add_output(DType::float32, types.sizes(0));
+  }
+
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    const auto x = step.operand(0);
+    const auto g = step.output_gradient();
+    std::vector<int> axes(x.rank() - axis_from_front(name, axis, x.rank()));
+    std::iota(axes.begin(), axes.end(), -static_cast<int>(axes.size()));
+    const auto average = [&](const auto& terms) { return mean(terms, axes, {.keepdim = true}); };
+    const auto centered = Centers ? x - average(x) : x;
+    const auto scale = rsqrt(average(square(centered)) + eps);
+    const auto unit = centered * scale;
+    const auto weighted = step.any_operand(1).type().present() ? g * step.operand(1) : g;
+    step.add(0, scale * ((Centers ? weighted - average(weighted) : weighted) - unit * average(weighted * unit)));
+    if (step.wanted(1)) step.add(1, sum_to<B>(g * unit, step.operand(1)));
+    if (step.wanted(2)) step.add(2, sum_to<B>(g, step.operand(2)));
+  }
+};
+
+JAGREC_INLINE void normalize_rows(const Cpu& cpu, const NormRows& norm);
+
+template <bool Centers, Eager B>
+void kernel(const Norm<Centers>& op, const B& backend, const KernelCall& call) {
+  const TensorRef& x = call.operands[0];
+  if (x.bytes() == 0) return;
+  const Index width = x.shape.numel(axis_from_front(op.name, op.axis, x.shape.rank()));
+  normalize_rows(backend,
+                 {x.shape.numel() / width, width, Centers, op.eps, x.data<float>(), call.operands[1].data<float>(),
+                  call.operands[2].data<float>(), call.outputs[0].data<float>()});
+}
+
+template <Backend B>
+using OptionalFloats = std::type_identity_t<std::optional<Tensor<float, B>>>;
+
+}  // namespace detail
+
+/// exp(x), scaled to a sum of 1 along an axis. A line of nothing but −∞ gives NaN, as in PyTorch.
+template <Backend B, std::same_as<float> T = float>
+Tensor<T, B> softmax(const Tensor<T, B>& x, int axis) {
+  return detail::call_float(detail::SoftmaxOp<false>{axis}, x);
+}
+
+template <Backend B, std::same_as<float> T = float>
+Tensor<T, B> log_softmax(const Tensor<T, B>& x, int axis) {
+  return detail::call_float(detail::SoftmaxOp<true>{axis}, x);
+}
+
+struct NormOptions {
+  /// The first of the axes that are normalised together, which run to the last. A weight and a bias have their sizes.
+  int axis = -1;
+  /// By default PyTorch's: 1e-5 for `layer_norm`, and float's epsilon for `rms_norm`.
+  std::optional<float> eps{};
+};
+
+/// (x − mean) / √(variance + eps) · weight + bias.
+template <Backend B, std::same_as<float> T = float>
+Tensor<T, B> layer_norm(const Tensor<T, B>& x, const detail::OptionalFloats<B>& weight = std::nullopt,
+                        const detail::OptionalFloats<B>& bias = std::nullopt, const NormOptions& options = {}) {
+  using Op = detail::Norm<true>;
+  return detail::call_float(Op{options.axis, options.eps.value_or(Op{}.eps)}, x, weight, bias);
+}
+
+/// x / √(mean(x²) + eps) · weight.
+template <Backend B, std::same_as<float> T = float>
+Tensor<T, B> rms_norm(const Tensor<T, B>& x, const detail::OptionalFloats<B>& weight = std::nullopt,
+                      const NormOptions& options = {}) {
+  using Op = detail::Norm<false>;
+  return detail::call_float(Op{options.axis, options.eps.value_or(Op{}.eps)}, x, weight, AnyTensor<B>());
+}
+
+/// `x` scaled to a length of 1 along an axis. A length below `eps` counts as that.
+template <Backend B, std::same_as<float> T = float>
+Tensor<T, B> normalize(const Tensor<T, B>& x, int axis, float eps = 1e-12F) {
+  return x * rsqrt(maximum(sum(square(x), axis, {.keepdim = true}), eps * eps));
+}
+
+}  // namespace jagrec

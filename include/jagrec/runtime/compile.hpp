@@ -1,0 +1,188 @@
+#pragma once
+
+// The bodies of what program.hpp declares. A server that links the compiled library needs only the declarations.
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "jagrec/graph/queue_order.hpp"
+#include "jagrec/passes/fuse.hpp"
+#include "jagrec/passes/narrow_reads.hpp"
+#include "jagrec/runtime/conform.hpp"
+#include "jagrec/runtime/program.hpp"
+
+namespace jagrec {
+namespace detail {
+
+[[noreturn]] inline void reject_input(const std::string& path, const TensorType& traced, const TensorType& given,
+                                      bool is_deferred) {
+  std::string dimension;
+  for (int axis = 0; traced.shape.rank() == given.shape.rank() && axis < given.shape.rank(); ++axis) {
+    if (dimension.empty() && !may_equal(traced.shape[axis], given.shape[axis])) dimension = text(", dimension ", axis);
+  }
+  fail("run", "at ", path, dimension, ", expected ", traced, is_deferred ? ", got a deferred " : ", got ", given);
+}
+
+}  // namespace detail
+
+template <Eager B>
+Program<B>::Program(Exported<B> exported, const CompileOptions& options) : exported_(std::move(exported)) {
+  for (const auto& [path, parameter] : parameters()) {
+    if (!parameter.is_deferred()) continue;
+    detail::fail("compile", "expected weights with elements, got a deferred ", path, "; materialize the model first");
+  }
+  // Constants live with the first weight. A GPU's graph without weights does not say which device it is for.
+  const bool has_weights = parameters().size() > 0;
+  const B backend = has_weights ? detail::on_heap(parameters().values().front().backend()) : B{};
+  const auto allocate = [&](Index bytes) { return backend.allocate(bytes); };
+  // cuBLAS may sum a transposed operand in another order.
+  const detail::PlanOptions planning{.fuses_elementwise = options.fuse,
+                                     .folds_transposes = options.fuse && !detail::Queued<B>,
+                                     .folds_constants = has_weights || !detail::Queued<B>};
+  plan_ = std::make_shared<const detail::Plan>(
+      detail::make_plan(graph(), detail::ops_of(exported_.ops()), {&backend, allocate}, planning));
+}
+
+template <Eager B>
+Dict<AnyValue<B>> Program<B>::run(const Dict<AnyValue<B>>& inputs) const {
+  Workspace<B> workspace;
+  workspace.outlives_request_ = false;
+  return run(workspace, inputs);
+}
+
+template <Eager B>
+Dict<AnyValue<B>> Program<B>::run(Workspace<B>& workspace, const Dict<AnyValue<B>>& inputs) const {
+  std::vector<AnyValue<B>> ordered(this->inputs().size());
+  for (const auto& [name, value] : inputs) ordered[plan_->inputs.names.index_of(name, "run")] = value;
+  std::vector<AnyValue<B>> results(outputs().size());
+  run(workspace, ordered, results);
+  return {plan_->outputs.names, std::move(results)};
+}
+
+template <Eager B>
+void Program<B>::run(Workspace<B>& workspace, std::span<const AnyValue<B>> inputs,
+                     std::span<AnyValue<B>> outputs) const {
+  if (outputs.size() != this->outputs().size()) {
+    detail::fail("run", "expected room for the outputs ", plan_->outputs.names, ", got room for ", outputs.size());
+  }
+  const typename Workspace<B>::RunScope scope{workspace};
+  workspace.arguments_.assign(inputs.begin(), inputs.end());
+  run_ports(workspace);
+  wrap_results(workspace, outputs);
+}
+
+template <Eager B>
+void Program<B>::run_ports(Workspace<B>& workspace) const {
+  if (workspace.arguments_.size() != inputs().size()) {
+    detail::fail("run", "expected the inputs ", plan_->inputs.names, ", got ", workspace.arguments_.size(), " values");
+  }
+  const std::vector<AnyTensor<B>>& weights = parameters().values();
+  const AnyTensor<B>* first = workspace.arguments_.empty() && !weights.empty() ? &weights.front() : nullptr;
+  for (const AnyValue<B>& argument : workspace.arguments_) {
+    if (first == nullptr && argument.values().type().present()) first = &argument.values();
+  }
+  const B backend = first == nullptr ? B{} : first->backend();
+  const B allocator = workspace.outlives_request_ ? detail::on_heap(backend) : backend;
+  workspace.use_with(backend);
+  workspace.executor_.begin(*plan_);
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    workspace.executor_.bind(static_cast<ValueId>(i), detail::ref_of(weights[i]));
+  bind_inputs(workspace);
+
+  // The weights' queue is not held until the end, which would make the streams that share them take turns.
+  detail::QueueOrder<B> weights_order(backend);
+  detail::QueueOrder<B> inputs_order(backend);
+  for (const AnyTensor<B>& weight : weights) weights_order.add(weight);
+  for (const AnyValue<B>& argument : workspace.arguments_) {
+    for (const AnyTensor<B>& tensor : detail::ValueAccess::parts(argument).slots) inputs_order.add(tensor);
+  }
+  weights_order.start();
+  inputs_order.start();
+  const auto allocate = [&](Index bytes) { return allocator.allocate(bytes); };
+  workspace.executor_.run(*plan_, {&backend, allocate}, workspace.outlives_request_);
+  inputs_order.finish();
+  collect_results(workspace, allocator);
+}
+
+template <Eager B>
+void Program<B>::bind_inputs(Workspace<B>& workspace) const {
+  using detail::JaggedSlot;
+  workspace.input_owners_.clear();
+  for (std::size_t i = 0; i < inputs().size(); ++i) {
+    const Port& port = inputs()[i];
+    const detail::PortLeaves& leaves = plan_->inputs.leaves[i];
+    detail::ValueParts<B>& value = detail::ValueAccess::parts(workspace.arguments_[i]);
+    const bool is_left_out = !value.slots[JaggedSlot::values].type().present();
+    if (is_left_out && !port.is_optional) detail::fail("run", "at ", port.name, ", expected ", port.kind, ", got none");
+    if (!is_left_out) detail::conform(value, port, leaves);
+    for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
+      const Index leaf = leaves.of_slot[slot];
+      if (leaf == detail::PortLeaves::absent) continue;
+      AnyTensor<B>& tensor = value.slots[slot];
+      const ValueId input = plan_->input_values[leaf];
+      if (!is_left_out && (slot < JaggedSlot::strides || !leaves.takes_any_form)) {
+        const TensorType& traced = graph().types()[input];
+        if (tensor.dtype() != traced.dtype || !detail::may_equal(tensor.shape(), traced.shape) ||
+            tensor.is_deferred()) {
+          detail::reject_input(graph().input_spec().leaf_paths(detail::input_root)[leaf], traced, tensor.type(),
+                               tensor.is_deferred());
+        }
+      }
+      if (!tensor.is_contiguous()) tensor = tensor.clone();
+      workspace.input_owners_.push_back(detail::state_of(tensor).owner.get());
+      workspace.executor_.bind(input, detail::ref_of(tensor));
+    }
+  }
+  workspace.executor_.release_slots_of(workspace.input_owners_);
+  detail::HintChecker("run", graph().input_spec(), workspace.executor_.values().subspan(parameters().size()))
+      .check(graph().hints(), plan_->first_hint_with_name);
+}
+
+template <Eager B>
+void Program<B>::collect_results(Workspace<B>& workspace, const B& allocator) const {
+  for (const ValueId output : graph().outputs()) {
+    if (plan_->slot_of[output] != detail::Plan::no_slot) {
+      workspace.results_.emplace_back(workspace.executor_.result(*plan_, output), allocator);
+    } else if (output < parameters().size()) {
+      workspace.results_.push_back(parameters().values()[output]);
+    } else {
+      const auto [port, slot] = plan_->inputs.place_of_leaf[output - parameters().size()];
+      workspace.results_.push_back(detail::ValueAccess::parts(workspace.arguments_[port]).slots[slot]);
+    }
+  }
+}
+
+/// A graph from a file may say that any tensors are a batch, so they are checked as a typed result is.
+template <Eager B>
+void Program<B>::wrap_results(Workspace<B>& workspace, std::span<AnyValue<B>> outputs) const {
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Port& port = this->outputs()[i];
+    const detail::PortLeaves& leaves = plan_->outputs.leaves[i];
+    detail::ValueParts<B> value{.kind = port.kind, .keys = port.keys, .layout = leaves.layout};
+    std::array<const AnyTensor<B>*, detail::JaggedSlot::count> present{};
+    for (Index slot = 0; slot < detail::JaggedSlot::count; ++slot) {
+      if (leaves.of_slot[slot] == detail::PortLeaves::absent) continue;
+      value.slots[slot] = workspace.results_[leaves.of_slot[slot]];
+      present[slot] = &value.slots[slot];
+    }
+    if (port.kind == ValueKind::keyed_tensor) {
+      leaves.layout->expect_values(value.slots[0].type());
+    } else if constexpr (detail::RunsBatches<B>) {
+      const Index key_count = port.kind == ValueKind::jagged_tensor ? 1 : port.keys.size();
+      if (port.kind != ValueKind::tensor) detail::check_batch<B>("run", present, key_count);
+    }
+    detail::ValueAccess::parts(outputs[i]) = std::move(value);
+  }
+}
+
+template <Eager B>
+Program<B> compile(const Exported<B>& model, const CompileOptions& options) {
+  const Exported<B> plain = detail::narrow_reads(model);
+  return Program<B>(options.fuse ? detail::fuse_lookups(plain) : plain, options);
+}
+
+}  // namespace jagrec

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <vector>
+
+#include "jagrec/pytree/layout_cache.hpp"
+#include "jagrec/runtime/any_value.hpp"
+#include "jagrec/runtime/executor.hpp"
+
+namespace jagrec {
+
+template <Eager B>
+class Program;
+
+/// The memory that a program's runs reuse. One thread uses it at a time. It allocates that memory itself, and keeps
+/// nothing of a request once the run has returned or thrown.
+template <Eager B = Cpu>
+class Workspace {
+ public:
+  Workspace() = default;
+  /// A copy would share the memory.
+  [[gnu::noinline]] Workspace(Workspace&&) noexcept = default;
+  [[gnu::noinline]] Workspace& operator=(Workspace&&) noexcept = default;
+  [[gnu::noinline]] ~Workspace() = default;
+
+  /// For a program that `Sharding::apply` made. Runs that overlap in time need duplicates of the communicator.
+  template <std::same_as<Communicator> Ranks>
+  explicit Workspace(const Ranks& communicator) : executor_(std::make_shared<const Ranks>(communicator)) {}
+
+  /// The memory that it holds, which grows to fit the largest request.
+  Index bytes() const { return executor_.bytes(); }
+
+  /// Gives that memory back, as after an unusually large request. The last result stays valid, and keeps its own part.
+  void release() { executor_.release(); }
+
+ private:
+  friend Program<B>;
+
+  /// Lets go of a run's arguments and results at the end of its scope.
+  struct RunScope {
+    Workspace& workspace;
+
+    [[gnu::noinline]] ~RunScope() {
+      workspace.arguments_.clear();
+      workspace.results_.clear();
+    }
+  };
+
+  /// Memory is used and freed in one queue's order, so another queue starts afresh.
+  void use_with([[maybe_unused]] const B& backend) {
+    if constexpr (detail::Queued<B>) {
+      if (backend == backend_) return;
+      backend_ = backend;
+      release();
+    }
+  }
+
+  detail::Executor executor_;
+  bool outlives_request_ = true;
+  B backend_;
+  std::vector<AnyValue<B>> arguments_;  // One for each input port.
+  std::vector<const void*> input_owners_;
+  std::vector<AnyTensor<B>> results_;  // One for each of the graph's outputs.
+  detail::LayoutCache layouts_;
+};
+
+}  // namespace jagrec

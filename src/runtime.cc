@@ -1,0 +1,29 @@
+// The compiled library's graphs, model files and programs.
+
+#include "jagrec/core/dim.ipp"
+#include "jagrec/graph/op_table.ipp"
+#include "jagrec/graph/recording.ipp"
+#include "jagrec/io/json.ipp"
+#include "jagrec/io/model_file.hpp"
+#include "jagrec/ops/elementwise_op.ipp"
+#include "jagrec/runtime/compile.hpp"
+#include "jagrec/runtime/executor.ipp"
+#include "jagrec/runtime/live_program.ipp"
+#include "jagrec/runtime/plan.ipp"
+#include "jagrec/runtime/ports.ipp"
+
+namespace jagrec {
+
+template OpTable<Cpu> builtin_ops<Cpu>();
+template Exported<Cpu> load(const std::filesystem::path&, const LoadOptions<Cpu>&);
+template void save(const Exported<Cpu>&, const std::filesystem::path&);
+template class Program<Cpu>;
+template Program<Cpu> compile(const Exported<Cpu>&, const CompileOptions&);
+
+namespace detail {
+
+template std::vector<AnyTensor<Cpu>> call_eagerly(const OpInterface&, const void*, const Cpu&, const OperandList<Cpu>&);
+template void check_batch<Cpu>(std::string_view, const std::array<const AnyTensor<Cpu>*, JaggedSlot::count>&, Index);
+
+}  // namespace detail
+}  // namespace jagrec

@@ -30,6 +30,12 @@ Contender regroup(const std::vector<Matrices>& inputs, const std::vector<std::ve
 Contender batch_operation(const std::string& name, const Batches& batches, const std::vector<Index>& order,
                           const std::vector<Index>& segments, const Cpu& cpu);
 
+// dense.cc
+/// On `rows`, cut into histories of `length`.
+Contender dense_operation(const std::string& name, const jagrec::Tensor<float>& rows, Index length, const Cpu& cpu);
+/// The weights of its transformer layer.
+jagrec::Dict<jagrec::AnyTensor<>> encoder_weights(Index width);
+
 // models.cc
 /// The backward pass and the update, given the gradient of the pooled rows.
 Contender update(const Tables& tables, const Batches& batches, const jagrec::Tensor<float>& gradient,

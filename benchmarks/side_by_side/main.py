@@ -8,6 +8,7 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
+import dense
 import lookups
 import models
 import report
@@ -21,6 +22,7 @@ WORKLOADS: dict[str, Callable[[], Iterator[Row]]] = {
     "update": models.measure_update,
     "dlrm_train": models.measure_training,
     "dlrm_serve": models.measure_serving,
+    "dense": dense.measure,
 }
 
 

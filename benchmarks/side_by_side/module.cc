@@ -71,6 +71,12 @@ py::array as_array(const jagrec::AnyTensor<>& tensor) {
   return {py::dtype(dtypes.at(static_cast<std::size_t>(tensor.dtype()))), shape, bytes_of(tensor).data(), owner};
 }
 
+std::map<std::string, py::array> as_arrays(const jagrec::Dict<jagrec::AnyTensor<>>& tensors) {
+  std::map<std::string, py::array> arrays;
+  for (const auto& [name, tensor] : tensors) arrays[name] = as_array(tensor);
+  return arrays;
+}
+
 py::list results(const Contender& contender) {
   py::list arrays;
   for (const jagrec::AnyTensor<>& tensor : contender.written()) arrays.append(as_array(tensor));
@@ -104,18 +110,16 @@ void bind_data(py::module_& native) {
       });
   native.def("batch_size", [](const std::string& workload) { return workload_named(workload).batch_size; });
   native.def("batches", make_batches);
-  native.def("dlrm_weights", [](const Tables& tables, const Dense& dense) {
-    std::map<std::string, py::array> arrays;
-    for (const auto& [name, tensor] : dlrm_weights(tables, dense)) arrays[name] = as_array(tensor);
-    return arrays;
-  });
+  native.def("dlrm_weights",
+             [](const Tables& tables, const Dense& dense) { return as_arrays(dlrm_weights(tables, dense)); });
+  native.def("encoder_weights", [](Index width) { return as_arrays(encoder_weights(width)); });
 }
 
 void bind_contenders(py::module_& native) {
   py::class_<Contender>(native, "Contender").def("time", &Contender::time).def("results", results);
   native.def("lookup", lookup).def("build_look_up_regroup", build_look_up_regroup);
   native.def("fbgemm", fbgemm).def("touch_rows", touch_rows).def("flat_copy", flat_copy);
-  native.def("regroup", regroup).def("batch_operation", batch_operation);
+  native.def("regroup", regroup).def("batch_operation", batch_operation).def("dense_operation", dense_operation);
   native.def("update", update).def("dlrm_train", dlrm_train).def("dlrm_serve", dlrm_serve);
   native.def("seconds_to_read", [](const std::vector<std::pair<std::uintptr_t, Index>>& outputs) {
     const Cpu cpu;

@@ -59,6 +59,21 @@ void expect_pointer(std::string_view function, std::string_view argument, const 
   if (pointer == nullptr) fail(function, "expected ", argument, ", got a null pointer");
 }
 
+const jagrec_port* listed(const CPorts* ports, int64_t* count) {
+  if (count != nullptr) *count = ports != nullptr ? std::ssize(ports->list()) : 0;
+  return ports != nullptr ? ports->list().data() : nullptr;
+}
+
+/// Compiling computes the graph's constants, and what fails then is the file's fault too.
+Program<Cpu> compile_file(const char* path, const LoadOptions<Cpu>& options) {
+  const Exported<Cpu> model = load(path, options);
+  try {
+    return compile(model);
+  } catch (const Error& error) {
+    fail(kind_in_file(error), "compile", path, ": ", error.what());
+  }
+}
+
 }  // namespace
 
 /// Shared with each workspace that holds one of its outputs, whose names and keys are its own.
@@ -87,9 +102,13 @@ struct jagrec_workspace {
   std::vector<jagrec_value> c_outputs;
 };
 
-jagrec_error_kind jagrec_error_get_kind(const jagrec_error* error) { return error->kind; }
+jagrec_error_kind jagrec_error_get_kind(const jagrec_error* error) {
+  return error != nullptr ? error->kind : JAGREC_INTERNAL;
+}
 
-const char* jagrec_error_get_message(const jagrec_error* error) { return error->message.c_str(); }
+const char* jagrec_error_get_message(const jagrec_error* error) {
+  return error != nullptr ? error->message.c_str() : "";
+}
 
 void jagrec_error_free(jagrec_error* error) {
   if (error != jagrec::detail::out_of_memory()) delete error;
@@ -104,7 +123,8 @@ jagrec_error* jagrec_model_load(const char* path, const jagrec_load_options* opt
     const jagrec::Cpu cpu({.threads = given.threads == 0 ? 1 : given.threads});
     const jagrec::LoadOptions<> loading{
         .copy_weights = given.map_weights == 0, .backend = cpu, .verify_weights = given.skip_verification == 0};
-    std::shared_ptr<const jagrec::detail::CModel> parts(new jagrec::detail::CModel{cpu, compile(load(path, loading))});
+    std::shared_ptr<const jagrec::detail::CModel> parts(
+        new jagrec::detail::CModel{cpu, jagrec::detail::compile_file(path, loading)});
     *model = new jagrec_model{std::move(parts)};
   });
 }
@@ -112,13 +132,11 @@ jagrec_error* jagrec_model_load(const char* path, const jagrec_load_options* opt
 void jagrec_model_free(jagrec_model* model) { delete model; }
 
 const jagrec_port* jagrec_model_inputs(const jagrec_model* model, int64_t* count) {
-  *count = std::ssize(model->parts->inputs.list());
-  return model->parts->inputs.list().data();
+  return jagrec::detail::listed(model != nullptr ? &model->parts->inputs : nullptr, count);
 }
 
 const jagrec_port* jagrec_model_outputs(const jagrec_model* model, int64_t* count) {
-  *count = std::ssize(model->parts->outputs.list());
-  return model->parts->outputs.list().data();
+  return jagrec::detail::listed(model != nullptr ? &model->parts->outputs : nullptr, count);
 }
 
 jagrec_error* jagrec_workspace_create(jagrec_workspace** workspace) {

@@ -106,6 +106,7 @@ doctest_bundle(
             "data": ["//:docs/op-reference.md"],
             "deps": [":op_cases"],
         },
+        "ops/own_names_test": {},
         "runtime/c_api_test": {"deps": ["//:c"]},
         "runtime/flat_run_test": {},
         "runtime/plan_test": {},

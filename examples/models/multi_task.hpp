@@ -24,7 +24,8 @@ struct MultiTask {
   static Tower tower(unsigned seed) { return {{12, 8, {.seed = seed}}, {}, {8, 1, {.seed = seed}}}; }
 
   Floats operator()(const Floats& dense, const jagrec::KeyedJaggedTensor<jagrec::Index, B>& ids) const {
-    const Floats x = jagrec::concat({norm(log1p(dense)), tables(ids).values()}, 1);
+    using namespace jagrec;
+    const Floats x = concat({norm(log1p(dense)), tables(ids).values()}, 1);
     std::vector<Floats> opinions, logits;
     for (const Expert& each : experts) opinions.push_back(each(x));
     const Floats stacked = stack(opinions, 1);

@@ -15,14 +15,15 @@ struct TargetAttention {
   JAGREC_FIELDS(tables, attention, head)
 
   jagrec::Tensor<float, B> operator()(const jagrec::KeyedJaggedTensor<jagrec::Index, B>& ids) const {
+    using namespace jagrec;
     const auto rows = tables(ids);
     const auto target = rows["target"].values();             // [B, D]
     const auto history = rows["history"].to_padded_dense();  // [B, L, D], where L is the longest history's length
     const auto is_item = arange(history.size(1), history.backend()) < unsqueeze(rows["history"].lengths(), 1);
     const auto query = expand(unsqueeze(target, 1), history.shape());
-    const auto scores = squeeze(attention(jagrec::concat({query, history, query - history, query * history}, -1)), -1);
+    const auto scores = squeeze(attention(concat({query, history, query - history, query * history}, -1)), -1);
     const auto weights = softmax(masked_fill(scores, ~is_item, -1e9F), -1);
-    return head(jagrec::concat({squeeze(matmul(unsqueeze(weights, 1), history), 1), target}, 1));
+    return head(concat({squeeze(matmul(unsqueeze(weights, 1), history), 1), target}, 1));
   }
 };
 

@@ -18,6 +18,7 @@ struct Transformer {
   JAGREC_FIELDS(items, positions, layers, norm)
 
   jagrec::Tensor<float, B> operator()(const Ids& history, const Ids& target) const {
+    using namespace jagrec;
     const auto is_padding = eq(history, 0);
     auto x = items(history) + positions(arange(history.size(1), history.backend()));
     for (const auto& layer : layers) x = layer(x, {.key_padding_mask = is_padding, .is_causal = true});

@@ -34,7 +34,7 @@ struct JagrecOp {
 namespace {
 
 constexpr auto dtype_names = enum_names(jagrec::DType{});
-static_assert(std::size(JagrecType{}.sizes) == jagrec::Shape::rank_limit);
+static_assert(std::size(JagrecType{}.sizes) == jagrec::Shape::max_rank);
 
 /// Turns what `body` throws into a message. That allocates nothing, so it can report a lack of memory too.
 template <class Body>
@@ -75,8 +75,8 @@ jagrec::TensorType from_c(const JagrecType& type) {
   if (type.dtype == nullptr) return {};
   const auto* name = std::ranges::find(dtype_names, type.dtype);
   if (name == dtype_names.end()) throw std::invalid_argument(std::string("jagrec: no tensor holds ") + type.dtype);
-  if (type.rank < 0 || type.rank > jagrec::Shape::rank_limit) {
-    throw std::invalid_argument("jagrec: expected 0 to 8 dimensions, got " + std::to_string(type.rank));
+  if (type.rank < 0 || type.rank > jagrec::Shape::max_rank) {
+    throw std::invalid_argument("jagrec: expected 0 to 4 dimensions, got " + std::to_string(type.rank));
   }
   return {static_cast<jagrec::DType>(name - dtype_names.begin()), jagrec::Shape(std::span(type.sizes, type.rank))};
 }

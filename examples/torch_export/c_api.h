@@ -20,7 +20,7 @@ struct JagrecOp;
 struct JagrecType {
   const char* dtype;  // "float32", "float64", "float16", "bfloat16", "int32", "int64" or "uint8". NULL: an empty slot.
   int32_t rank;
-  int64_t sizes[8];  // -1 for one that is not known until the op runs.
+  int64_t sizes[4];  // -1 for one that is not known until the op runs.
 };
 
 /// What an op says of itself. It lives as long as the op.

@@ -27,9 +27,10 @@ typedef enum jagrec_error_kind {
   JAGREC_INTERNAL = 4 /* Anything else, such as a thread that could not start. */
 } jagrec_error_kind;
 
+/* Null, which is no error, gives JAGREC_INTERNAL. */
 jagrec_error_kind jagrec_error_get_kind(const jagrec_error* error);
 
-/* It lives as long as the error. */
+/* It lives as long as the error. Null gives "". */
 const char* jagrec_error_get_message(const jagrec_error* error);
 
 /* Each function that frees does nothing with null. */
@@ -115,7 +116,7 @@ jagrec_error* jagrec_model_load(const char* path, const jagrec_load_options* opt
 
 void jagrec_model_free(jagrec_model* model);
 
-/* Each returns `*count` ports, which live as long as the model. */
+/* Each returns `*count` ports, which live as long as the model. A null model has none. */
 const jagrec_port* jagrec_model_inputs(const jagrec_model* model, int64_t* count);
 const jagrec_port* jagrec_model_outputs(const jagrec_model* model, int64_t* count);
 

@@ -76,6 +76,57 @@ TEST_CASE("a long chain of symbolic sizes stays small") {
   CHECK(text(trace_function(std::tuple(), doubled, named_history(1, 1)).graph()).size() < 100'000);
 }
 
+TEST_CASE("a size has at most 256 terms") {
+  const auto repeated = [](const std::tuple<>& /*none*/, const auto& x) {
+    Dim size = 1;
+    for (int i = 0; i < 257; ++i) size = size * x.size(0);
+    return arange(size, x.backend());
+  };
+  CHECK_ERROR("at most 256 terms", trace_function(std::tuple(), repeated, named_history(1, 1)));
+
+  using List = Attribute::List;
+  Attribute product(List{Attribute("size"), Attribute(Index{0}), Attribute(Index{0})});
+  for (int i = 0; i < 9; ++i) product = Attribute(List{Attribute("*"), product, product});
+  GraphBuilder builder(builtin_ops());
+  const auto x = builder.input("x", named_history(1, 1));
+  CHECK_ERROR("at most 256 terms", builder.call("jagrec.arange", {x}, {{"count", product}}));
+}
+
+TEST_CASE("a position, a remainder or an enumerator may be a size") {
+  enum : std::uint8_t { heads = 2 };
+  CHECK(traced_sizes([](const auto& x) { return select(x, 1, x.size(1) - 1); }) == "[batch, 8]");
+  CHECK(traced_sizes([](const auto& x) { return x * (x.size(1) % 3); }) == "[batch, length, 8]");
+  CHECK(traced_sizes([](const auto& x) { return x.reshape({dynamic, heads, 4}); }) == "[batch*length, 2, 4]");
+}
+
+TEST_CASE("an empty batch can be split into heads, and an empty history has no last item") {
+  const auto model = [](const std::tuple<>& /*none*/, const auto& x) {
+    return select(x.reshape({x.size(0), x.size(1), 4, dynamic}), 1, -1);
+  };
+  const Program program = compile(trace_function(std::tuple(), model, named_history(2, 3)));
+  CHECK(program.run<Tensor<float>>(named_history(0, 3)).shape() == Shape{0, 4, 2});
+  CHECK_ERROR("position -1 is out of range for axis 1", program.run<Tensor<float>>(named_history(2, 0)));
+}
+
+TEST_CASE("no gradient is sought through a detached tensor, or one that only gives its size") {
+  const auto loss = []<class B>(const FloatsOn<B>& table, const Tensor<Index, B>& ids) {
+    const auto ones = full({index_select(table, 0, ids).size(0), 1}, 1.0F, ids.backend());
+    return sum(embedding(ids, detach(table)) * ones) + sum(table);
+  };
+  const Tensor<Index> ids{1, 1};
+  const auto outcome = differentiate(trace_function(matrix(2, {1, 2}), loss, ids)).run<Tensor<float>>(ids);
+  CHECK(outcome.gradients.values().front().to_dense() == matrix(2, {1, 1}));
+}
+
+TEST_CASE("a builder records the calls of leaf modules") {
+  const Ids ids = Ids::from_lengths({"a"}, {1}, {1});
+  GraphBuilder builder(builtin_ops());
+  const auto bags = builder.parameters("bags", EmbeddingBagCollection<>{{"a", 5, 2}});
+  const Exported model = builder.finish(bags(builder.input("ids", ids)));
+  REQUIRE(model.graph().leaves().size() == 1);
+  CHECK(model.graph().leaves().front().path == "bags");
+}
+
 TEST_CASE("a forward may make tensors of its own") {
   CHECK(traced_sizes([]<class B>(const FloatsOn<B>& x) { return searchsorted(FloatsOn<B>{-0.5F, 0, 0.5F}, x); }) ==
         "[batch, length, 8]");
@@ -97,7 +148,8 @@ TEST_CASE("a builder adds nodes by name, with defaults for their attributes") {
   const auto logits = builder.call("linear", {input, weights.weight(), *weights.bias()});
   const auto scores = builder.call("jagrec.softmax", logits).front();
   const auto totals = builder.call("sum", {scores}, {{"keepdim", Attribute(true)}}).front();
-  CHECK_ERROR("unknown op \"softmax\"", builder.call("softmax", logits));
+  CHECK_ERROR("a newer jagrec may have it", builder.call("jagrec.mish", logits));
+  CHECK_ERROR("did you mean \"jagrec.softmax\"", builder.call("softmax", logits));
   CHECK_ERROR("expected the fields [axis], got [dim, axis]",
               builder.call("jagrec.softmax", logits, {{"dim", Attribute(Index{0})}}));
   CHECK_ERROR("axis 2 is out of range", builder.call("jagrec.softmax", logits, {{"axis", Attribute(Index{2})}}));

@@ -180,7 +180,7 @@ TEST_CASE("masks and int8 are read, and a strict load passes over those that the
   write_state_dict(written, path);
   CHECK(read_state_dict(path) == written);
   auto bags = collection_t({"a"});
-  CHECK(load_state_dict(bags, read_state_dict(path)).unexpected_keys.empty());
+  CHECK(load_state_dict(bags, read_state_dict(path)).unexpected_keys == Keys{"codes", "mask"});
 }
 
 TEST_CASE("a folder is read with its index and without hidden files, and a file that is missing from it is named") {

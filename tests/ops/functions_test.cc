@@ -96,7 +96,7 @@ TEST_CASE("bad axes, sizes and indices are refused by name") {
   CHECK_ERROR("at least one element to choose from", amax(Tensor<float>()));
   CHECK_ERROR("expected indices in [0, 3), got 3 at element 1", index_select(x, 1, Tensor<Index>{0, 3}));
   CHECK_ERROR("expected indices in [0, 2), got -1", gather(flatten(x, 0).rows(0, 2), 0, Tensor<int>{-1}));
-  CHECK_ERROR("embedding: key \"input\", sample 1: expected an id in [0, 2)", embedding(Tensor<Index>{0, 2}, x));
+  CHECK_ERROR("embedding: expected an id in [0, 2), got 2 at position or bag 1", embedding(Tensor<Index>{0, 2}, x));
   CHECK_ERROR("LayerNorm: expected an input that ends with the sizes [4]", LayerNorm<>(4)(x));
   CHECK_ERROR("BatchNorm: expected an input with [4] along axis 1", BatchNorm<>(4)(x));
   CHECK_ERROR("a multiple of the heads", MultiheadAttention<>(8, 3));
@@ -107,6 +107,11 @@ TEST_CASE("the composed functions") {
   CHECK(argmax(x, 1).to_vector() == Ints{1, 1});
   CHECK(topk(x, 1, {.axis = 0, .largest = false}).values.to_vector() == Floats{1, 4, 0});
   CHECK(split(x, {2, 1}, -1).back() == matrix(2, {0, 5}));
+  CHECK(split(x, 2, 1) == split(x, {2, 1}, 1));
+  CHECK(argmax(x, 1, {.keepdim = true}).shape() == Shape{2, 1});
+  CHECK(masked_fill(Tensor<int>{1, 2}, Tensor<bool>{true, false}, -1.0) == Tensor<int>{-1, 2});
+  CHECK(PReLU<>(3, 0.5F)(-x) == x * -0.5F);
+  CHECK(slice(freeze(x), 0, 1).is_frozen());
   CHECK(stack({x, x * 2}, -1).shape() == Shape{2, 3, 2});
   CHECK(matmul(x, Tensor<float>{1, 0, 1}) == Tensor<float>{3, 6});
   CHECK(matmul(Tensor<float>{1, 1}, x) == Tensor<float>{4, 9, 5});

@@ -196,8 +196,7 @@ void check_every_op(const B& backend) {
     CHECK(!schema.summary.empty());
     CHECK_MESSAGE(!calls[op].empty(), "record a call of this op: tests/torchrec/record ops.jsonl");
     // The rule of `deduplicate` only says that it has no gradient.
-    if (schema.has_gradient && op != "deduplicate" && op != "jagrec.detach")
-      CHECK(std::ranges::any_of(calls[op], &Call::is_smooth));
+    if (schema.has_gradient && op != "deduplicate") CHECK(std::ranges::any_of(calls[op], &Call::is_smooth));
     for (std::size_t number = 0; number < calls[op].size(); ++number) {
       CAPTURE(number);
       const Call& call = calls[op][number];

@@ -130,4 +130,18 @@ TEST_CASE_FIXTURE(CServer, "C reports a bad request, and goes on serving") {
   jagrec_model* missing = model;
   CHECK(c_error(jagrec_model_load("no such file", nullptr, &missing)) == doctest::Contains("1 load: no such file"));
   CHECK(missing == nullptr);
+  std::int64_t count = 1;
+  CHECK(jagrec_model_inputs(missing, &count) == nullptr);
+  CHECK(count == 0);
+  CHECK(jagrec_model_outputs(model, nullptr) != nullptr);
+  CHECK(std::string(jagrec_error_get_message(nullptr)).empty());
+}
+
+TEST_CASE("C blames the file for constants that cannot be computed") {
+  jagrec::GraphBuilder builder(jagrec::builtin_ops());
+  const auto x = builder.input("x", jagrec::Tensor<std::int64_t>{1});
+  const std::filesystem::path path = test::fresh_folder() / "model.safetensors";
+  jagrec::save(builder.finish(x + jagrec::arange(1, builder.backend()) % 0), path);
+  jagrec_model* model = nullptr;
+  CHECK(c_error(jagrec_model_load(path.c_str(), nullptr, &model)) == doctest::Contains("1 compile: "));
 }

@@ -109,6 +109,10 @@ def shape_cases():
         index = (slice(None),) * (axis % 3) + (slice(start, end, step),)
         attributes = {"axis": axis, "start": start, "end": end, "step": step}
         yield Case("jagrec.slice", lambda a, index=index: a[index], [x], attributes)
+    for axis, position in [(0, 1), (1, -1), (-1, 2)]:
+        attributes = {"axis": axis, "position": position}
+        yield Case("jagrec.select", lambda a, at=(axis, position): a.select(*at), [x], attributes)
+    yield Case("jagrec.select", lambda a, b: a[:, 2], [x, bools(2)], {"axis": 1, "position": size(1, 0)})
     yield Case("jagrec.slice", lambda a, b: a[:, :2], [x, bools(2)], {"axis": 1, "end": size(1, 0)})
     for axis, parts in [
         (0, [x, floats(1, 3, 4)]),

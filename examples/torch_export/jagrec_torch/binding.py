@@ -12,7 +12,7 @@ from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 DYNAMIC = -1
-MAX_RANK = 8
+MAX_RANK = 4
 
 Tensor = TypeVar("Tensor")
 

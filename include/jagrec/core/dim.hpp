@@ -25,9 +25,16 @@ struct DimExpression;
 
 enum class DimOperator : std::uint8_t { none, add, multiply, divide };
 
-/// `a` and `b` combined, with constants folded and common factors cancelled. Throws for an overflow, or a division by
-/// 0.
+/// It bounds the depth of every walk over a size, which may come from a file.
+inline constexpr Index most_terms_in_size = 256;
+
+/// `a` and `b` combined, with constants folded and common factors cancelled. A result with too many terms is an unknown
+/// size. Throws for an overflow, or a division by 0.
 JAGREC_INLINE Dim combine(DimOperator op, const Dim& a, const Dim& b);
+
+/// An integer, or what converts to one, such as an enumerator.
+template <class T>
+concept IntegerLike = !std::same_as<T, Dim> && !std::floating_point<T> && std::convertible_to<const T&, Index>;
 
 template <class T>
 concept DimOrInteger = std::same_as<T, Dim> || std::integral<T>;
@@ -53,8 +60,8 @@ class Dim {
  public:
   Dim() = default;
 
-  template <std::integral T>
-  Dim(T size) : constant_(static_cast<Index>(size)) {}
+  template <detail::IntegerLike T>
+  Dim(const T& size) : constant_(static_cast<Index>(size)) {}
 
   explicit Dim(std::shared_ptr<const detail::DimExpression> expression) : expression_(std::move(expression)) {}
 
@@ -116,6 +123,13 @@ template <class X, class Y>
   requires detail::DimOperands<X, Y>
 Dim operator-(const X& a, const Y& b) {
   return a + -Dim(b);
+}
+
+/// It has the sign of `a`, as for integers.
+template <class X, class Y>
+  requires detail::DimOperands<X, Y>
+Dim operator%(const X& a, const Y& b) {
+  return a - a / b * b;
 }
 
 /// Prints `16`, `batch`, `2*batch+1`, or `?` if one of its symbols has no name.

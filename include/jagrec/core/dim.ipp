@@ -24,6 +24,7 @@ inline Index fold_constants(DimOperator op, Index a, Index b) {
     expression.term_count += part != nullptr ? part->term_count : 1;
     expression.is_unknown = expression.is_unknown || (part != nullptr && part->is_unknown);
   }
+  if (expression.term_count > most_terms_in_size) return unknown_size();
   return Dim(std::make_shared<const DimExpression>(std::move(expression)));
 }
 

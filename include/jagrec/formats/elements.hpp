@@ -73,7 +73,8 @@ JAGREC_HOST_DEVICE inline bool overflows_at(const void* from, Index i, DType fro
   }
   if (!is_floating(from_type)) return !holds_integer(to_type, load_integer(from, i, from_type));
   const double value = load_double(from, i, from_type);
-  return !(value >= -0x1p63 && value < 0x1p63 && holds_integer(to_type, static_cast<Index>(value)));
+  const bool fits_int64 = value >= -0x1p63 && value < 0x1p63;  // False for NaN.
+  return !fits_int64 || !holds_integer(to_type, static_cast<Index>(value));
 }
 
 /// Copies one element to any type, as PyTorch does: two floating types meet at float, a float is cut toward zero to

@@ -43,7 +43,8 @@ class GraphBuilder {
   const Traced<B>& backend() const { return backend_; }
 
   /// Makes the tensors of `tree`, which is a tensor, a module or any other pytree, weights of the model, with paths
-  /// that begin with `path`. Returns the tree with values in their place. No elements are copied.
+  /// that begin with `path`. Returns the tree with values in their place. No elements are copied. Calls
+  /// of its leaf modules are recorded as such.
   template <class Tree>
   detail::Rebound<Tree, Traced<B>> parameters(std::string_view path, const Tree& tree) {
     const auto add = [&](const detail::Path& place, const AnyTensor<B>& tensor) {
@@ -55,7 +56,9 @@ class GraphBuilder {
       parameters_.push_back(tensor);
       return value;
     };
-    return detail::map_distinct_leaves<Traced<B>>(tree, add, {.root = path});
+    detail::Rebound<Tree, Traced<B>> traced = detail::map_distinct_leaves<Traced<B>>(tree, add, {.root = path});
+    detail::announce_leaves(backend_, traced, {.root = path});
+    return traced;
   }
 
   /// Adds the model's next argument, which will be like `example`, as for `trace`. Its path is `args.name`, or with an

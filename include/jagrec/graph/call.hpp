@@ -17,6 +17,12 @@
 #include "jagrec/pytree/traits.hpp"
 
 namespace jagrec {
+
+/// Holds the functions of tensors that release 1 lacked. They are called as `jagrec::gelu`, but their arguments do not
+/// find them, so they cannot take the place of a `gelu` that a program wrote for itself.
+namespace no_adl {}
+using namespace no_adl;
+
 namespace detail {
 
 /// The operands of one call. Null stands for an absent one.
@@ -64,11 +70,12 @@ std::vector<AnyTensor<B>> call_eagerly(const OpInterface& interface, const void*
   if (step.make_view()) {
     const AnyTensor<B>& whole = operands[0]->is_contiguous() ? *operands[0] : packed.front();
     const TensorState& state = state_of(whole);
-    const TensorState view{.type = outputs[0],
-                           .address = outputs[0].address,
-                           .owner = state.owner,
-                           .read_only = state.read_only,
-                           .storage = state.storage};
+    TensorState view{.type = outputs[0],
+                     .address = outputs[0].address,
+                     .owner = state.owner,
+                     .read_only = state.read_only,
+                     .storage = state.storage};
+    view.parameter.frozen = state.parameter.frozen;
     results[0] = {view, whole.backend()};
     return results;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -43,11 +44,11 @@ struct OpTraits {
   int version = 1;
   /// Its outputs follow from its operands and attributes alone, so a plan may compute them once if those are constant.
   bool is_pure = false;
-  /// Each element of its one output follows from that element of each operand, once they are broadcast.
-  bool is_elementwise = false;
   /// Its one output is always its first operand's memory, under another shape. Its kernel copies that memory, and runs
   /// only where the output needs memory of its own.
   bool is_view = false;
+  /// A gradient reaches only the first so many operands. The rest give their sizes, for instance.
+  int gradient_operands = std::numeric_limits<int>::max();
 };
 
 template <Eager B>

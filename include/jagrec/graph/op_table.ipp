@@ -12,8 +12,12 @@ JAGREC_INLINE void OpSet::add(const OpDefinition& definition) {
 
 JAGREC_INLINE const OpDefinition& OpSet::operator[](std::string_view name) const {
   const auto found = definitions_.find(name);
-  if (found == definitions_.end()) fail("OpTable", "unknown op \"", name, "\": add it to the table");
-  return *found->second;
+  if (found != definitions_.end()) return *found->second;
+  constexpr std::string_view prefix = "jagrec.";
+  const bool is_prefixed = name.starts_with(prefix);
+  const std::string other = is_prefixed ? text(name.substr(prefix.size())) : text(prefix, name);
+  if (definitions_.contains(other)) fail("OpTable", "unknown op \"", name, "\": did you mean \"", other, "\"?");
+  fail("OpTable", "unknown op \"", name, is_prefixed ? "\": a newer jagrec may have it" : "\": add it to the table");
 }
 
 JAGREC_INLINE AnyOp OpSet::instantiate(const Node& node) const {

@@ -11,6 +11,13 @@
 // operands, and a tensor that it was read from becomes one more operand, of which the op uses only the shape.
 namespace jagrec::detail {
 
+inline Dim storable(Dim size) {
+  if (!size.known() && size.expression()->is_unknown) {
+    fail("Dim", "expected a size of at most ", most_terms_in_size, " terms, each a number or an operand's axis");
+  }
+  return size;
+}
+
 /// A number, `["size", operand, axis]`, or `["+", a, b]` and likewise with `*` and `/`.
 template <>
 struct Codec<Dim> {
@@ -34,7 +41,7 @@ struct Codec<Dim> {
     if (parts.size() != 3) fail("Attribute", "expected an operator and its two operands, got ", parts.size(), " items");
     const auto op = static_cast<DimOperator>(operators().index_of(parts[0].string(), "Attribute"));
     if (op == DimOperator::none) return symbolic({parts[1].integer(), from_attribute<int>(parts[2])});
-    return combine(op, decode(parts[1]), decode(parts[2]));
+    return storable(combine(op, decode(parts[1]), decode(parts[2])));
   }
 };
 
@@ -72,7 +79,8 @@ class SizedCall {
 
   /// `size`, as the op's attributes hold it.
   Dim bind(const Dim& size) {
-    return substitute(size, [&](const Symbol& symbol) { return symbolic({operand_with(symbol), symbol.axis}); });
+    return substitute(storable(size),
+                      [&](const Symbol& symbol) { return symbolic({operand_with(symbol), symbol.axis}); });
   }
 
   Dims bind(const Dims& sizes) {

@@ -18,7 +18,6 @@ auto trace(const Model& model, const Arguments&... arguments) {
   using B = detail::BackendOf<std::tuple<Model, Arguments...>>;
   GraphBuilder<B> builder{OpTable<B>()};
   const auto traced_model = builder.parameters("", model);
-  detail::announce_leaves(builder.backend(), traced_model, {});
   // Braces evaluate left to right, which a call's arguments do not.
   const std::tuple<detail::Rebound<Arguments, Traced<B>>...> inputs{builder.input("", arguments)...};
   static_assert(std::invocable<decltype(traced_model)&, const detail::Rebound<Arguments, Traced<B>>&...>,

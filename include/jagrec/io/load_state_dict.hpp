@@ -35,7 +35,7 @@ struct StateDictOptions {
   std::optional<RowLayout> layout{};
 };
 
-/// What a load that is not strict passed over, under the names that PyTorch gives the two lists.
+/// What a load passed over, under the names that PyTorch gives the two lists.
 struct UnmatchedKeys {
   /// The model's tensors that the dict lacks, with the prefix.
   Keys missing_keys{};
@@ -180,9 +180,6 @@ class StateDictLoader {
     std::vector<std::string> names;
     for (const auto& [name, tensor] : stored_) {
       if (!name.starts_with(options_.prefix) || claimed_.contains(name) || is_kernel_state(name, tensor)) continue;
-      // Release 1 could not read these, and so loaded a model strictly from a file that had such a buffer, as a mask.
-      if (tensor.dtype() == DType::boolean || tensor.dtype() == DType::int8 || tensor.rank() > Shape::max_rank)
-        continue;
       names.push_back(name);
     }
     return {std::move(names)};
@@ -190,7 +187,13 @@ class StateDictLoader {
 
   void expect_all_matched() const {
     const auto& [missing, unexpected] = unmatched_;
-    if (!unexpected.empty()) fail(operation, unexpected[0], ": the model has no such tensor");
+    for (const std::string& name : unexpected) {
+      // Release 1 could not read these, and so loaded a model strictly from a file that had such a buffer, as a mask.
+      const AnyTensor<Cpu>& tensor = stored_[name];
+      const bool is_excused =
+          tensor.dtype() == DType::boolean || tensor.dtype() == DType::int8 || tensor.rank() > Shape::max_rank;
+      if (!is_excused) fail(operation, name, ": the model has no such tensor");
+    }
     if (!missing.empty()) fail(operation, missing[0], ": expected this tensor, got a state dict without it");
   }
 

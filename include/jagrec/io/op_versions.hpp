@@ -51,7 +51,7 @@ inline bool fits_format_1(const Node& node, const Graph& graph, const OpSet& ops
   }
   if (node.op == Cast::name) return is_convertible(type(node.operands).dtype, type(node.outputs).dtype);
   if (node.op == LinearOp::name) return type(node.operands).shape.rank() == 2;
-  if (op.create == &create_elementwise) return type(node.operands).dtype == DType::float32 && node.op != "gate";
+  if (op.create == &create_elementwise) return type(node.operands).dtype == DType::float32;
   return op.traits.version == 1;
 }
 

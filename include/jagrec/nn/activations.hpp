@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string_view>
+
+#include "jagrec/nn/module.hpp"
 #include "jagrec/ops/elementwise.hpp"
 #include "jagrec/ops/normalize.hpp"
 
@@ -45,14 +48,28 @@ struct Softmax {
   auto operator()(const auto& x) const { return softmax(x, axis); }
 };
 
+namespace detail {
+
+template <Backend B>
+struct PReLUFields {
+  Tensor<float, B> weight;
+  JAGREC_FIELDS(weight)
+};
+
+}  // namespace detail
+
 /// A leaky ReLU that learns its slope: one for all elements, or one for each position along axis 1.
 template <Backend B = Cpu>
-struct PReLU {
-  Tensor<float, B> weight{0.25F};
-  JAGREC_FIELDS(weight)
+class PReLU : public detail::ModuleOf<detail::PReLUFields<B>> {
+ public:
+  static constexpr std::string_view pytree_name = "PReLU";
+  using detail::ModuleOf<detail::PReLUFields<B>>::ModuleOf;
+
+  PReLU(Index num_parameters = 1, float init = 0.25F, const B& backend = {})
+      : PReLU(detail::PReLUFields<B>{detail::filled(pytree_name, {num_parameters}, init, backend)}) {}
 
   Tensor<float, B> operator()(const Tensor<float, B>& x) const {
-    Tensor<float, B> slopes = weight;
+    Tensor<float, B> slopes = this->fields().weight;
     for (int axis = 2; axis < x.rank(); ++axis) slopes = unsqueeze(slopes, -1);
     return leaky_relu(x, slopes);
   }

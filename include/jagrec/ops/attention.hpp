@@ -17,6 +17,8 @@ struct AttentionOptions {
   std::optional<float> scale{};
 };
 
+namespace no_adl {
+
 /// softmax(query·keyᵀ · scale)·value, for a query of [..., L, D], a key of [..., S, D] and a value of [..., S, V].
 /// `mask` broadcasts to [..., L, S], and is true where a query may see a key. A query that sees none gives zeros.
 template <Backend B>
@@ -42,4 +44,5 @@ Tensor<float, B> scaled_dot_product_attention(const Tensor<float, B>& query, con
   return matmul(where(*mask, weights, 0.0F), value);
 }
 
+}  // namespace no_adl
 }  // namespace jagrec

@@ -49,7 +49,8 @@ Table library_ops() {
   ops.template add<LengthsToOffsets, OffsetsToLengths, OneBagOffsets, PadBags, UnpadBags>();
   ops.template add<Regroup, Concat, SliceColumns, Dot, Interaction>();
   ops.template add<Constant, TensorConstant, SizeScalar, Arange, Cast>();
-  ops.template add<Reshape, Detach, PermuteAxes, Expand, SliceAxis, ConcatAxis, Gather<false>, Gather<true>>();
+  ops.template add<Reshape, Detach, PermuteAxes, Expand, SliceAxis, SelectPosition>();
+  ops.template add<ConcatAxis, Gather<false>, Gather<true>>();
   ops.template add<Reduce<Reducer::sum>, Reduce<Reducer::mean>, Reduce<Reducer::max>, Reduce<Reducer::min>>();
   ops.template add<CumulativeSum, TopIndices, SearchSorted, SoftmaxOp<false>, SoftmaxOp<true>, Norm<false>,
                    Norm<true>>();

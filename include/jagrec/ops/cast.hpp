@@ -13,7 +13,7 @@ namespace detail {
 struct Cast {
   static constexpr std::string_view name = "cast";
   static constexpr std::string_view summary = "Each element of x as `dtype`.";
-  static constexpr OpTraits traits{.is_pure = true, .is_elementwise = true};
+  static constexpr OpTraits traits{.is_pure = true};
   DType dtype = DType::float32;
   JAGREC_FIELDS(dtype)
 

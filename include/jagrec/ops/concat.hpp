@@ -101,6 +101,8 @@ Tensor<T, B> concat(std::initializer_list<Tensor<T, B>> tensors, int axis) {
   return concat(std::vector(tensors), axis);
 }
 
+namespace no_adl {
+
 /// Tensors of one shape, along a new axis.
 template <Element T, Backend B>
 Tensor<T, B> stack(std::vector<Tensor<T, B>> tensors, int axis) {
@@ -113,4 +115,5 @@ Tensor<T, B> stack(std::initializer_list<Tensor<T, B>> tensors, int axis) {
   return stack(std::vector(tensors), axis);
 }
 
+}  // namespace no_adl
 }  // namespace jagrec

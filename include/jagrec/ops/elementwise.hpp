@@ -137,12 +137,19 @@ auto apply_elementwise(const First& first, const Rest&... rest) {
     return detail::apply_elementwise<detail::ElementwiseFunction::row>(a, b, c); \
   }
 
-#define JAGREC_ROW(function, name, operands, ...) JAGREC_FUNCTION_OF_##operands(function, function)
+#define JAGREC_ROW(function, name, operands, ...)   \
+  namespace no_adl {                                \
+  JAGREC_FUNCTION_OF_##operands(function, function) \
+  }
 #define JAGREC_INTERNAL_ROW(function, name, operands, ...) \
   namespace detail::elementwise {                          \
   JAGREC_FUNCTION_OF_##operands(function, function)        \
   }
 #include "jagrec/ops/elementwise_table.inc"
+
+// Their arguments find these, as in release 1.
+using no_adl::abs, no_adl::exp, no_adl::log, no_adl::maximum, no_adl::minimum, no_adl::relu, no_adl::sigmoid,
+    no_adl::sqrt, no_adl::tanh;
 
 JAGREC_FUNCTION_OF_1(operator-, negate)
 JAGREC_FUNCTION_OF_2(operator+, add)
@@ -169,6 +176,8 @@ Tensor<bool, B> operator~(const Tensor<bool, B>& mask) {
   return eq(mask, false);
 }
 
+namespace no_adl {
+
 /// With PyTorch's default slope and alpha.
 template <Backend B, std::same_as<float> T = float>
 Tensor<T, B> leaky_relu(const Tensor<T, B>& x) {
@@ -180,11 +189,13 @@ Tensor<T, B> elu(const Tensor<T, B>& x) {
   return elu(x, 1.0F);
 }
 
-/// `x` with `value` wherever the mask is true.
+/// `x` with `value` wherever the mask is true. Throws if `T` cannot hold it.
 template <Backend B, Element T, detail::Number Value>
-auto masked_fill(const Tensor<T, B>& x, const Tensor<bool, B>& mask, const Value& value) {
-  return where(mask, value, x);
+Tensor<T, B> masked_fill(const Tensor<T, B>& x, const Tensor<bool, B>& mask, const Value& value) {
+  return where(mask, Tensor<T, B>(detail::scalar("masked_fill", value, dtype_of<T>, mask.backend())), x);
 }
+
+}  // namespace no_adl
 
 namespace detail::elementwise {
 

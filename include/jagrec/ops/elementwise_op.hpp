@@ -97,7 +97,7 @@ inline constexpr auto elementwise_definitions = [] {
     OpDefinition& definition = definitions[i];
     definition.name = row.name;
     definition.summary = row.formula;
-    definition.traits.is_pure = definition.traits.is_elementwise = true;
+    definition.traits.is_pure = true;
     definition.has_gradient = takes_floats(row.types) && row.types != ElementwiseTypes::comparison;
     definition.infer = &call_infer<Elementwise>;
     definition.kernel = &call_kernel<Elementwise, B>;

@@ -71,7 +71,7 @@ JAGREC_INTERNAL_ROW(bitwise_or, "jagrec.bitwise_or", 2, integers, a | b, none)
 JAGREC_INTERNAL_ROW(bitwise_xor, "jagrec.bitwise_xor", 2, integers, a ^ b, none)
 JAGREC_ROW(where, "jagrec.where", 3, selection, a == zero ? c : b, none, where(mask, g, 0.0F), where(mask, 0.0F, g))
 
-JAGREC_INTERNAL_ROW(gate, "gate", 2, floats, b > zero ? a : zero, gate(g, b), none)
+JAGREC_INTERNAL_ROW(gate, "jagrec.gate", 2, floats, b > zero ? a : zero, gate(g, b), none)
 JAGREC_INTERNAL_ROW(squared_error, "squared_error", 2, loss, (a - b) * (a - b), 2.0F * g * (a - b), 2.0F * g * (b - a))
 JAGREC_INTERNAL_ROW(logistic_loss, "logistic_loss", 2, loss, maximum(a, zero) - a * b + log1p(exp(-abs(a))),
                     g * (sigmoid(a) - b), -g * a)

@@ -8,6 +8,7 @@
 #include "jagrec/ops/concat.hpp"
 #include "jagrec/ops/elementwise.hpp"
 #include "jagrec/ops/lookup.hpp"
+#include "jagrec/ops/rejections.hpp"
 
 // torch.nn.functional's lookups, on plain tensors. Each is the pooled lookup of one table with one key, so it has that
 // one's kernels, its errors and its sparse gradient.
@@ -33,20 +34,23 @@ Tensor<float, B> pool_rows(const AnyTensor<B>& weight, const AnyTensor<B>& ids, 
   const DataType format = weight.dtype() == DType::float32   ? DataType::fp32
                           : weight.dtype() == DType::float16 ? DataType::fp16
                                                              : DataType::bf16;
+  const std::string key(plain_ids_key);
   const TableSet tables({{.name = "weight",
                           .num_embeddings = shape[0],
                           .embedding_dim = shape[1],
-                          .feature_names = {"input"},
+                          .feature_names = {key},
                           .pooling = pooling,
                           .data_type = format}},
                         "embedding");
   const AnyTensor<B> none;
   return on_behalf_of("embedding", [&] {
-    return call_float(EmbeddingBagLookup({tables, {{Keys{"input"}, 1}}}), ids, id_weights, offsets, none, none, weight);
+    return call_float(EmbeddingBagLookup({tables, {{Keys{key}, 1}}}), ids, id_weights, offsets, none, none, weight);
   });
 }
 
 }  // namespace detail
+
+namespace no_adl {
 
 /// The row of `weight` for each id: [...] gives [..., D]. Throws for an id out of range. Its gradient is sparse, so
 /// `weight` must be a parameter to be trained; `index_select` takes any tensor.
@@ -79,4 +83,5 @@ Tensor<float, B> embedding_bag(
   return detail::pool_rows<B>(weight, flatten(ids, 0), ends, id_weights, options.mode);
 }
 
+}  // namespace no_adl
 }  // namespace jagrec

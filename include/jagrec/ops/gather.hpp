@@ -139,6 +139,8 @@ void kernel(const GatherGradient& op, const B& backend, const KernelCall& call) 
 
 }  // namespace detail
 
+namespace no_adl {
+
 /// The element that each index names along an axis: for axis 1, `result[i][j] = x[i][indices[i][j]]`. The other sizes
 /// of `indices` are those of `x`. Throws for an index that is negative or too large.
 template <Backend B, Element T, IdType Id>
@@ -153,4 +155,5 @@ Tensor<T, B> index_select(const Tensor<T, B>& x, int axis, const Tensor<Id, B>& 
   return Tensor<T, B>(call(detail::Gather<true>{axis}, x, indices).front());
 }
 
+}  // namespace no_adl
 }  // namespace jagrec

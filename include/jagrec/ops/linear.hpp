@@ -16,8 +16,7 @@ struct MatMul {
   static constexpr std::string_view name = "jagrec.matmul";
   static constexpr std::string_view summary =
       "The products of the matrices in the last two axes of a and b, either of which may be transposed first. Their "
-      "other "
-      "axes broadcast.";
+      "other axes broadcast.";
   static constexpr OpTraits traits{.is_pure = true};
   bool transpose_left = false;
   bool transpose_right = false;
@@ -126,6 +125,8 @@ Tensor<float, B> linear(const Tensor<float, B>& x, const Tensor<float, B>& weigh
   return detail::call_float(detail::LinearOp{}, x, weight, bias);
 }
 
+namespace no_adl {
+
 /// PyTorch's `a @ b`: the products of the matrices in the last two axes, whose other axes broadcast. A vector is a row
 /// on the left and a column on the right, and the result lacks that axis.
 template <Backend B, std::same_as<float> T = float>
@@ -135,4 +136,5 @@ Tensor<T, B> matmul(const Tensor<T, B>& a, const Tensor<T, B>& b) {
   return detail::call_float(detail::MatMul{}, a, b);
 }
 
+}  // namespace no_adl
 }  // namespace jagrec

@@ -122,6 +122,15 @@ using OptionalFloats = std::type_identity_t<std::optional<Tensor<float, B>>>;
 
 }  // namespace detail
 
+struct NormOptions {
+  /// The first of the axes that are normalised together, which run to the last. A weight and a bias have their sizes.
+  int axis = -1;
+  /// By default PyTorch's: 1e-5 for `layer_norm`, and float's epsilon for `rms_norm`.
+  std::optional<float> eps{};
+};
+
+namespace no_adl {
+
 /// exp(x), scaled to a sum of 1 along an axis. A line of nothing but −∞ gives NaN, as in PyTorch.
 template <Backend B, std::same_as<float> T = float>
 Tensor<T, B> softmax(const Tensor<T, B>& x, int axis) {
@@ -132,13 +141,6 @@ template <Backend B, std::same_as<float> T = float>
 Tensor<T, B> log_softmax(const Tensor<T, B>& x, int axis) {
   return detail::call_float(detail::SoftmaxOp<true>{axis}, x);
 }
-
-struct NormOptions {
-  /// The first of the axes that are normalised together, which run to the last. A weight and a bias have their sizes.
-  int axis = -1;
-  /// By default PyTorch's: 1e-5 for `layer_norm`, and float's epsilon for `rms_norm`.
-  std::optional<float> eps{};
-};
 
 /// (x − mean) / √(variance + eps) · weight + bias.
 template <Backend B, std::same_as<float> T = float>
@@ -158,8 +160,9 @@ Tensor<T, B> rms_norm(const Tensor<T, B>& x, const detail::OptionalFloats<B>& we
 
 /// `x` scaled to a length of 1 along an axis. A length below `eps` counts as that.
 template <Backend B, std::same_as<float> T = float>
-Tensor<T, B> normalize(const Tensor<T, B>& x, int axis, float eps = 1e-12F) {
+Tensor<T, B> normalize(const Tensor<T, B>& x, int axis = 1, float eps = 1e-12F) {
   return x * rsqrt(maximum(sum(square(x), axis, {.keepdim = true}), eps * eps));
 }
 
+}  // namespace no_adl
 }  // namespace jagrec

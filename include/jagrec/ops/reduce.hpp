@@ -234,6 +234,8 @@ Tensor<float, B> mean(const Tensor<T, B>& x, const Axes& axes = std::vector<int>
   return detail::call_reduce<detail::Reducer::mean, float, B>(x, axes, options);
 }
 
+namespace no_adl {
+
 /// The greatest or least element, or NaN if there is one. Throws if there are no elements to choose from. Of bools,
 /// these are `any` and `all`.
 template <Backend B, Element T = float>
@@ -253,4 +255,5 @@ Tensor<detail::SumOf<T>, B> cumsum(const Tensor<T, B>& x, int axis) {
   return Tensor<Sum, B>(call(detail::CumulativeSum{axis}, detail::converted<B>(x, dtype_of<Sum>)).front());
 }
 
+}  // namespace no_adl
 }  // namespace jagrec

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <optional>
 #include <string_view>
@@ -30,7 +31,7 @@ namespace detail {
 struct Reshape {
   static constexpr std::string_view name = "reshape";
   static constexpr std::string_view summary = "The elements of x in the sizes `shape`, of which one may be -1.";
-  static constexpr OpTraits traits{.version = 2, .is_pure = true, .is_view = true};
+  static constexpr OpTraits traits{.version = 2, .is_pure = true, .is_view = true, .gradient_operands = 1};
   Dims shape{};
   JAGREC_FIELDS(shape)
 
@@ -56,15 +57,12 @@ struct Reshape {
 struct Detach {
   static constexpr std::string_view name = "jagrec.detach";
   static constexpr std::string_view summary = "x, through which no gradient passes.";
-  static constexpr OpTraits traits{.is_pure = true, .is_elementwise = true, .is_view = true};
+  static constexpr OpTraits traits{.is_pure = true, .is_view = true, .gradient_operands = 0};
 
   static void infer(const Signature& types) {
     types.expect_operands(1);
     types.add_output(types[0].dtype, types.sizes(0));
   }
-
-  template <class B>
-  static void gradient(Backward<B>& /*step*/) {}
 };
 
 /// A copy, which every backend can do.
@@ -77,8 +75,16 @@ void kernel(const T& /*op*/, const B& backend, const KernelCall& call) {
 /// What Tensor::reshape does under a trace.
 template <Eager B>
 AnyTensor<Traced<B>> record_reshape(RecordedView /*tag*/, const AnyTensor<Traced<B>>& x, const Dims& shape) {
+  Dims wanted = shape;
+  if (!std::all_of(shape.begin(), shape.end(), [](const Dim& size) { return size.known(); })) {
+    // A size that the symbols settle is stored, since an empty batch would leave it open.
+    const Dims inferred = infer_free_size(x.shape(), shape);
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (inferred[axis].known()) wanted[axis] = inferred[axis];
+    }
+  }
   SizedCall sized(x.backend(), {x});
-  return sized.run(Reshape{sized.bind(shape)});
+  return sized.run(Reshape{sized.bind(wanted)});
 }
 
 /// Tensor::reshape, for any backend's sizes.
@@ -102,6 +108,8 @@ inline Dims spliced(const Dims& sizes, int first, int count, const Dims& replace
 
 }  // namespace detail
 
+namespace no_adl {
+
 // In every op, a negative axis counts from the end.
 
 /// A view with an axis of size 1 at that place.
@@ -123,7 +131,7 @@ Tensor<T, B> squeeze(const Tensor<T, B>& x, int axis) {
 
 /// A view in which the axes from `first` to `last` are one.
 template <Backend B, Element T = float>
-Tensor<T, B> flatten(const Tensor<T, B>& x, int first, int last = -1) {
+Tensor<T, B> flatten(const Tensor<T, B>& x, int first = 0, int last = -1) {
   first = detail::axis_from_front("flatten", first, x.rank());
   last = detail::axis_from_front("flatten", last, x.rank());
   if (last < first) detail::fail("flatten", "expected axes in order, got ", first, " and ", last);
@@ -150,4 +158,5 @@ Tensor<T, B> detach(const Tensor<T, B>& x) {
   return Tensor<T, B>(call(detail::Detach{}, x).front());
 }
 
+}  // namespace no_adl
 }  // namespace jagrec

@@ -102,6 +102,8 @@ template <Number T, Backend B>
 
 }  // namespace detail
 
+namespace no_adl {
+
 /// The vector 0, 1, ..., count − 1. In a model, pass a tensor's backend: `arange(x.size(1), x.backend())`.
 template <Backend B = Cpu>
 Tensor<Index, B> arange(const Dim& count, const B& backend = {}) {
@@ -109,4 +111,5 @@ Tensor<Index, B> arange(const Dim& count, const B& backend = {}) {
   return Tensor<Index, B>(sized.run(detail::Arange{sized.bind(count)}));
 }
 
+}  // namespace no_adl
 }  // namespace jagrec

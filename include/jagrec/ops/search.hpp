@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "jagrec/ops/gather.hpp"
+#include "jagrec/ops/reduce.hpp"
 
 // Ops that order elements, and give positions. NaN is above every number, as in PyTorch.
 namespace jagrec {
@@ -166,6 +167,13 @@ struct TopKOptions {
   bool largest = true;
 };
 
+struct SearchOptions {
+  /// Whether a value goes after the boundaries that it equals.
+  bool right = false;
+};
+
+namespace no_adl {
+
 /// The `k` largest elements along an axis, or the smallest, best first, and their positions. Of equal elements the
 /// earlier comes first. With `k = x.size(axis)` it sorts. Throws if there are fewer than `k`.
 template <Backend B, Element T = float>
@@ -177,14 +185,10 @@ TopK<T, B> topk(const Tensor<T, B>& x, const Dim& k, const TopKOptions& options 
 
 /// The position of the first greatest element along an axis.
 template <Backend B, Element T = float>
-Tensor<Index, B> argmax(const Tensor<T, B>& x, int axis) {
-  return squeeze(Tensor<Index, B>(call(detail::TopIndices{.axis = axis}, x).front()), axis);
+Tensor<Index, B> argmax(const Tensor<T, B>& x, int axis, const ReduceOptions& options = {}) {
+  const Tensor<Index, B> positions(call(detail::TopIndices{.axis = axis}, x).front());
+  return options.keepdim ? positions : squeeze(positions, axis);
 }
-
-struct SearchOptions {
-  /// Whether a value goes after the boundaries that it equals.
-  bool right = false;
-};
 
 /// For each value, how many of the sorted `boundaries` are below it: PyTorch's `searchsorted` and `bucketize`. They are
 /// a vector for all values, or have a row for each row of the values.
@@ -194,4 +198,5 @@ Tensor<Index, B> searchsorted(const Tensor<T, B>& boundaries, const Tensor<T, B>
   return Tensor<Index, B>(call(detail::SearchSorted{options.right}, boundaries, values).front());
 }
 
+}  // namespace no_adl
 }  // namespace jagrec

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <concepts>
+#include <limits>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -80,7 +81,7 @@ struct PermuteAxes {
 struct Expand {
   static constexpr std::string_view name = "jagrec.expand";
   static constexpr std::string_view summary = "x broadcast to the sizes `shape`, in which -1 keeps a size.";
-  static constexpr OpTraits traits{.is_pure = true};
+  static constexpr OpTraits traits{.is_pure = true, .gradient_operands = 1};
   Dims shape{};
   JAGREC_FIELDS(shape)
 
@@ -117,7 +118,7 @@ struct SliceAxis {
   static constexpr std::string_view name = "jagrec.slice";
   static constexpr std::string_view summary =
       "x[start:end:step] along `axis`, as in Python. `start` and `end` are sizes.";
-  static constexpr OpTraits traits{.is_pure = true};
+  static constexpr OpTraits traits{.is_pure = true, .gradient_operands = 1};
   int axis = 0;
   Dim start{};
   std::optional<Dim> end{};
@@ -180,8 +181,46 @@ void SliceAxis::gradient(Backward<B>& backward) const {
   backward.add(0, call_float(SliceAxisGradient{*this}, backward.operands(), backward.output_gradient()));
 }
 
+struct SelectPosition {
+  static constexpr std::string_view name = "jagrec.select";
+  static constexpr std::string_view summary = "x at the size `position` along `axis`, without that axis.";
+  static constexpr OpTraits traits{.is_pure = true, .gradient_operands = 1};
+  int axis = 0;
+  Dim position{};
+  JAGREC_FIELDS(axis, position)
+
+  /// The same elements, with the axis kept.
+  SliceAxis as_slice() const { return {.axis = axis, .start = position, .step = std::numeric_limits<Index>::max()}; }
+
+  void infer(const Signature& types) const {
+    const Dims sizes = types.sizes(0);
+    const int along = axis_from_front(name, axis, sizes.rank());
+    const std::optional<Index> at = resolve(position, types).known();
+    const std::optional<Index> size = sizes[along].known();
+    if (at && size && (*at < -*size || *at >= *size)) {
+      types.fail("position ", *at, " is out of range for axis ", axis, " of ", types[0]);
+    }
+    types.add_output(types[0].dtype, spliced(sizes, along, 1, Dims()));
+  }
+
+  StridedView view_of(std::span<const TensorRef> operands, const Shape& /*output*/) const {
+    const Shape& from = operands[0].shape;
+    return as_slice().view_of(operands, from.with_size(axis_from_front(name, axis, from.rank()), 1));
+  }
+
+  std::optional<Index> view_start(std::span<const TensorRef> operands, const Shape& output) const {
+    return start_if_contiguous(*this, operands, output);
+  }
+
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    step.add(0, call_float(SliceAxisGradient{as_slice()}, step.operands(), unsqueeze(step.output_gradient(), axis)));
+  }
+};
+
 template <class T, Eager B>
-  requires std::same_as<T, PermuteAxes> || std::same_as<T, Expand> || std::same_as<T, SliceAxis>
+  requires std::same_as<T, PermuteAxes> || std::same_as<T, Expand> || std::same_as<T, SliceAxis> ||
+           std::same_as<T, SelectPosition>
 void kernel(const T& op, const B& backend, const KernelCall& call) {
   const TensorRef& output = call.outputs[0];
   if (output.bytes() == 0) return;
@@ -201,6 +240,8 @@ void kernel(const SliceAxisGradient& op, const B& backend, const KernelCall& cal
 }
 
 }  // namespace detail
+
+namespace no_adl {
 
 /// `x` with its axes in this order: `permute(x, {0, 2, 1, 3})`.
 template <Backend B, Element T = float>
@@ -244,12 +285,9 @@ Tensor<T, B> slice(const Tensor<T, B>& x, int axis, const Dim& start, const std:
 
 /// One position along an axis, without that axis: `select(x, 1, -1)` is `x[:, -1]`. Throws if it is out of range.
 template <Backend B, Element T = float>
-Tensor<T, B> select(const Tensor<T, B>& x, int axis, Index position) {
-  const Index size = x.type().shape[detail::axis_from_front("select", axis, x.rank())];
-  if (size != dynamic && (position < -size || position >= size)) {
-    detail::fail("select", "position ", position, " is out of range for axis ", axis, " of ", x.type());
-  }
-  return squeeze(slice(x, axis, position, position == -1 ? std::nullopt : std::optional(Dim(position) + 1)), axis);
+Tensor<T, B> select(const Tensor<T, B>& x, int axis, const Dim& position) {
+  detail::SizedCall<B> sized(x.backend(), {x});
+  return Tensor<T, B>(sized.run(detail::SelectPosition{axis, sized.bind(position)}));
 }
 
 /// Consecutive parts along an axis, of these sizes. Throws unless they add up to its size, which must be static.
@@ -268,4 +306,17 @@ std::vector<Tensor<T, B>> split(const Tensor<T, B>& x, const std::vector<Index>&
   return parts;
 }
 
+/// As above, into parts of one size, of which the last may be smaller.
+template <Backend B, Element T = float>
+std::vector<Tensor<T, B>> split(const Tensor<T, B>& x, std::integral auto size, int axis) {
+  const auto part = static_cast<Index>(size);
+  if (part < 1) detail::fail("split", "expected a size of 1 or more, got ", part);
+  const Index whole = x.type().shape[detail::axis_from_front("split", axis, x.rank())];
+  if (whole == dynamic) detail::fail("split", "expected a static size at axis ", axis, ", got ", x.type());
+  std::vector<Index> sizes(whole / part, part);
+  if (whole % part > 0 || whole == 0) sizes.push_back(whole % part);
+  return split(x, sizes, axis);
+}
+
+}  // namespace no_adl
 }  // namespace jagrec

@@ -75,8 +75,10 @@ class BackwardPass {
     for (ValueId value = 0; const AnyTensor<B>& parameter : model_.parameters().values()) {
       terms_[value++].wanted = is_trainable(parameter);
     }
+    const OpSet& ops = ops_of(model_.ops());
     for (const Node& node : forward_.nodes()) {
-      const bool reached = std::any_of(node.operands.begin(), node.operands.end(),
+      const Index count = std::min<Index>(ops[node.op].traits.gradient_operands, std::ssize(node.operands));
+      const bool reached = std::any_of(node.operands.begin(), node.operands.begin() + count,
                                        [&](ValueId operand) { return operand != no_value && terms_[operand].wanted; });
       for (const ValueId output : node.outputs) {
         terms_[output].wanted = reached && is_floating(forward_.types()[output].dtype);
@@ -120,7 +122,8 @@ class BackwardPass {
     for (const ValueId output : node.outputs) {
       const GradientTerms& terms = merge_dense_terms(output);
       if (!terms.sparse.empty())
-        fail("differentiate", "expected tables that are parameters, got one made by ", node.op);
+        fail("differentiate", "expected tables that are parameters, got one made by ", node.op,
+             "; index_select takes rows of any tensor");
       reached = reached || !terms.dense.empty();
     }
     Backward<B> step(backend_, node, terms_);

@@ -40,8 +40,9 @@ class Arena {
     if (buffer.offset + buffer.bytes > capacity_) buffer.own_memory = allocate(bytes);
     if (gap == gaps_.end()) {
       end_ += buffer.bytes;
-    } else if ((gap->begin += buffer.bytes) == gap->end) {
-      gaps_.erase(gap);
+    } else {
+      gap->begin += buffer.bytes;
+      if (gap->begin == gap->end) gaps_.erase(gap);
     }
     needed_ = std::max(needed_, end_);
     buffers_.push_back(std::move(buffer));

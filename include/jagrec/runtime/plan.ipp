@@ -63,7 +63,8 @@ class PlanMaker {
     for (const ValueId output : step.outputs) {
       const TensorType& type = graph_.types()[output];
       if (is_result_[output] || !type.present() || type.shape.numel() == dynamic) return false;
-      if ((bytes += type.bytes()) > most_constant_bytes) return false;
+      if (type.bytes() > most_constant_bytes - bytes) return false;
+      bytes += type.bytes();
     }
     return true;
   }
@@ -71,6 +72,7 @@ class PlanMaker {
   /// With the traced types of those that are not constant.
   std::vector<TensorRef> operands_of(const PlanStep& step) const {
     std::vector<TensorRef> operands;
+    operands.reserve(step.operands.size());
     for (const ValueId operand : step.operands) {
       operands.push_back(operand == no_value ? TensorRef{}
                                              : TensorRef{graph_.types()[operand], constants_[operand].address});

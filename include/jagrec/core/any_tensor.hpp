@@ -86,6 +86,17 @@ struct TensorState {
     if (original.parameter.info) parameter.info = original.parameter.info->of_copy();
   }
 
+  /// Leaves a vector of no elements. Field by field, which is much faster than assigning a new state.
+  void clear_after_move() noexcept {
+    type.shape = Shape::empty_vector();
+    address = nullptr;
+    row_stride = 0;
+    read_only = offsets_checked = parameter.frozen = false;
+    storage = Storage::other;
+    trace.value = no_value;
+    trace.batch_axis = 0;
+  }
+
   bool deferred() const { return address == nullptr && type.bytes() > 0; }
 };
 
@@ -133,10 +144,14 @@ class AnyTensor {
   [[gnu::noinline]] AnyTensor& operator=(const AnyTensor&) = default;
   [[gnu::noinline]] ~AnyTensor() = default;
   [[gnu::noinline]] AnyTensor(AnyTensor&& other) noexcept
-      : state_(other.release()), backend_(std::move(other.backend_)) {}
+      : state_(std::move(other.state_)), backend_(std::move(other.backend_)) {
+    other.state_.clear_after_move();
+  }
   [[gnu::noinline]] AnyTensor& operator=(AnyTensor&& other) noexcept {
-    state_ = other.release();
+    if (this == &other) return *this;
+    state_ = std::move(other.state_);
     backend_ = std::move(other.backend_);
+    other.state_.clear_after_move();
     return *this;
   }
 
@@ -228,8 +243,6 @@ class AnyTensor {
 
  private:
   friend detail::TensorAccess;
-
-  detail::TensorState release() noexcept { return std::exchange(state_, {.type = {dtype(), Shape::empty_vector()}}); }
 
   detail::TensorState state_;
   B backend_;

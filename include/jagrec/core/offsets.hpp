@@ -3,6 +3,7 @@
 // Loops over the offsets of bags. Sums are unsigned, so that bad input wraps instead of overflowing. The vectors are
 // the compiler's own, since g++ leaves loops of unknown length scalar at -O2.
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -52,14 +53,20 @@ inline void copy_shifted(const Index* from, Index count, Index shift, Index* to)
 /// Writes `bags` + 1 offsets. False if a length is negative, or the total overflows.
 inline bool sum_lengths(const Index* lengths, Index bags, Index* offsets) {
   std::uint64_t total = offsets[0] = 0;
-  std::uint64_t signs = 0;
-  JAGREC_UNROLL_4 for (Index bag = 0; bag < bags; ++bag) {
-    const auto length = static_cast<std::uint64_t>(lengths[bag]);
-    total += length;
-    signs |= length | total;
+  std::uint64_t bits = 0;
+  const auto add = [&](Index bag) {
+    bits |= static_cast<std::uint64_t>(lengths[bag]);
+    total += static_cast<std::uint64_t>(lengths[bag]);
     offsets[bag + 1] = static_cast<Index>(total);
+  };
+  Index bag = 0;
+  for (; bag + 8 <= bags; bag += 8) {
+    JAGREC_UNROLL for (Index i = 0; i < 8; ++i) add(bag + i);
   }
-  return static_cast<Index>(signs) >= 0;
+  for (; bag < bags; ++bag) add(bag);
+  // Few and short bags cannot overflow. Otherwise the first total that does is negative.
+  if ((bits | static_cast<std::uint64_t>(bags)) < std::uint64_t{1} << 31U) return true;
+  return static_cast<Index>(bits) >= 0 && std::none_of(offsets, offsets + bags + 1, [](Index end) { return end < 0; });
 }
 
 }  // namespace jagrec::detail

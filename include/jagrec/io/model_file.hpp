@@ -27,7 +27,7 @@ inline constexpr std::string_view graph_entry = "jagrec.graph";
 inline constexpr std::string_view cuts_entry = "jagrec.cuts";
 inline constexpr std::string_view op_versions_entry = "jagrec.op_versions";
 
-inline StoredGraph read_stored_graph(const Dict<std::string>& metadata, const OpSet& ops) {
+[[gnu::cold]] inline StoredGraph read_stored_graph(const Dict<std::string>& metadata, const OpSet& ops) {
   if (!metadata.contains(version_entry) || !metadata.contains(graph_entry)) {
     fail("metadata", "expected a model written by jagrec::save, got a safetensors file without a graph");
   }

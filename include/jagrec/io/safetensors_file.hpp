@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -130,15 +131,19 @@ class SafetensorsFile {
     expect_checksum("header", stored, checksum_of(bytes.replace(place, stored.size(), stored.size(), '0')));
   }
 
-  void read_entries(const Attribute::Record& header) {
+  [[gnu::cold]] void read_entries(const Attribute::Record& header) {
+    std::multimap<std::pair<Index, Index>, StoredTensor> by_range;
     for (const auto& [name, entry] : header) {
+      if (name == metadata_entry) continue;
       try {
-        if (name != metadata_entry) tensors_.push_back(read_entry(name, entry));
+        StoredTensor tensor = read_entry(name, entry);
+        const std::pair range(tensor.begin, tensor.end);
+        by_range.emplace(range, std::move(tensor));
       } catch (const Error& error) {
         fail(kind_in_file(error), name, error.what());
       }
     }
-    std::ranges::sort(tensors_, {}, [](const StoredTensor& tensor) { return std::pair(tensor.begin, tensor.end); });
+    for (auto& entry : by_range) tensors_.push_back(std::move(entry.second));
     std::vector<std::string> names;
     Index covered = 0;
     const auto expect_next_at = [&](Index begin) {

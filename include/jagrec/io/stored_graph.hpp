@@ -187,7 +187,8 @@ inline void restore_annotations(const StoredGraph& stored, GraphData& graph) {
 
 /// Records the stored nodes again, so that a loaded graph has passed every check that a traced one has.
 template <Eager B>
-Recording record_again(const StoredGraph& stored, const std::vector<AnyTensor<B>>& parameters, const OpSet& ops) {
+[[gnu::cold]] Recording record_again(const StoredGraph& stored, const std::vector<AnyTensor<B>>& parameters,
+                                     const OpSet& ops) {
   Recording recording{{.input_spec = stored.input_spec.spec, .output_spec = stored.output_spec.spec}, ops};
   GraphData& graph = recording.graph;
   if (graph.input_spec.leaf_count() != std::ssize(stored.inputs) ||

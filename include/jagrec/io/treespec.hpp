@@ -53,7 +53,7 @@ inline const Dict<std::string>& torch_types() {
 }
 
 /// A node of one of those types, without its children, from torch's context.
-inline pytree::Spec node_from_torch(const std::string& type, const Attribute& context) {
+[[gnu::cold]] inline pytree::Spec node_from_torch(const std::string& type, const Attribute& context) {
   if (type == "dict") return {type, context, context.keys()};
   if (type == keyed_jagged_type) return {type, Attribute(context.keys()), keyed_jagged_slot_names()};
   if (type != "KeyedTensor") return {type, {}, type == jagged_type ? jagged_slot_names() : Keys()};

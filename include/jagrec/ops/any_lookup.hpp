@@ -18,7 +18,7 @@ struct LookupNode {
 };
 
 /// Nothing for a node of any other op.
-inline std::optional<LookupNode> as_lookup(const Node& node) {
+[[gnu::cold]] inline std::optional<LookupNode> as_lookup(const Node& node) {
   if (node.op == EmbeddingBagLookup::name)
     return LookupNode{from_attribute<EmbeddingBagLookup>(node.attributes), node.operands};
   if (node.op == GroupedLookup::name) return LookupNode{from_attribute<GroupedLookup>(node.attributes), node.operands};

@@ -122,7 +122,7 @@ class TableSet {
     }
   }
 
-  static ColumnLayout name_outputs(const std::vector<EmbeddingBagConfig>& tables) {
+  [[gnu::cold]] static ColumnLayout name_outputs(const std::vector<EmbeddingBagConfig>& tables) {
     std::vector<std::string> keys;
     for (const EmbeddingBagConfig& table : tables) {
       for (const std::string& feature : table.feature_names) keys.push_back(feature);

@@ -83,7 +83,7 @@ class RegroupFusion {
 
  private:
   /// Nothing if two features would get one name.
-  std::optional<TableSet> merge_tables() const {
+  [[gnu::cold]] std::optional<TableSet> merge_tables() const {
     std::vector<EmbeddingBagConfig> tables;
     std::set<std::string> names;
     std::map<std::string, Index> renames;
@@ -185,7 +185,7 @@ class RegroupFusion {
 };
 
 /// For a node, those whose outputs it alone reads, none of them twice, and the graph does not return.
-inline std::map<Index, std::vector<Index>> sole_suppliers(const Graph& graph) {
+[[gnu::cold]] inline std::map<Index, std::vector<Index>> sole_suppliers(const Graph& graph) {
   constexpr Index nobody = -1;
   constexpr Index several = -2;
   std::vector<Index> reader(graph.types().size(), nobody);

@@ -64,7 +64,7 @@ class NeedFinder {
   explicit NeedFinder(const Graph& graph)
       : graph_(graph), demands_(graph.types().size()), needs_(graph.input_spec().leaf_count()) {}
 
-  std::vector<InputNeed> run() && {
+  [[gnu::cold]] std::vector<InputNeed> run() && {
     for (const ValueId output : graph_.outputs()) demands_[output] = {Unit::everything};
     for (auto node = graph_.nodes().rbegin(); node != graph_.nodes().rend(); ++node) {
       Demand demand;
@@ -88,7 +88,7 @@ class NeedFinder {
   }
 
   /// `demand` is that of all the node's outputs together.
-  void visit(const Node& node, const Demand& demand) {
+  [[gnu::cold]] void visit(const Node& node, const Demand& demand) {
     const std::span<const ValueId> operands = node.operands;
     if (const auto lookup = as_lookup(node)) return visit_lookup(lookup->plan, operands);
     if (node.op == PermuteKeys::name)
@@ -124,7 +124,7 @@ class NeedFinder {
     add(operands.subspan(plan.table_operand(0)), {Unit::everything});
   }
 
-  void visit_permute(const PermuteKeys& op, std::span<const ValueId> operands, const Demand& demand) {
+  [[gnu::cold]] void visit_permute(const PermuteKeys& op, std::span<const ValueId> operands, const Demand& demand) {
     std::vector<Demand> batches;
     std::vector<Index> first_keys;
     for (Index first = 0; const Index count : op.key_counts) {

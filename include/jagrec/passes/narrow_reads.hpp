@@ -29,7 +29,7 @@ struct NarrowLookup {
 };
 
 /// Those that share their batch with more than `most_readers` in all, in the order of their nodes.
-inline std::vector<NarrowLookup> narrow_lookups(const std::vector<Node>& nodes) {
+[[gnu::cold]] inline std::vector<NarrowLookup> narrow_lookups(const std::vector<Node>& nodes) {
   std::vector<NarrowLookup> lookups;
   std::map<ValueId, Index> readers;
   for (Index node = 0; node < std::ssize(nodes); ++node) {
@@ -82,7 +82,7 @@ class ReadNarrowing {
  public:
   explicit ReadNarrowing(const Exported<B>& model) : rewrite_(model) { rewrite_.graph().leaves.clear(); }
 
-  Exported<B> run() && {
+  [[gnu::cold]] Exported<B> run() && {
     // On a GPU a cut waits for the device, and a lookup does not.
     if constexpr (!Queued<B>) cut_for_lookups();
     std::map<std::pair<std::vector<ValueId>, Index>, std::vector<Cut>> cuts;
@@ -155,7 +155,7 @@ class ReadNarrowing {
   }
 
   /// Has `cuts` read from a tree of ever smaller parts of `batch`, each with at most `most_readers` readers.
-  void cut_in_stages(const std::vector<ValueId>& batch, Index key_count, std::span<Cut> cuts) {
+  [[gnu::cold]] void cut_in_stages(const std::vector<ValueId>& batch, Index key_count, std::span<Cut> cuts) {
     const Index count = std::ssize(cuts);
     if (count <= most_readers) {
       for (Cut& cut : cuts) {

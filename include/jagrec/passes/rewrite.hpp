@@ -56,7 +56,7 @@ class Rewrite {
     if (old != replacement) substitutes_[old] = replacement;
   }
 
-  Exported<B> finish() && {
+  [[gnu::cold]] Exported<B> finish() && {
     for (Node& node : graph().nodes) apply_substitutes(node.operands);
     for (LeafCall& leaf : graph().leaves) {
       apply_substitutes(leaf.operands);

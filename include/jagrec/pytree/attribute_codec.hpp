@@ -130,13 +130,13 @@ struct Codec<std::optional<T>> {
 
 template <class T>
 struct Codec<std::vector<T>> {
-  static Attribute encode(const std::vector<T>& values) {
+  [[gnu::cold]] static Attribute encode(const std::vector<T>& values) {
     Attribute::List items;
     items.reserve(values.size());
     for (const T& value : values) items.push_back(to_attribute(value));
     return Attribute(std::move(items));
   }
-  static std::vector<T> decode(const Attribute& attribute) {
+  [[gnu::cold]] static std::vector<T> decode(const Attribute& attribute) {
     std::vector<T> values;
     for (const Attribute& item : attribute.list()) values.push_back(from_attribute<T>(item));
     return values;

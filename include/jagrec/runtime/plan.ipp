@@ -14,7 +14,7 @@ namespace jagrec::detail {
 
 class PlanMaker {
  public:
-  PlanMaker(const Graph& graph, const OpSet& ops, const Target& target)
+  [[gnu::cold]] PlanMaker(const Graph& graph, const OpSet& ops, const Target& target)
       : graph_(graph),
         ops_(ops),
         target_(target),
@@ -30,7 +30,7 @@ class PlanMaker {
     for (const ValueId output : graph.outputs()) is_result_[output] = true;
   }
 
-  Plan make(const PlanOptions& options) && {
+  [[gnu::cold]] Plan make(const PlanOptions& options) && {
     for (PlanStep& step : plan_.steps) {
       if (options.folds_constants && can_fold(step)) fold(step);
     }
@@ -107,7 +107,7 @@ class PlanMaker {
 
   /// A pooled lookup takes fixed and variable batches alike. So a keyed input that nothing else reads need not be
   /// brought into the form that was traced, and a bag that its samples share is pooled once.
-  void pass_batches_through() {
+  [[gnu::cold]] void pass_batches_through() {
     std::vector<Index> read_counts(value_count_);
     std::vector<std::vector<BatchRead>> reads_by_offsets(value_count_);
     for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
@@ -182,7 +182,7 @@ class PlanMaker {
   }
 
   /// It also keeps the constants that a step reads.
-  void find_last_uses() {
+  [[gnu::cold]] void find_last_uses() {
     std::vector<bool> is_used_later(value_count_);
     for (auto step = plan_.steps.rbegin(); step != plan_.steps.rend(); ++step) {
       for (const std::vector<ValueId>* values : {&step->operands, &step->outputs}) {

@@ -88,7 +88,7 @@ class PortLister {
   Ports ports_;
 };
 
-JAGREC_INLINE Ports input_ports(const Graph& graph) {
+[[gnu::cold]] JAGREC_INLINE Ports input_ports(const Graph& graph) {
   std::vector<ValueId> values(graph.input_spec().leaf_count());
   std::iota(values.begin(), values.end(), std::ssize(graph.parameter_paths()));
   Ports inputs = PortLister(graph, values).list(graph.input_spec(), input_root);

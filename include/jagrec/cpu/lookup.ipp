@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <memory>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "jagrec/cpu/jagged_view.hpp"
 #include "jagrec/cpu/pooling/kernels.hpp"
@@ -157,7 +159,7 @@ class LookupCall {
 
   /// Pads the table's last rows, repairs bad ids and makes room for stored bags. Returns the number of bad ids.
   Index prepare(const LookupFeature& feature, Work& work) const {
-    work = describe(feature);
+    describe(feature, work);
     BagRun& run = work.run;
     pad_last_rows(run.table, work.kernels.lanes, call_.scratch);
     if (needs_expanding(feature)) {
@@ -171,12 +173,13 @@ class LookupCall {
     return repair_ids(run, feature.bad_ids, call_.scratch);
   }
 
-  /// This and `part` avoid dividing, which would be 5% of a batch of one on Skylake.
-  Work describe(const LookupFeature& feature) const {
+  /// This and `part` avoid dividing, which would be 5% of a batch of one on Skylake. They fill `work` in
+  /// place, since copying a struct whose fields were just written stalls the processor.
+  void describe(const LookupFeature& feature, Work& work) const {
     const EmbeddingBagConfig& table = plan_.tables()[feature.table];
     const IdView& batch = batches_[feature.input];
     const Index width = table.embedding_dim;
-    BagRun run{};
+    BagRun& run = work.run;
     run.table = table_rows(call_.operands[plan_.table_operand(feature.table)], table.data_type, width);
     run.ids = batch.ids();
     run.weights = batch.is_weighted() ? batch.weights() : &unit_weight;
@@ -200,31 +203,41 @@ class LookupCall {
     run.out_stride = plan_.output_widths()[feature.output];
     run.stream = output.bytes() >= streamed_output_bytes && width >= 32 &&
                  (width | feature.column | run.out_stride) % floats_per_line == 0;
-    return {run, select_pool_kernels(set_, table.data_type, width, batch.is_weighted())};
+    run.prefetch_stop = 0;
+    run.is_one_hot = false;
+    work.kernels = select_pool_kernels(set_, table.data_type, width, batch.is_weighted());
+    work.is_in_scratch = false;
   }
 
   void pool(const Task& task) const {
     if (task.begin == task.end) return;
     Index job = std::ranges::upper_bound(jobs_, task.begin, {}, &Job::end) - jobs_.begin();
-    Work work = part(job, task);
-    prefetch_first_rows(work.run);
+    std::array<Work, 2> works{};
+    Work* work = &works.front();
+    Work* next = &works.back();
+    part(job, task, *work);
+    prefetch_first_rows(work->run);
     for (; jobs_[job].end < task.end; ++job) {
-      const Work next = part(job + 1, task);
+      part(job + 1, task, *next);
       // A feature early, so that they have time to arrive, unless that feature's own prefetching would evict them.
-      const bool is_long = work.run.prefetch_stop > work.run.offsets[0];
-      if (!is_long) prefetch_first_rows(next.run);
-      if (!pool_run(work.kernels, work.run)) reject_lookup(plan_, batches_);
-      if (is_long) prefetch_first_rows(next.run);
-      work = next;
+      const bool is_long = work->run.prefetch_stop > work->run.offsets[0];
+      if (!is_long) prefetch_first_rows(next->run);
+      if (!pool_run(work->kernels, work->run)) reject_lookup(plan_, batches_);
+      if (is_long) prefetch_first_rows(next->run);
+      std::swap(work, next);
     }
-    if (!pool_run(work.kernels, work.run)) reject_lookup(plan_, batches_);
+    if (!pool_run(work->kernels, work->run)) reject_lookup(plan_, batches_);
     finish_streaming();
   }
 
   /// A task's share of one job.
-  Work part(Index number, const Task& task) const {
+  void part(Index number, const Task& task, Work& work) const {
     const Job& job = jobs_[number];
-    Work work = job.prepared != nullptr ? *job.prepared : describe(plan_.features()[number]);
+    if (job.prepared != nullptr) {
+      work = *job.prepared;
+    } else {
+      describe(plan_.features()[number], work);
+    }
     BagRun& run = work.run;
     const Index* const offsets = run.offsets;
     const Index bags = run.bags;
@@ -239,7 +252,6 @@ class LookupCall {
     expect_ends_within(run.offsets, run.bags, offsets[0], offsets[bags]);
     run.is_one_hot = is_one_hot(run.offsets, run.bags);
     run.prefetch_stop = run.lookahead > 0 ? run.offsets[run.bags] - run.lookahead : 0;
-    return work;
   }
 
   void expand() const {

@@ -62,7 +62,8 @@ TEST_CASE("types are promoted as in PyTorch") {
   CHECK(((wide < 0) | mask) == Tensor<bool>{true, true});
   CHECK(~mask == eq(wide, -7));
   CHECK(where(mask, 1, 2) == Tensor<Index>{1, 2});
-  CHECK(masked_fill(wide, mask, -infinity) == Tensor<float>{-infinity, -7});
+  CHECK(where(mask, -infinity, wide) == Tensor<float>{-infinity, -7});
+  CHECK_ERROR("numbers that int64 can hold", masked_fill(wide, mask, -infinity));
   CHECK(sum(mask).item() == 1);
   CHECK((wide + (Index{1} << 60)).to_vector().front() == (Index{1} << 60) + 7);
   CHECK(text(mask, Tensor<std::int8_t>{-3}) == "bool[2] [1, 0]int8[1] [-3]");

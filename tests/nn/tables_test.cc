@@ -130,7 +130,11 @@ TEST_CASE("a table may have more than 2^32 elements") {
     auto bags = EmbeddingBagCollection<>::deferred(
         {{.name = "t", .num_embeddings = rows, .embedding_dim = width, .data_type = format}});
     const auto weight = AnyTensor<>::empty(bags.weight("t").type(), Cpu({.memory = &memory}));
-    row.copy_to(detail::ref_of(weight).data<std::byte>() + (rows - 1) * row.type().bytes());
+    // Every other row at both ends, since set_weight reads on until it has seen a few thousand that differ.
+    for (Index i = 0; i < 8192; i += 2) {
+      for (const Index place : {i, rows - 1 - i})
+        row.copy_to(detail::ref_of(weight).data<std::byte>() + place * row.type().bytes());
+    }
     bags.set_weight("t", weight);
     const auto ids = KeyedJaggedTensor<std::int32_t>::from_lengths({"t"}, {1, rows - 2, rows - 1}, {3});
     CHECK(bags(ids).values().to_vector() == Floats(width, 7));

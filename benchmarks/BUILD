@@ -3,7 +3,7 @@ load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//third_party:cuda.bzl", "cuda_binary")
 load("//tools:sass_check.bzl", "sass_check")
 
-# The CPU's benchmarks are `manual`, since each takes a minute to compile. CI's tidy step checks that they do.
+# Most benchmarks are `manual`, since each takes a minute to compile. CI's tidy step checks that they do.
 
 cc_library(
     name = "workloads",
@@ -48,7 +48,24 @@ cuda_binary(
         "cuda_meter.cuh",
         "workloads.hpp",
     ],
-    deps = ["//:sparse_cuda"],
+    deps = [
+        "//:compiled",
+        "//:sparse_cuda",
+    ],
+)
+
+cuda_binary(
+    name = "cuda_models",
+    src = "cuda_models.cu",
+    hdrs = [
+        "cuda_meter.cuh",
+        "workloads.hpp",
+    ],
+    tags = ["manual"],
+    deps = [
+        "//:compiled",
+        "//:jagrec_cuda",
+    ],
 )
 
 sass_check(

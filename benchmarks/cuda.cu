@@ -15,6 +15,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -24,6 +25,7 @@
 namespace benchmarks {
 namespace {
 
+using jagrec::Cpu;
 using jagrec::Cuda;
 using jagrec::DataType;
 using jagrec::detail::text;
@@ -44,7 +46,7 @@ constexpr int update_goal = 50;
 constexpr const char* usage = R"(usage: cuda [--tiny] [--batch N]... [--shapes] [lookup] [regroup] [update]
   --tiny    small tables and batches, which only show that it works
   --batch   a batch size to use in place of 2048 and 65536
-  --shapes  print the lookups' shapes, for embedding_bag.py, and stop; it needs no GPU
+  --shapes  print the lookups' shapes, for cuda_peers, and stop; it needs no GPU
 )";
 
 constexpr const char* legend =
@@ -93,36 +95,43 @@ Options parse(const std::vector<std::string_view>& words) {
 struct Subject {
   Workload workload;
   std::vector<DataType> formats;
+  bool is_updated;
 };
 
-/// The CPU's workloads. The batch size is set later, so serve1 and serve32 are one.
+/// The CPU's workloads, and one with a few very long bags. The batch size is set later, so serve1 and serve32 are one.
 std::vector<Subject> subjects(const Options& options) {
   using enum DataType;
   const std::map<std::string, std::vector<DataType>> formats{{"mlperf", {fp32, fp16, int8, int4}},
                                                              {"onehot16", {fp32}},
                                                              {"onehot64", {fp32}},
                                                              {"serve32", {fp32, int8}},
-                                                             {"cached", {fp32, int4}}};
+                                                             {"cached", {fp32, int4}},
+                                                             {"skewed", {fp32}}};
+  std::vector<Workload> workloads = lookup_workloads();
+  workloads.push_back({"skewed", std::vector<Feature>(8, {1'000'000, 64, 2, 10'000, true}), 0});
   std::vector<Subject> all;
-  for (Workload& workload : lookup_workloads()) {
+  for (Workload& workload : workloads) {
     const auto found = formats.find(workload.name);
     if (found == formats.end()) continue;
     if (workload.name == "serve32") workload.name = "serve";
     for (Feature& feature : workload.features) {
       if (options.is_tiny) feature.rows = std::min<Index>(feature.rows, 50);
     }
-    all.push_back({std::move(workload), found->second});
+    const bool is_updated = workload.name == "mlperf" || workload.name == "onehot16";
+    all.push_back({std::move(workload), found->second, is_updated});
   }
   return all;
 }
 
-/// A line for each lookup: its name, its batch size, and `rows,width,shortest,longest` for each table.
+/// A line for each lookup: its name, batch size and formats, whether it is updated, and each table's Feature.
 void print_shapes(const Options& options) {
   for (const Subject& subject : subjects(options)) {
     for (const Index batch_size : options.batch_sizes) {
       std::string line = text(subject.workload.name, ' ', batch_size);
-      for (const auto& [rows, width, shortest, longest] : subject.workload.features) {
-        line += text(' ', rows, ',', width, ',', shortest, ',', longest);
+      for (const DataType format : subject.formats) line += text(format == subject.formats.front() ? ' ' : ',', format);
+      line += subject.is_updated ? " 1" : " 0";
+      for (const auto& [rows, width, shortest, longest, is_skewed] : subject.workload.features) {
+        line += text(' ', rows, ',', width, ',', shortest, ',', longest, is_skewed ? ",1" : ",0");
       }
       std::puts(line.c_str());
     }
@@ -149,7 +158,12 @@ class Rotation {
     return text(part, '/', workload_.name, '/', variant, zipf_ ? "/zipf/" : "/uniform/", workload_.batch_size);
   }
 
-  std::optional<int> goal(int if_uniform) const { return zipf_ ? std::nullopt : std::optional(if_uniform); }
+  /// Goals are for rows that come from memory.
+  std::optional<int> goal(int percent) const {
+    return zipf_ || workload_.name == "cached" ? std::nullopt : std::optional(percent);
+  }
+
+  Index batch_size() const { return workload_.batch_size; }
 
   double lookup_bytes(DataType format) const {
     return mean_bytes([&](Index width, Index ids, Index /*distinct*/) {
@@ -198,14 +212,24 @@ class Rotation {
   std::size_t turn_ = 0;
 };
 
-/// Gives the tables a gradient.
+/// A loss whose gradient by the pooled rows is `gradient`.
 template <class B>
-struct SumOfPooled {
+struct Projected {
   Tables<B> tables;
   JAGREC_FIELDS(tables)
 
-  Floats<B> operator()(const IdsOn<B>& ids) const { return jagrec::sum(tables(ids).values()); }
+  Floats<B> operator()(const IdsOn<B>& ids, const Floats<B>& gradient) const {
+    return jagrec::sum(jagrec::dot(tables(ids).values(), gradient));
+  }
 };
+
+template <class B>
+jagrec::Differentiated<B> differentiate_projected(const Tables<B>& tables, const IdsOn<B>& ids,
+                                                  const Floats<B>& gradient) {
+  using namespace jagrec::detail;
+  const auto rules = jagrec::GradientRules<B>().template add<EmbeddingBagLookup, Dot, Reduce<Reducer::sum>>();
+  return jagrec::differentiate(jagrec::trace(Projected<B>{tables}, ids, gradient), rules);
+}
 
 template <class B>
 struct RegroupForward {
@@ -254,7 +278,7 @@ class Suite {
 
   void run() const {
     for (const Subject& subject : subjects(options_)) {
-      const bool updates = options_.has("update") && subject.workload.name == "mlperf";
+      const bool updates = options_.has("update") && subject.is_updated;
       if (options_.has("lookup") || updates) time_tables(subject, updates);
     }
     for (const Index batch_size : options_.batch_sizes) {
@@ -286,14 +310,12 @@ class Suite {
 
   void time_lookups(const Tables<Cuda>& tables, std::vector<Rotation>& rotations) const {
     const DataType format = tables.embedding_bag_configs().front().data_type;
-    const IdsOn<Cuda>& example = rotations.front().next();
-    const jagrec::Program<Cuda> program = jagrec::compile(jagrec::trace(tables, example));
-    const jagrec::Cpu cpu;
-    if (!jagrec::allclose(to(program.run<Keyed<Cuda>>(example), cpu), to(tables, cpu)(to(example, cpu)),
-                          {.relative = 1e-4, .absolute = 1e-4})) {
-      throw std::runtime_error(rotations.front().name("lookup", text(format)) + ": the GPU disagrees with the CPU");
-    }
+    const jagrec::Program<Cuda> program = jagrec::compile(jagrec::trace(tables, rotations.front().next()));
+    const Tables<Cpu> reference = to(tables, Cpu{});
     for (Rotation& rotation : rotations) {
+      const IdsOn<Cuda>& example = rotation.next();
+      expect_agreement(rotation.name("lookup", text(format)), program.run<Keyed<Cuda>>(example),
+                       reference(to(example, Cpu{})));
       jagrec::Workspace<Cuda> workspace;
       const double time =
           meter_.seconds(calls_for(rotation.size()), [&] { program.run<Keyed<Cuda>>(workspace, rotation.next()); });
@@ -305,21 +327,33 @@ class Suite {
   /// A table's gradient only refers to the batch and to the output's gradient, so the step is all of its backward pass.
   void time_updates(const Tables<Cuda>& tables, const std::string& name, const jagrec::UpdateRule& rule,
                     Index state_per_row, std::vector<Rotation>& rotations) const {
-    const auto rules =
-        jagrec::GradientRules<Cuda>()
-            .add<jagrec::detail::EmbeddingBagLookup, jagrec::detail::Reduce<jagrec::detail::Reducer::sum>>();
-    const auto program =
-        jagrec::differentiate(jagrec::trace(SumOfPooled<Cuda>{tables}, rotations.front().next()), rules);
+    const Index width = tables(rotations.front().next()).values().size(1);
     for (Rotation& rotation : rotations) {
+      const Floats<Cuda> gradient = to(random_floats({rotation.batch_size(), width}), cuda_);
+      const auto program = differentiate_projected(tables, rotation.next(), gradient);
+      if (&rotation == &rotations.end()[-2]) {
+        check_update(rotation.name("update", name), tables, program, rule, rotation.next(), gradient);
+      }
       jagrec::Optimizer<Cuda> optimizer(rule, rule);
       jagrec::Workspace<Cuda> workspace;
       jagrec::Gradients<Cuda> gradients;
       const double time = meter_.seconds(
           1, [&] { optimizer.step(gradients); },
-          [&] { gradients = program.run<Floats<Cuda>>(workspace, rotation.next()).gradients; });
+          [&] { gradients = program.run<Floats<Cuda>>(workspace, rotation.next(), gradient).gradients; });
       meter_.report(rotation.name("update", name), time, rotation.update_bytes(state_per_row),
                     rotation.goal(update_goal));
     }
+  }
+
+  /// It copies the tables to the host twice, so only the last batch size's Zipf ids are checked.
+  static void check_update(const std::string& name, const Tables<Cuda>& tables,
+                           const jagrec::Differentiated<Cuda>& program, const jagrec::UpdateRule& rule,
+                           const IdsOn<Cuda>& ids, const Floats<Cuda>& gradient) {
+    const auto [host_tables, host_ids, host_gradient] = jagrec::to(std::tuple(tables, ids, gradient), Cpu{});
+    const auto reference = differentiate_projected(host_tables, host_ids, host_gradient);
+    jagrec::Optimizer<>(rule, rule).step(reference.run<Floats<Cpu>>(host_ids, host_gradient).gradients);
+    jagrec::Optimizer<Cuda>(rule, rule).step(program.run<Floats<Cuda>>(ids, gradient).gradients);
+    expect_agreement(name, tables, host_tables);
   }
 
   void time_regroup(Index batch_size) const {
@@ -328,23 +362,23 @@ class Suite {
     std::vector<Floats<Cuda>> gradients;
     double bytes = 0;
     for (const jagrec::detail::ColumnLayout& layout : op.attributes().inputs) {
-      const auto values = Floats<Cuda>::zeros({batch_size, layout.total_width()}, cuda_);
+      const auto values = to(random_floats({batch_size, layout.total_width()}), cuda_);
       inputs.emplace_back(layout.keys(), layout.widths(), values);
       bytes += 2 * static_cast<double>(values.type().bytes());
     }
     for (const Index width : op.plan().output_widths)
-      gradients.push_back(Floats<Cuda>::zeros({batch_size, width}, cuda_));
+      gradients.push_back(to(random_floats({batch_size, width}), cuda_));
 
     jagrec::Workspace<Cuda> workspace;
-    const auto time = [&](const char* direction, Meter::Work work) {
-      meter_.report(text("regroup/", direction, '/', batch_size), meter_.seconds(calls_for(1), work), bytes,
-                    regroup_goal);
+    const auto time = [&](const char* direction, const auto& model) {
+      const std::string name = text("regroup/", direction, '/', batch_size);
+      const auto program = jagrec::compile(jagrec::trace(model));
+      const auto run = [&] { return program.template run<decltype(model())>(workspace); };
+      expect_agreement(name, run(), jagrec::to(model, Cpu{})());
+      meter_.report(name, meter_.seconds(calls_for(1), [&] { run(); }), bytes, regroup_goal);
     };
-    const auto forward = jagrec::compile(
-        jagrec::trace(RegroupForward<Cuda>{jagrec::KTRegroupAsDict<Cuda>(op.attributes().groups), inputs}));
-    time("forward", [&] { forward.run<jagrec::Dict<Floats<Cuda>>>(workspace); });
-    const auto backward = jagrec::compile(jagrec::trace(RegroupBackward<Cuda>{op.plan(), gradients}));
-    time("backward", [&] { backward.run<std::vector<Floats<Cuda>>>(workspace); });
+    time("forward", RegroupForward<Cuda>{jagrec::KTRegroupAsDict<Cuda>(op.attributes().groups), inputs});
+    time("backward", RegroupBackward<Cuda>{op.plan(), gradients});
   }
 
   /// Whole turns of a rotation, and enough calls to hide the latency of the first.
@@ -357,11 +391,8 @@ class Suite {
 
 void run(const Options& options) {
   if (options.prints_shapes) return print_shapes(options);
-  jagrec::detail::device::expect_device(0);
-  cudaDeviceProp card{};
-  jagrec::detail::device::check(cudaGetDeviceProperties(&card, 0), "describe the GPU");
-  std::printf("%s, sm_%d%d, %d MB of L2 cache\n%s\n", card.name, card.major, card.minor, card.l2CacheSize >> 20,
-              legend);
+  print_card();
+  std::puts(legend);
   Suite(options).run();
 }
 

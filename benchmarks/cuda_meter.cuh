@@ -4,11 +4,35 @@
 #include <cstdio>
 #include <jagrec/sparse.cuh>
 #include <optional>
+#include <random>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
 
 namespace benchmarks {
+
+/// Uniform in [-1, 1). Zeros would hide wrong indexing, and can move faster than real data.
+inline jagrec::Tensor<float> random_floats(const jagrec::Shape& shape) {
+  std::minstd_rand random(static_cast<unsigned>(shape.numel()));
+  std::vector<float> numbers(shape.numel());
+  for (float& number : numbers) number = std::uniform_real_distribution<float>(-1, 1)(random);
+  return jagrec::Tensor<float>(std::move(numbers)).reshape(shape);
+}
+
+template <class OnGpu, class OnCpu>
+void expect_agreement(const std::string& name, const OnGpu& found, const OnCpu& expected) {
+  if (!jagrec::allclose(jagrec::to(found, jagrec::Cpu{}), expected, {.relative = 1e-4, .absolute = 1e-4})) {
+    throw std::runtime_error(name + ": the GPU disagrees with the CPU");
+  }
+}
+
+inline void print_card() {
+  jagrec::detail::device::expect_device(0);
+  cudaDeviceProp card{};
+  jagrec::detail::device::check(cudaGetDeviceProperties(&card, 0), "describe the GPU");
+  std::printf("%s, sm_%d%d, %d MB of L2 cache\n", card.name, card.major, card.minor, card.l2CacheSize >> 20);
+}
 
 /// Times work on one backend's stream, and prints it as a share of the card's copy bandwidth.
 class Meter {
@@ -17,10 +41,9 @@ class Meter {
 
   /// Measures and prints the bandwidth of a device-to-device copy of `copy_bytes`, counting its reads and its writes.
   Meter(jagrec::Cuda cuda, jagrec::Index copy_bytes, int rounds) : cuda_(std::move(cuda)), rounds_(rounds) {
-    const auto from = cuda_.allocate(copy_bytes);
-    const auto to = cuda_.allocate(copy_bytes);
-    cuda_.fill_zero(from.get(), copy_bytes);
-    const double time = seconds(10, [&] { cuda_.copy_rows(to.get(), from.get(), 1, copy_bytes, 0); });
+    const auto from = to(random_floats({copy_bytes / jagrec::Index{sizeof(float)}}), cuda_);
+    const auto into = cuda_.allocate(copy_bytes);
+    const double time = seconds(10, [&] { cuda_.copy_rows(into.get(), from.data(), 1, copy_bytes, 0); });
     const double bytes = 2 * static_cast<double>(copy_bytes);
     copy_bandwidth_ = bytes / time;
     std::printf("%-44s %11s %10s %9s %8s %5s\n", "case", "time (us)", "MB", "GB/s", "of copy", "goal");
@@ -52,6 +75,12 @@ class Meter {
                 100 * bytes / time / copy_bandwidth_);
     if (goal) std::printf(" %4d%%", *goal);
     std::printf("\n");
+    std::fflush(stdout);
+  }
+
+  /// For work that is not bound by memory.
+  static void report(const std::string& name, double time) {
+    std::printf("%-44s %11.1f\n", name.c_str(), time * 1e6);
     std::fflush(stdout);
   }
 

@@ -18,6 +18,8 @@ using Ids = jagrec::KeyedJaggedTensor<std::int64_t>;
 /// A table, and the least and most ids in one of its bags.
 struct Feature {
   Index rows, width, shortest, longest;
+  /// Whether one bag in n is n times the shortest or more. Otherwise lengths are uniform.
+  bool is_skewed = false;
 };
 
 struct Workload {
@@ -85,12 +87,18 @@ inline std::int64_t draw_id(Index rows, bool zipf, std::mt19937_64& random) {
   return (static_cast<std::int64_t>(rank) - 1) * 2654435761 % rows;
 }
 
+inline Index draw_length(const Feature& feature, std::mt19937_64& random) {
+  if (!feature.is_skewed) return std::uniform_int_distribution(feature.shortest, feature.longest)(random);
+  const double length = static_cast<double>(feature.shortest) / (1 - std::uniform_real_distribution<>()(random));
+  return static_cast<Index>(std::min(length, static_cast<double>(feature.longest)));
+}
+
 inline Ids make_batch(const Workload& workload, const jagrec::Keys& keys, bool zipf, std::mt19937_64& random) {
   std::vector<std::int64_t> ids;
   std::vector<Index> lengths;
   for (const Feature& feature : workload.features) {
     for (Index sample = 0; sample < workload.batch_size; ++sample) {
-      lengths.push_back(std::uniform_int_distribution(feature.shortest, feature.longest)(random));
+      lengths.push_back(draw_length(feature, random));
       for (Index i = 0; i < lengths.back(); ++i) ids.push_back(draw_id(feature.rows, zipf, random));
     }
   }

@@ -129,7 +129,7 @@ TEST_CASE("hundreds of tables, and a batch of 70,000, are looked up") {
                random_batch({"a", "b"}, {.samples = 70'000, .rows = 1000, .longest = 2}));
 }
 
-TEST_CASE("rows past 2^32 elements are read and trained") {
+TEST_CASE("rows past 2^32 elements are read and trained" * doctest::test_suite("huge")) {
   constexpr Index width = 64;
   constexpr Index rows = (Index{1} << 32) / width + 3;
   const Cuda cuda({.device = 0});  // Its pool gives the 8 GB back.

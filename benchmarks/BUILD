@@ -73,8 +73,9 @@ sass_check(
     compiled = ":cuda_object",
     # Parts of mangled names.
     kernels = [
-        "lookup_kernelILb0E",
-        "lookup_kernelILb1E",
+        "FloatReader",
+        "CodeReader:narrow",
+        "NumberReader:narrow",
         "sparse_update_kernel",
         "dense_update_kernel",
         "columns_kernel",

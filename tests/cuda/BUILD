@@ -1,9 +1,12 @@
 load("//tests/emulator:defs.bzl", "emulated_test")
-load("//third_party:cuda.bzl", "cuda_test")
+load("//third_party:cuda.bzl", "cuda_binary", "cuda_test")
 
 CASES = glob(
     ["*.cuh"],
-    exclude = ["sharding_cases.cuh"],
+    exclude = [
+        "nccl_cases.cuh",
+        "sharding_cases.cuh",
+    ],
 )
 
 DEPS = [
@@ -22,11 +25,28 @@ cuda_test(
     deps = DEPS + ["//:jagrec_cuda"],
 )
 
+cuda_binary(
+    name = "packed_suite",
+    testonly = True,
+    src = "packed_suite.cu",
+    hdrs = CASES + [
+        "sharding_cases.cuh",
+        "suite.cu",
+    ],
+    host_optimization = "0",
+    tags = ["manual"],
+    deps = DEPS + [
+        "//:jagrec_cuda",
+        "//tests:sharding_cases",
+    ],
+)
+
 emulated_test(
     name = "emulated_test",
     size = "large",
     src = "emulated_suite.cu",
     hdrs = CASES + [
+        "nccl_cases.cuh",
         "sharding_cases.cuh",
         "suite.cu",
     ],

@@ -49,6 +49,17 @@ TEST_CASE("matrix products and interactions, and their gradients, are the CPU's"
   }
 }
 
+TEST_CASE("an interaction takes any number of vectors, of any width") {
+  const auto outputs = []<class B>(const std::vector<FloatsOn<B>>& p) {
+    return with_loss<B>({pairwise_interaction(p[0], p[1])});
+  };
+  for (const auto [sparse, width] : {std::array<Index, 2>{1, 4}, {4, 7}, {7, 20}, {9, 33}, {26, 8}}) {
+    INFO(text(sparse, 'x', width));
+    check_gradients_agree(
+        trace_function(std::vector{random_tensor({3, width}, 1), random_tensor({3, sparse * width}, 2)}, outputs));
+  }
+}
+
 TEST_CASE("casts round as on the CPU") {
   const auto casts = [](const auto& x, const auto& ids) {
     return std::tuple(cast<Float16>(x), cast<BFloat16>(cast<double>(x)), cast<float>(cast<Float16>(x)),

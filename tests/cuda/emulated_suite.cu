@@ -4,7 +4,7 @@
 
 #include "tests/cuda/suite.cu"  // NOLINT(bugprone-suspicious-include)
 // Then the cases with several ranks.
-#include "tests/cuda/sharding_cases.cuh"
+#include "tests/cuda/nccl_cases.cuh"
 
 namespace test::emulated {
 
@@ -69,8 +69,10 @@ TEST_CASE("the ops that wait are those that the manual lists") {
   CHECK(waits([](const auto& ids) { return ids.slice(1, 1); }));
 }
 
-TEST_CASE("a lookup, and a regroup either way, is one launch beside that of its plan") {
+TEST_CASE("a lookup of one format, and a regroup either way, is one launch beside that of its plan") {
   std::vector<EmbeddingBagConfig> tables = lookups::tables_of_every_kind();
+  std::erase_if(tables,
+                [](const auto& table) { return table.data_type != DataType::fp32 || table.embedding_dim % 4 != 0; });
   const EmbeddingBagCollection<Cuda> bags(tables);
   const IdsOn<Cuda> ids = to(random_batch({"a", "b"}, {}), Cuda{});
   KeyedTensor<float, Cuda> pooled;

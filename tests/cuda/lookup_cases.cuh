@@ -50,6 +50,16 @@ TEST_CASE("one lookup pools every format and width") {
   }
 }
 
+TEST_CASE("bags of one id are pooled, among empty bags, longer ones and bad ids") {
+  for (const bool weighted : {false, true}) {
+    const EmbeddingBagCollection<> bags(tables_of_every_kind(weighted ? BadIds::row_zero : BadIds::skip), {weighted});
+    const Ints lengths{1, 1, 1, 1, 0, 1, 0, 1, 1, 2, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 1, 1};
+    const Ints values{4, 3, 2, 1, 0, 4, 1, 2, 3, 0, 2, 3, 5, 1, 0, 4, 4, 2, -1, 3};
+    const Ids ids = Ids::from_lengths({"a", "b"}, values, lengths);
+    check_agrees(reordering, pool, bags, weighted ? ids.with_weights(random_tensor({20}, 1)) : ids);
+  }
+}
+
 TEST_CASE("a table that is not aligned is read and trained") {
   const Tensor<float> numbers = random_tensor({41}, 1);
   const Ids ids = random_batch({"t"}, {.samples = 9});
@@ -118,6 +128,21 @@ TEST_CASE("long bags of every format are pooled, without the ids that they skip"
         reordering, [](const auto& module, const auto& ids) { return module(ids); }, bags,
         random_batch({"a", "b"}, {.samples = 3, .rows = 6, .longest = 1030, .weighted = true, .shortest = 1023}));
   }
+}
+
+TEST_CASE("a long bag among short ones is pooled at any width, and its bad ids are counted or reported") {
+  const Ints lengths{2, 129, 0, 1100, 128};
+  Ints values(1359);
+  for (Index i = 0; i < std::ssize(values); ++i) values[i] = i % 500 == 499 ? 7 : i * i % 5;
+  const Ids ids = Ids::from_lengths({"a"}, values, lengths);
+  const EmbeddingBagCollection<> bags{{"wide", 5, 132, {"a"}, Pooling::mean, DataType::fp32, BadIds::skip},
+                                      {"codes", 5, 268, {"a"}, Pooling::mean, DataType::int8, BadIds::row_zero}};
+  const auto moved = to(bags, Cuda{});
+  check_same(moved(to(ids, Cuda{})), bags(ids), reordering);
+  CHECK(moved.bad_id_count("wide") == 2);
+  CHECK(moved.bad_id_count("codes") == 2);
+  const EmbeddingBagCollection<Cuda> strict{{"a", 5, 64}};
+  CHECK_ERROR("key \"a\", sample 3", strict(to(ids, Cuda{})).values().to_vector());
 }
 
 TEST_CASE("hundreds of tables, and a batch of 70,000, are looked up") {

@@ -19,9 +19,6 @@ struct Range {
   constexpr Index size() const { return end - begin; }
 };
 
-/// `value`, brought into [low, high].
-constexpr Index within(Index value, Index low, Index high) { return value < low ? low : value > high ? high : value; }
-
 /// A jagged batch in device memory whose shapes have passed `expect_jagged`. Bags are numbered across its keys.
 ///
 /// A fault does not stop the kernels that follow it, so the accessors stay in bounds whatever the tensors hold.

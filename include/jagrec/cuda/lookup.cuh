@@ -40,7 +40,7 @@ inline PoolJob job_of(const LookupPlan& plan, const KernelCall& call, Index numb
   const LookupFeature& feature = plan.features()[number];
   const TensorRef& output = call.outputs[feature.output];
   const Table table = table_of(plan, call, feature);
-  const int piece = numbers_per_piece(table);
+  const int piece = PoolKernel::for_table(table).numbers_per_piece;
   float* const out = output.data<float>() + (output.shape[0] > 0 ? feature.column : 0);
   const bool counts = feature.bad_ids != BadIds::throw_error && !feature.is_repeat;
   return {.table = table,
@@ -52,11 +52,31 @@ inline PoolJob job_of(const LookupPlan& plan, const KernelCall& call, Index numb
           .key = static_cast<int>(feature.key),
           .table_number = static_cast<int>(feature.table),
           .feature_number = static_cast<int>(number),
-          .lanes = static_cast<std::uint8_t>(lanes_for(table.width / piece)),
-          .numbers_per_piece = static_cast<std::uint8_t>(piece),
+          .lanes = static_cast<std::uint8_t>(lanes_for(divide_up(table.width, piece))),
           .is_out_aligned = is_aligned(out) && output.shape[1] % 4 == 0,
           .reduction = feature.reduction,
           .bad_ids = feature.bad_ids};
+}
+
+struct KernelJobs {
+  void (*function)(PoolLaunch);
+  std::vector<PoolJob> jobs{};
+  Index most_threads = 0;  // That a job needs, if each group takes one bag.
+};
+
+inline std::vector<KernelJobs> jobs_by_kernel(const LookupPlan& plan, const KernelCall& call, Index input) {
+  std::vector<KernelJobs> kernels;
+  for (Index number = 0; number < std::ssize(plan.features()); ++number) {
+    const LookupFeature& feature = plan.features()[number];
+    if (feature.input != input) continue;
+    const PoolJob job = job_of(plan, call, number);
+    const auto function = PoolKernel::for_table(job.table).function;
+    const auto known = std::ranges::find(kernels, function, &KernelJobs::function);
+    KernelJobs& own = known != kernels.end() ? *known : kernels.emplace_back(KernelJobs{function});
+    own.jobs.push_back(job);
+    own.most_threads = std::max(own.most_threads, call.outputs[feature.output].shape[0] * job.lanes);
+  }
+  return kernels;
 }
 
 inline const Word* find_first_samples(const Cuda& cuda, Scratch& scratch, const Batch& batch) {
@@ -92,21 +112,27 @@ inline void look_up(const LookupPlan& plan, const Cuda& cuda, const KernelCall& 
                           ? view_of(slots, keys)
                           : read_batch(cuda, call.scratch, plan.module(), slots, keys,
                                        plan.is_pooled() ? Needs::bag_for_each_sample : Needs::nothing);
+  if (std::max(batch.value_count, batch.bag_count) > INT32_MAX) {
+    fail(plan.module(), "expected fewer than 2^31 ids and bags on a GPU, got ", batch.value_count, " and ",
+         batch.bag_count);
+  }
   if (!plan.is_pooled()) allocate_unpooled(plan, cuda, call, input, batch);
 
-  std::vector<PoolJob> jobs;
-  Index blocks = 1;
-  for (Index number = 0; number < std::ssize(plan.features()); ++number) {
-    const LookupFeature& feature = plan.features()[number];
-    if (feature.input != input) continue;
-    jobs.push_back(job_of(plan, call, number));
-    blocks = std::max(blocks, blocks_for(call.outputs[feature.output].shape[0] * jobs.back().lanes));
-  }
   const bool shares_rows = plan.is_pooled() && slots[JaggedSlot::inverse].present();
-  const PoolLaunch work{batch, upload(cuda, call.scratch, jobs), static_cast<unsigned>(blocks),
-                        shares_rows ? find_first_samples(cuda, call.scratch, batch) : nullptr, faults};
-  launch(cuda, plan.is_pooled() ? &lookup_kernel<true> : &lookup_kernel<false>, blocks * work.jobs.size, work);
-  if (shares_rows) copy_shared_rows(cuda, work);
+  const Word* const first_samples = shares_rows ? find_first_samples(cuda, call.scratch, batch) : nullptr;
+  const int bags_per_group = !plan.is_pooled() || batch.value_count == batch.bag_count ? rows_in_flight : 1;
+  for (const auto& [function, jobs, threads] : jobs_by_kernel(plan, call, input)) {
+    const Index blocks = std::max<Index>(blocks_for(divide_up(threads, bags_per_group)), 1);
+    const PoolLaunch work{batch,
+                          upload(cuda, call.scratch, jobs),
+                          static_cast<unsigned>(blocks),
+                          bags_per_group,
+                          plan.is_pooled(),
+                          first_samples,
+                          faults};
+    launch(cuda, function, blocks * work.jobs.size, work);
+    if (shares_rows) copy_shared_rows(cuda, work);
+  }
 }
 
 }  // namespace device

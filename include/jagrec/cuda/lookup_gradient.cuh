@@ -113,7 +113,7 @@ inline void add_weight_gradient(const Cuda& cuda, const BackwardBatch& from, con
       feature.for_each_use(from, bag, 0, 1, faults, 0, [&](const IdUse& use) {
         float dot = 0;
         for (Index column = lane; column < table.width; column += warp_threads) {
-          dot += NumberReader::load(table, use.row, column) * use.gradient[column];
+          dot += NumberReader(table, column).load(use.row) * use.gradient[column];
         }
         dot = group_sum(dot, warp_threads);
         if (lane == 0) sums[use.position] += use.scale * dot;

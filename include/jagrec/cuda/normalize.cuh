@@ -8,13 +8,20 @@
 
 // A group of neighbouring threads takes each line.
 namespace jagrec::detail {
+namespace device {
+
+/// A lane has enough elements to pay for its group's sums. If a line's lie apart, it is the threads of neighbouring
+/// lines whose loads coalesce, so only a long one is shared.
+inline int lanes_for_line(Index length, Index step) { return lanes_for(divide_up(length, step == 1 ? 8 : 64)); }
+
+}  // namespace device
 
 inline void softmax_lines(const Cuda& cuda, const SoftmaxLines& softmax, const KernelCall& call) {
   const auto* const x = call.operands[0].data<const float>();
   auto* const y = call.outputs[0].data<float>();
   const Lines lines = softmax.lines;
   const bool takes_log = softmax.takes_log;
-  const int lanes = device::lanes_for(lines.length);
+  const int lanes = device::lanes_for_line(lines.length, lines.step);
   const float lowest = -std::numeric_limits<float>::infinity();
   device::for_each(cuda, lines.count * lanes, [=] __device__(Index thread) {
     const Index start = lines.start(thread / lanes);
@@ -37,7 +44,7 @@ inline void softmax_lines(const Cuda& cuda, const SoftmaxLines& softmax, const K
 }
 
 inline void normalize_rows(const Cuda& cuda, const NormRows& norm) {
-  const int lanes = device::lanes_for(norm.width);
+  const int lanes = device::lanes_for_line(norm.width, 1);
   device::for_each(cuda, norm.rows * lanes, [=] __device__(Index thread) {
     const Index start = thread / lanes * norm.width;
     const float* const x = norm.x + start;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -9,7 +10,8 @@
 // Sums each row's uses and updates it, with the same work for every group of threads however the uses fall.
 //
 // The sorted uses are cut into equal chunks. A row whose uses lie inside one is updated there. For a row that crosses
-// an edge, each chunk passes on a partial sum, and those are the uses of the next level, which is 16 times shorter:
+// an edge, each chunk passes on a partial sum, and those are the uses of the next level, which is 8 or 16 times
+// shorter:
 //
 //     level 0    a b b b | b b b b | b c d d | d e        a, c and e are updated
 //     level 1        - b |   b 0   |   b d   | d -        0 is a use that adds nothing, and - is none
@@ -17,7 +19,8 @@
 // So a row with a million uses is summed by a tree, whose shape follows from the batch alone.
 namespace jagrec::detail::device {
 
-inline constexpr Index uses_per_chunk = 32;
+/// A group is at least this large, and its lanes stage at most this many uses each.
+inline constexpr int most_uses_per_lane = 4;
 
 /// Adds `scale` times `gradient` to a row's gradient.
 struct Use {
@@ -39,72 +42,109 @@ struct SumLevel {
   UseList list;
   List<Parameter> tables;
   int lanes;
+  int uses_per_chunk;
   Word* next_rows;
   Use* next_uses;
   float* partial_sums;
   Index partial_stride;
 };
 
-template <bool IsWhole>
-__device__ Quad sum_uses(const UseList& list, Index begin, Index end, QuadAccess<IsWhole> quads, Index column) {
-  Quad sum{};
-#pragma unroll 4
-  for (Index at = begin; at < end; ++at) {
-    const Use use = list.uses[list.origins != nullptr ? list.origins[at] : at];
-    const Quad term = quads.load(use.gradient, column);
+/// A block's part of a UseList. Its threads fetch that at once, so that a group's rows then wait for memory once each.
+struct StagedUses {
+  static constexpr int capacity = block_threads * most_uses_per_lane;
+
+  Word rows[capacity];
+  const float* gradients[capacity];
+  float scales[capacity];
+
+  /// All the block's threads must call it.
+  __device__ void fill(const UseList& list, Index first, int count) {
 #pragma unroll
-    for (int i = 0; i < quad_size; ++i) sum.numbers[i] += use.scale * term.numbers[i];
+    for (int step = 0; step < most_uses_per_lane; ++step) {
+      const int i = step * block_threads + static_cast<int>(threadIdx.x);
+      if (i >= count) break;
+      const Index origin = list.origins != nullptr ? __ldg(list.origins + first + i) : first + i;
+      if ((rows[i] = __ldg(list.rows + first + i)) == no_key) continue;
+      gradients[i] = list.uses[origin].gradient;
+      scales[i] = list.uses[origin].scale;
+    }
+    __syncthreads();
   }
-  return sum;
-}
+
+  template <bool IsWhole>
+  __device__ Quad sum(int begin, int end, QuadAccess<IsWhole> quads, Index column) const {
+    constexpr int in_flight = IsWhole ? 4 : 1;
+    Quad sum{};
+#pragma unroll 1
+    for (int at = begin; at < end; at += in_flight) {
+      Quad terms[in_flight];
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) terms[i] = at + i < end ? quads.load(gradients[at + i], column) : Quad{};
+#pragma unroll
+      for (int i = 0; i < in_flight; ++i) {
+        if (at + i < end) sum.add(scales[at + i], terms[i]);
+      }
+    }
+    return sum;
+  }
+};
 
 /// Updates the row of uses [begin, end), or if `partial_sum` is not null, writes their sum there.
 template <bool IsWhole>
-__device__ void finish_uses(const SumLevel& level, const Parameter& table, Index begin, Index end, int lane,
+__device__ void finish_uses(const StagedUses& uses, int begin, int end, const Parameter& table, int lanes,
                             float* partial_sum) {
+  const int lane = static_cast<int>(threadIdx.x) & (lanes - 1);
   const QuadAccess<IsWhole> quads{table.width};
-  const auto gradient = [&](Index column) { return sum_uses(level.list, begin, end, quads, column); };
+  const auto gradient = [&](Index column) { return uses.sum(begin, end, quads, column); };
   if (partial_sum == nullptr) {
-    const Index row = static_cast<Index>(level.list.rows[begin]) - table.start;
-    return RowUpdate<IsWhole>(table, row, lane, level.lanes).run(gradient);
+    return RowUpdate<IsWhole>(table, static_cast<Index>(uses.rows[begin]) - table.start, lane, lanes).run(gradient);
   }
 #pragma unroll 1
-  for (Index column = lane * quad_size; column < table.width; column += level.lanes * quad_size) {
+  for (Index column = lane * quad_size; column < table.width; column += lanes * quad_size) {
     quads.store(partial_sum, column, gradient(column));
   }
 }
 
 template <int Threads = block_threads>
 __global__ void __launch_bounds__(Threads, 3) sparse_update_kernel(const __grid_constant__ SumLevel level) {
+  __shared__ StagedUses uses;
   const UseList& list = level.list;
-  const Index chunk = thread_number() / level.lanes;
-  const int lane = static_cast<int>(threadIdx.x) % level.lanes;
-  const Index first = chunk * uses_per_chunk;
-  const Index last = first + uses_per_chunk < list.count ? first + uses_per_chunk : list.count;
+  const int groups = Threads / level.lanes;
+  const int group = static_cast<int>(threadIdx.x) / level.lanes;
+  const Index start = Index{blockIdx.x} * groups * level.uses_per_chunk;
+  const int count = static_cast<int>(within(list.count - start, 0, groups * level.uses_per_chunk));
+  uses.fill(list, start, count);
+
+  const int first = group * level.uses_per_chunk;
+  const int last = first + level.uses_per_chunk < count ? first + level.uses_per_chunk : count;
   if (first >= last) return;
-  if (lane == 0 && level.next_rows != nullptr) level.next_rows[2 * chunk] = level.next_rows[2 * chunk + 1] = no_key;
+  const Index first_place = 2 * (Index{blockIdx.x} * groups + group);
+  const bool leads = static_cast<int>(threadIdx.x) == group * level.lanes;
+  if (leads && level.next_rows != nullptr) level.next_rows[first_place] = level.next_rows[first_place + 1] = no_key;
+  const bool continues_first = start + first > 0 && __ldg(list.rows + start + first - 1) == uses.rows[first];
+  const bool leaves_last = start + last < list.count && __ldg(list.rows + start + last) == uses.rows[last - 1];
 
   const Parameter* table = &level.tables[0];
 #pragma unroll 1
-  for (Index begin = first, end = first; begin < last; begin = end) {
-    const Word row = list.rows[begin];
-    while (end < last && list.rows[end] == row) ++end;
+  for (int begin = first, end = first; begin < last; begin = end) {
+    const Word row = uses.rows[begin];
+    while (end < last && uses.rows[end] == row) ++end;
     if (row == no_key) continue;
     if (static_cast<Index>(row) >= table->start + table->rows) table = &item_at(static_cast<Index>(row), level.tables);
 
-    const bool continues = begin == first && first > 0 && list.rows[first - 1] == row;
-    const bool is_unfinished = end == last && last < list.count && list.rows[last] == row;
+    const bool continues = begin == first && continues_first;
+    const bool is_unfinished = end == last && leaves_last;
     float* partial_sum = nullptr;
     if (continues || is_unfinished) {
-      const Index place = 2 * chunk + (continues ? 0 : 1);
+      const Index place = first_place + (continues ? 0 : 1);
       partial_sum = level.partial_sums + place * level.partial_stride;
-      for (Index at = place; lane == 0 && at < 2 * chunk + (is_unfinished ? 2 : 1); ++at) {
+      for (Index at = place; leads && at < first_place + (is_unfinished ? 2 : 1); ++at) {
         level.next_rows[at] = row;
         level.next_uses[at] = {partial_sum, at == place ? 1.0F : 0.0F};
       }
     }
-    table->has_whole_quads ? finish_uses<true>(level, *table, begin, end, lane, partial_sum)
-                           : finish_uses<false>(level, *table, begin, end, lane, partial_sum);
+    table->has_whole_quads ? finish_uses<true>(uses, begin, end, *table, level.lanes, partial_sum)
+                           : finish_uses<false>(uses, begin, end, *table, level.lanes, partial_sum);
   }
 }
 
@@ -112,20 +152,23 @@ __global__ void __launch_bounds__(Threads, 3) sparse_update_kernel(const __grid_
 inline std::vector<SumLevel> plan_levels(const Cuda& cuda, Scratch& scratch, UseList list, List<Parameter> tables,
                                          Index widest) {
   const Index quads = divide_up(widest, quad_size);
+  const int lanes = std::max(lanes_for(quads), most_uses_per_lane);
+  const int chunk = std::min(lanes * most_uses_per_lane, 32);
   std::vector<SumLevel> levels;
-  while (list.count > uses_per_chunk) {
-    const Index places = 2 * divide_up(list.count, uses_per_chunk);
+  while (list.count > chunk) {
+    const Index places = 2 * divide_up(list.count, chunk);
     const SumLevel& level = levels.emplace_back(
-        SumLevel{list, tables, lanes_for(quads), scratch.take<Word>(places, cuda), scratch.take<Use>(places, cuda),
+        SumLevel{list, tables, lanes, chunk, scratch.take<Word>(places, cuda), scratch.take<Use>(places, cuda),
                  scratch.take<float>(places * quads * quad_size, cuda), quads * quad_size});
     list = {level.next_rows, nullptr, level.next_uses, places};
   }
-  levels.push_back({list, tables, lanes_for(quads), nullptr, nullptr, nullptr, 0});
+  levels.push_back({list, tables, lanes, chunk, nullptr, nullptr, nullptr, 0});
   return levels;
 }
 
 inline void run_level(const Cuda& cuda, const SumLevel& level) {
-  launch(cuda, &sparse_update_kernel<>, blocks_for(divide_up(level.list.count, uses_per_chunk) * level.lanes), level);
+  const Index chunks = divide_up(level.list.count, level.uses_per_chunk);
+  launch(cuda, &sparse_update_kernel<>, blocks_for(chunks * level.lanes), level);
 }
 
 }  // namespace jagrec::detail::device

@@ -8,8 +8,9 @@
 #include "jagrec/core/table_format.hpp"
 #include "jagrec/cuda/elements.cuh"
 
-// How a thread reads its piece of a table's row. A reader has the `count` of numbers in a piece, `load`s one without
-// using it, so that several can be in flight, and `add`s it to as many sums. A piece of zero bits adds nothing.
+// How a thread reads its piece of a table's rows. A reader is made for a column, and has the `count` of numbers in a
+// piece. It `load`s one without using it, so that several can be in flight, and `add`s it to its sums. A piece of zero
+// bits adds nothing. `Number` holds the number of any row or column.
 namespace jagrec::detail::device {
 
 struct Table {
@@ -31,12 +32,26 @@ __device__ inline float widen_half(unsigned bits) {
   return __half2float(__ushort_as_half(static_cast<unsigned short>(bits)));
 }
 
+template <int Count>
+struct PieceSums {
+  float numbers[Count]{};
+  float shared = 0;  // A term of every number.
+
+  __device__ float operator[](int i) const { return numbers[i] + shared; }
+};
+
 /// Any row, a number at a time.
 struct NumberReader {
   static constexpr int count = 1;
+  using Number = Index;
   using Piece = float;
 
-  __device__ static float load(const Table& table, Index id, Index column) {
+  const Table& table;
+  Index column;
+
+  __device__ NumberReader(const Table& source, Index at) : table(source), column(at) {}
+
+  __device__ float load(Index id) const {
     const std::byte* const row = table.row(id);
     if (table.format == DataType::fp32) return reinterpret_cast<const float*>(row)[column];
     if (table.format == DataType::fp16) return widen_half(reinterpret_cast<const std::uint16_t*>(row)[column]);
@@ -49,10 +64,7 @@ struct NumberReader {
     return code * __uint_as_float(unaligned_word(row + table.row_bytes - 8)) + __uint_as_float(last);
   }
 
-  template <class Sum>
-  __device__ static void add(float piece, float weight, Sum* sums) {
-    *sums += weight * piece;
-  }
+  __device__ static void add(float piece, float weight, PieceSums<1>& sums) { sums.numbers[0] += weight * piece; }
 
  private:
   __device__ static unsigned unaligned_word(const std::byte* from) {
@@ -62,21 +74,37 @@ struct NumberReader {
   }
 };
 
+/// One byte of each row, of a table whose sizes fit in 32 bits. An address then takes one instruction.
+struct ByteOfRows {
+  const std::byte* first;
+  unsigned row_bytes;
+
+  __device__ ByteOfRows(const Table& table, Index byte)
+      : first(table.first + byte), row_bytes(static_cast<unsigned>(table.row_bytes)) {}
+
+  template <class T>
+  __device__ const T* in_row(std::int32_t id) const {
+    return reinterpret_cast<const T*>(first + std::uint64_t{static_cast<unsigned>(id)} * row_bytes);
+  }
+};
+
 /// Floating rows, 16 bytes at a time.
 template <DataType Format>
 struct FloatReader {
   static constexpr int count = Format == DataType::fp32 ? 4 : 8;
+  using Number = std::int32_t;
   using Piece = uint4;
 
-  __device__ static uint4 load(const Table& table, Index id, Index column) {
-    return __ldg(reinterpret_cast<const uint4*>(table.row(id) + column * (vector_bytes / count)));
-  }
+  ByteOfRows start;
 
-  template <class Sum>
-  __device__ static void add(uint4 piece, float weight, Sum* sums) {
+  __device__ FloatReader(const Table& table, Number column) : start(table, column * (vector_bytes / count)) {}
+
+  __device__ uint4 load(Number id) const { return __ldg(start.in_row<uint4>(id)); }
+
+  __device__ static void add(uint4 piece, float weight, PieceSums<count>& sums) {
     const unsigned words[]{piece.x, piece.y, piece.z, piece.w};
 #pragma unroll
-    for (int i = 0; i < count; ++i) sums[i] += weight * number(words[i * 4 / count], i % 2 == 1);
+    for (int i = 0; i < count; ++i) sums.numbers[i] += weight * number(words[i * 4 / count], i % 2 == 1);
   }
 
  private:
@@ -87,41 +115,58 @@ struct FloatReader {
   }
 };
 
-/// Quantized rows, 4 bytes at a time: the scale and bias at each row's end leave the next aligned to no more.
+/// Quantized rows, in words of 4 bytes: the scale and bias at each row's end leave the next aligned to no more. An int8
+/// row may end in the middle of a piece, whose other half is then its scale, and means nothing.
 template <DataType Format>
 struct CodeReader {
-  static constexpr int count = Format == DataType::int4 ? 8 : 4;
+  static constexpr int count = 8;
+  static constexpr int bits = Format == DataType::int4 ? 4 : 8;
   static constexpr bool has_float_scale = Format == DataType::int8_fp32_scale;
+  using Number = std::int32_t;
 
   struct Piece {
-    unsigned codes;
+    unsigned codes[2];
     unsigned scale;  // Or, of 16 bits each, the scale and the bias.
     unsigned bias;
   };
 
-  __device__ static Piece load(const Table& table, Index id, Index column) {
-    const auto* const codes = reinterpret_cast<const unsigned*>(table.row(id) + column / (count / 4));
-    const auto* const end = reinterpret_cast<const unsigned*>(table.row(id) + table.row_bytes);
-    return {__ldg(codes), __ldg(end - (has_float_scale ? 2 : 1)), has_float_scale ? __ldg(end - 1) : 0};
+  ByteOfRows start;
+  ByteOfRows past_end;
+
+  __device__ CodeReader(const Table& table, Number column)
+      : start(table, column / (8 / bits)), past_end(table, table.row_bytes) {}
+
+  __device__ Piece load(Number id) const {
+    const auto* const codes = start.in_row<unsigned>(id);
+    const auto* const end = past_end.in_row<unsigned>(id);
+    return {{__ldg(codes), bits == 8 ? __ldg(codes + 1) : 0},
+            __ldg(end - (has_float_scale ? 2 : 1)),
+            has_float_scale ? __ldg(end - 1) : 0};
   }
 
-  template <class Sum>
-  __device__ static void add(const Piece& piece, float weight, Sum* sums) {
-    constexpr unsigned bits = 32 / count;
-    const float scale = weight * (has_float_scale ? __uint_as_float(piece.scale) : widen_half(piece.scale));
-    const float bias = weight * (has_float_scale ? __uint_as_float(piece.bias) : widen_half(piece.scale >> 16U));
+  /// Codes count from the middle of their range, so that their sum does not cancel that of the biases.
+  __device__ static void add(const Piece& piece, float weight, PieceSums<count>& sums) {
+    constexpr float middle = 1 << (bits - 1);
+    const float scale = has_float_scale ? __uint_as_float(piece.scale) : widen_half(piece.scale);
+    const float bias = has_float_scale ? __uint_as_float(piece.bias) : widen_half(piece.scale >> 16U);
+    sums.shared += weight * (bias + middle * scale);
 #pragma unroll
-    for (unsigned i = 0; i < count; ++i) {
-      sums[i] += static_cast<float>(piece.codes >> (i * bits) & ((1U << bits) - 1)) * scale + bias;
-    }
+    for (int i = 0; i < count; ++i) sums.numbers[i] += (lifted_code(piece, i) - (0x1p23F + middle)) * (weight * scale);
+  }
+
+ private:
+  /// 2^23 plus a code, which then is the float's last byte. A conversion would take four times as long.
+  __device__ static float lifted_code(const Piece& piece, int i) {
+    const unsigned bytes = bits == 8 ? piece.codes[i / 4] : piece.codes[0] >> (i % 2 * 4) & 0x0F0F'0F0FU;
+    return __uint_as_float(__byte_perm(bytes, __float_as_uint(0x1p23F), 0x7440 + (bits == 8 ? i % 4 : i / 2)));
   }
 };
 
-/// The `count` of the widest reader that can read a table.
-inline int numbers_per_piece(const Table& table) {
+/// Whether the reader of a table's format can read it. Otherwise a NumberReader must.
+inline bool has_whole_pieces(const Table& table) {
   const Index bytes = is_quantized(table.format) ? 4 : vector_bytes;
-  const Index count = bytes * 8 / bits_per_number(table.format);
-  return table.width % count == 0 && is_aligned(table.first, bytes) ? static_cast<int>(count) : 1;
+  return table.width * bits_per_number(table.format) % (8 * bytes) == 0 && is_aligned(table.first, bytes) &&
+         table.rows <= INT32_MAX && table.row_bytes <= INT32_MAX / 4;
 }
 
 }  // namespace jagrec::detail::device

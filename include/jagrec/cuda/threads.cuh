@@ -40,7 +40,7 @@ inline int lanes_for(Index pieces) {
 
 /// The warp's lanes that are in the calling thread's group of `lanes`.
 __device__ inline unsigned group_mask(int lanes) {
-  return ~0U >> (warp_threads - lanes) << (threadIdx.x % warp_threads / lanes * lanes);
+  return ~0U >> (warp_threads - lanes) << (threadIdx.x & (warp_threads - lanes));
 }
 
 /// The sum over a group of `lanes`, all of which must call it and all of which get the same bits.

@@ -3,55 +3,13 @@
 #include <cstdint>
 #include <variant>
 
-#include "jagrec/cuda/elements.cuh"
+#include "jagrec/cuda/quads.cuh"
 #include "jagrec/cuda/threads.cuh"
 #include "jagrec/ops/update.hpp"
 
 // Applies a rule to one row of a parameter, which a group of threads shares in quads of four numbers. Dense and sparse
 // updates both come down to this.
 namespace jagrec::detail::device {
-
-inline constexpr int quad_size = 4;
-
-struct Quad {
-  float numbers[quad_size];
-};
-
-/// Reads and writes the quads of rows. If `IsWhole`, each lies inside its row and is aligned, and moves in one piece.
-template <bool IsWhole>
-struct QuadAccess {
-  Index width;
-
-  __device__ Quad load(const float* row, Index column) const {
-    if constexpr (IsWhole) {
-      // A plain read would be a generic load, since the compiler cannot tell that `row` is in global memory.
-      const float4 whole = __ldca(reinterpret_cast<const float4*>(row + column));
-      return {{whole.x, whole.y, whole.z, whole.w}};
-    } else {
-      return load_each(row, DType::float32, column);
-    }
-  }
-
-  __device__ void store(float* row, Index column, const Quad& quad) const {
-    if constexpr (IsWhole) {
-      const float* const numbers = quad.numbers;
-      __stwb(reinterpret_cast<float4*>(row + column), float4{numbers[0], numbers[1], numbers[2], numbers[3]});
-    } else {
-#pragma unroll
-      for (int i = 0; i < quad_size; ++i) {
-        if (column + i < width) row[column + i] = quad.numbers[i];
-      }
-    }
-  }
-
-  /// Past the row's end there are zeros.
-  __device__ Quad load_each(const void* row, DType dtype, Index column) const {
-    Quad quad{};
-#pragma unroll
-    for (int i = 0; i < quad_size; ++i) quad.numbers[i] = column + i < width ? load_float(row, column + i, dtype) : 0;
-    return quad;
-  }
-};
 
 enum class RuleKind : std::uint8_t { sgd, adagrad, row_wise_adagrad, adam };
 
@@ -126,36 +84,41 @@ class RowUpdate {
   template <class Gradient>
   __device__ void run(const Gradient& gradient) const {
     const Index first = lane_ * quad_size;
-    Quad g = first < quads_.width ? gradient(first) : Quad{};
     const bool is_row_wise = parameter_.rule.kind == RuleKind::row_wise_adagrad;
-    const float rate = is_row_wise ? row_wise_rate(g, gradient) : parameter_.rule.learning_rate;
+    // These are on their way while the gradient is summed.
+    const float state = is_row_wise && lane_ == 0 ? __ldca(parameter_.state[0] + row_) : 0;
+    Quad w = first < quads_.width ? load_weights(first) : Quad{};
+    Quad g = first < quads_.width ? gradient(first) : Quad{};
+    const float rate = is_row_wise ? row_wise_rate(state, w, g, gradient) : parameter_.rule.learning_rate;
 #pragma unroll 1
     for (Index column = first; column < quads_.width; column += lanes_ * quad_size) {
-      if (column != first) g = gradient(column);
-      store_weights(column, stepped(load_weights(column), g, rate, column));
+      if (column != first) {
+        w = load_weights(column);
+        g = gradient(column);
+      }
+      store_weights(column, stepped(w, g, rate, column));
     }
   }
 
  private:
-  /// Updates the row's state. A row of more than one quad a lane has the others summed twice, and not stored.
+  /// Updates the row's state, which lane 0 has. A row of more than one quad a lane has the others summed twice, and not
+  /// stored.
   template <class Gradient>
-  __device__ float row_wise_rate(Quad g, const Gradient& gradient) const {
+  __device__ float row_wise_rate(float state, Quad w, Quad g, const Gradient& gradient) const {
     const Rule& rule = parameter_.rule;
+    const bool decays = rule.is_decay_l2 && rule.weight_decay != 0;
     const Index first = lane_ * quad_size;
     float squares = 0;
 #pragma unroll 1
     for (Index column = first; column < quads_.width; column += lanes_ * quad_size) {
+      if (column != first && decays) w = load_weights(column);
       if (column != first) g = gradient(column);
-      const Quad w = rule.is_decay_l2 && rule.weight_decay != 0 ? load_weights(column) : Quad{};
+      if (decays) g.add(rule.weight_decay, w);
 #pragma unroll
-      for (int i = 0; i < quad_size; ++i) {
-        const float decayed = g.numbers[i] + rule.weight_decay * w.numbers[i];
-        squares += decayed * decayed;
-      }
+      for (const float number : g.numbers) squares += number * number;
     }
-    squares = group_sum(squares, lanes_);
-    float state = 0;
-    if (lane_ == 0) state = parameter_.state[0][row_] += squares / static_cast<float>(quads_.width);
+    state += group_sum(squares, lanes_) / static_cast<float>(quads_.width);
+    if (lane_ == 0) parameter_.state[0][row_] = state;
     return rule.learning_rate / (sqrtf(__shfl_sync(group_mask(lanes_), state, 0, lanes_)) + rule.epsilon);
   }
 

@@ -64,7 +64,8 @@ struct StagedUses {
       const int i = step * block_threads + static_cast<int>(threadIdx.x);
       if (i >= count) break;
       const Index origin = list.origins != nullptr ? __ldg(list.origins + first + i) : first + i;
-      if ((rows[i] = __ldg(list.rows + first + i)) == no_key) continue;
+      rows[i] = __ldg(list.rows + first + i);
+      if (rows[i] == no_key) continue;
       gradients[i] = list.uses[origin].gradient;
       scales[i] = list.uses[origin].scale;
     }

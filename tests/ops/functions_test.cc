@@ -148,3 +148,18 @@ TEST_CASE("large dense ops do not depend on the threads") {
   CHECK(distance(alone[2].to_vector(), means) < 1e-7);
   CHECK(permute(alone[1], {1, 2, 0}) == x);
 }
+
+TEST_CASE("softmax and sums along a middle axis are those along the last, under every instruction set") {
+  for (const InstructionSet set : supported_sets()) {
+    const Cpu cpu({.instruction_set = set});
+    for (const auto [length, width] : {std::array<Index, 2>{1, 2}, {5, 19}, {70, 64}, {130, 277}}) {
+      INFO(text(set, ' ', length, 'x', width));
+      const Tensor<float> scores = to(random_tensor({2, length, width}, 1, -30, 30), cpu);
+      const Tensor<float> x = masked_fill(scores, scores < -20, -1e9F);
+      const Tensor<float> turned = transpose(x, 1, 2);
+      CHECK(allclose(softmax(x, 1), transpose(softmax(turned, 2), 1, 2), {1e-6, 1e-7}));
+      CHECK(allclose(log_softmax(x, 1), transpose(log_softmax(turned, 2), 1, 2), {1e-6, 1e-6}));
+      CHECK(sum(round(scores), 1) == sum(round(transpose(scores, 1, 2)), 2));
+    }
+  }
+}

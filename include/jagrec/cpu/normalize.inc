@@ -19,8 +19,14 @@ JAGREC_TARGET inline float sum_of_lanes(Floats x) {
 
 /// A row is summed in pieces of this many floats, whose sums are added as doubles.
 inline constexpr Index floats_per_partial_sum = 1024;
+/// Likewise for a column.
+inline constexpr Index rows_per_partial_sum = 64;
 
-/// `y` may be `x`.
+/// A masked score is far below the rest. The processor is slow to find that its exponential underflows.
+JAGREC_TARGET inline Floats exp_of_score(Floats shifted) {
+  return shifted < splat(-87.0F) ? Floats{} : exp(shifted < splat(-87.0F) ? Floats{} : shifted);
+}
+
 JAGREC_TARGET inline void softmax_row(const float* x, float* y, Index count, bool takes_log) {
   const Floats lowest = splat(-std::numeric_limits<float>::infinity());
   Floats tops = lowest;
@@ -37,8 +43,7 @@ JAGREC_TARGET inline void softmax_row(const float* x, float* y, Index count, boo
     Floats sums{};
     for (const Index end = std::min(count, i + floats_per_partial_sum); i < end; i += Lanes::count) {
       const Floats shifted = load_padded(x + i, count - i, lowest) - top;
-      // A masked score is far below the rest. The processor is slow to find that its exponential underflows.
-      const Floats power = shifted < splat(-87.0F) ? Floats{} : exp(shifted < splat(-87.0F) ? Floats{} : shifted);
+      const Floats power = exp_of_score(shifted);
       store_within(y + i, count - i, takes_log ? shifted : power);
       sums += power;
     }
@@ -48,6 +53,37 @@ JAGREC_TARGET inline void softmax_row(const float* x, float* y, Index count, boo
   const Floats shift = splat(takes_log ? -static_cast<float>(std::log(total)) : 0);
   for (Index i = 0; i < count; i += Lanes::count) {
     store_within(y + i, count - i, Lanes::multiply_add(load_padded(y + i, count - i, Floats{}), factor, shift));
+  }
+}
+
+/// `width` neighbouring lines, whose `length` elements lie `step` apart. Each lane takes one.
+JAGREC_TARGET inline void softmax_columns(const float* x, float* y, Index width, Index length, Index step, bool takes_log) {
+  for (Index column = 0; column < width; column += Lanes::count) {
+    const Index rest = width - column;
+    Floats top = splat(-std::numeric_limits<float>::infinity());
+    for (Index i = 0; i < length; ++i) {
+      const Floats next = load_padded(x + i * step + column, rest, Floats{});
+      top = top < next ? next : top;
+    }
+    double totals[Lanes::count]{};
+    float lanes[Lanes::count];
+    for (Index i = 0; i < length;) {
+      Floats sums{};
+      for (const Index end = std::min(length, i + rows_per_partial_sum); i < end; ++i) {
+        const Floats shifted = load_padded(x + i * step + column, rest, Floats{}) - top;
+        const Floats power = exp_of_score(shifted);
+        store_within(y + i * step + column, rest, takes_log ? shifted : power);
+        sums += power;
+      }
+      Lanes::store(lanes, sums);
+      for (Index lane = 0; lane < Lanes::count; ++lane) totals[lane] += lanes[lane];
+    }
+    for (Index lane = 0; lane < Lanes::count; ++lane) lanes[lane] = static_cast<float>(totals[lane]);
+    const Floats factor = takes_log ? splat(1.0F) : 1.0F / Lanes::load(lanes);
+    const Floats shift = takes_log ? -log(Lanes::load(lanes)) : Floats{};
+    for (Index i = 0; i < length; ++i) {
+      store_within(y + i * step + column, rest, Lanes::multiply_add(load_padded(y + i * step + column, rest, Floats{}), factor, shift));
+    }
   }
 }
 

@@ -13,24 +13,24 @@
 namespace jagrec::detail {
 
 JAGREC_INLINE void softmax_lines(const Cpu& cpu, const SoftmaxLines& softmax, const KernelCall& call) {
-  const auto of_row = JAGREC_KERNEL_FOR(cpu.instruction_set(), softmax_row);
   const Lines& lines = softmax.lines;
-  const Index room = lines.step == 1 ? 0 : whole_lines(lines.length);
-  float* const rows = call.scratch.take<float>(room * cpu.threads()).data();
-  cpu.parallel_for(lines.count, grain_for(lines.length), [&](Index begin, Index end, int worker) {
-    float* const row = rows + worker * room;
-    for (Index line = begin; line < end; ++line) {
-      const Index start = lines.step == 1 ? line * lines.length : lines.start(line);
-      const float* const x = call.operands[0].data<const float>() + start;
-      float* const y = call.outputs[0].data<float>() + start;
-      if (lines.step == 1) {
-        of_row(x, y, lines.length, softmax.takes_log);
-        continue;
-      }
-      for (Index i = 0; i < lines.length; ++i) row[i] = x[i * lines.step];
-      of_row(row, row, lines.length, softmax.takes_log);
-      for (Index i = 0; i < lines.length; ++i) y[i * lines.step] = row[i];
-    }
+  const auto* const x = call.operands[0].data<const float>();
+  auto* const y = call.outputs[0].data<float>();
+  if (call.outputs[0].bytes() == 0) return;
+  if (lines.step == 1) {
+    const auto of_row = JAGREC_KERNEL_FOR(cpu.instruction_set(), softmax_row);
+    return for_each_item(cpu, lines.count, lines.length, [&](Index line) {
+      of_row(x + line * lines.length, y + line * lines.length, lines.length, softmax.takes_log);
+    });
+  }
+  constexpr Index most_columns = 64;
+  const auto of_columns = JAGREC_KERNEL_FOR(cpu.instruction_set(), softmax_columns);
+  const Index pieces = (lines.step + most_columns - 1) / most_columns;
+  for_each_item(cpu, lines.count / lines.step * pieces, lines.length * (lines.step / pieces), [&](Index piece) {
+    const Index column = piece % pieces * most_columns;
+    const Index start = piece / pieces * lines.length * lines.step + column;
+    of_columns(x + start, y + start, std::min(most_columns, lines.step - column), lines.length, lines.step,
+               softmax.takes_log);
   });
 }
 

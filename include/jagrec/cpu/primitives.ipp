@@ -5,10 +5,13 @@
 #include <cstddef>
 #include <cstring>
 
-#include "jagrec/cpu/eigen.hpp"
+#include "jagrec/cpu/simd/sets.hpp"
 #include "jagrec/formats/elements.hpp"
 #include "jagrec/ops/primitives.hpp"
 #include "jagrec/ops/rejections.hpp"
+
+#define JAGREC_KERNELS "jagrec/cpu/sum_rows.inc"
+#include "jagrec/cpu/simd/for_each_set.inc"
 
 namespace jagrec::detail {
 
@@ -52,16 +55,17 @@ inline double sum_of(const float* elements, Index count) {
 inline constexpr Index most_summed_columns = 256;
 
 /// `width` neighbouring outputs, whose terms are rows. A few rows at a time are summed as floats, which is faster.
-inline void sum_rows(const float* first, const ReducedAxes& axes, Index width, double divisor, float* outputs) {
+inline void sum_rows(InstructionSet set, const float* first, const ReducedAxes& axes, Index width, double divisor,
+                     float* outputs) {
   constexpr Index rows_at_a_time = 64;
+  const auto add = JAGREC_KERNEL_FOR(set, add_rows);
   std::array<double, most_summed_columns> totals;
   std::fill_n(totals.begin(), width, 0);
-  ArrayMap sums(outputs, width);
-  for (Index row = 0; row < axes.terms;) {
-    sums.setZero();
-    for (const Index end = std::min(row + rows_at_a_time, axes.terms); row < end; ++row) {
-      sums += ConstArrayMap(first + axes.reduced(row), width);
-    }
+  std::array<Index, rows_at_a_time> places;
+  for (Index row = 0; row < axes.terms; row += rows_at_a_time) {
+    const Index count = std::min(rows_at_a_time, axes.terms - row);
+    for (Index i = 0; i < count; ++i) places[i] = axes.reduced(row + i);
+    add(first, places.data(), count, width, outputs);
     for (Index i = 0; i < width; ++i) totals[i] += outputs[i];
   }
   for (Index i = 0; i < width; ++i) outputs[i] = static_cast<float>(totals[i] / divisor);
@@ -87,8 +91,8 @@ JAGREC_INLINE void sum_down(const Cpu& cpu, Scratch& /*scratch*/, const TensorRe
   for_each_item(cpu, axes.outputs / width * pieces, axes.terms * (width / pieces), [&](Index piece) {
     const Index column = piece % pieces * most_summed_columns;
     const Index i = piece / pieces * width + column;
-    sum_rows(elements + axes.kept(i), axes, std::min(most_summed_columns, width - column), static_cast<double>(divisor),
-             outputs + i);
+    sum_rows(cpu.instruction_set(), elements + axes.kept(i), axes, std::min(most_summed_columns, width - column),
+             static_cast<double>(divisor), outputs + i);
   });
 }
 

@@ -58,6 +58,7 @@ cuda_binary(
     name = "cuda_models",
     src = "cuda_models.cu",
     hdrs = [
+        "click_loss.hpp",
         "cuda_meter.cuh",
         "workloads.hpp",
     ],

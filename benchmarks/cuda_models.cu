@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "benchmarks/click_loss.hpp"
 #include "benchmarks/cuda_meter.cuh"
 #include "benchmarks/workloads.hpp"
 
@@ -23,24 +24,6 @@ template <class B>
 using Floats = jagrec::Tensor<float, B>;
 
 constexpr Index dense_features = 13;
-
-template <class B>
-struct Samples {
-  Floats<B> features;
-  jagrec::KeyedJaggedTensor<std::int64_t, B> ids;
-  Floats<B> labels;
-  JAGREC_FIELDS(features, ids, labels)
-};
-
-template <class B>
-struct ClickLoss {
-  jagrec::DLRM<B> dlrm;
-  JAGREC_FIELDS(dlrm)
-
-  Floats<B> operator()(const Samples<B>& batch) const {
-    return binary_cross_entropy_with_logits(dlrm(batch.features, batch.ids), batch.labels);
-  }
-};
 
 Workload mlperf(Index batch_size) { return {"", lookup_workloads().front().features, batch_size}; }
 

@@ -25,15 +25,15 @@ def main() -> None:
         print(f"SKIPPED: PyTorch {torch.__version__} finds no GPU")
         return
     torch.manual_seed(1)
-    has_fbgemm = importlib.util.find_spec("fbgemm_gpu") is not None
-    fbgemm = f"FBGEMM {importlib.import_module('fbgemm_gpu').__version__}" if has_fbgemm else "no FBGEMM"
-    print(f"PyTorch {torch.__version__}, {fbgemm}\n{'case':44} {'time (us)':>11} peer")
-
+    print(f"PyTorch {torch.__version__}\n{'case':44} {'time (us)':>11} peer")
     for workload in workloads:
         peer_tables.time_embedding_bag(workload)
     peer_models.time_dense_ops()
-    if not has_fbgemm:
+
+    if importlib.util.find_spec("fbgemm_gpu") is None:
+        print("SKIPPED: FBGEMM's cases and DLRM, since this Python has no FBGEMM. PyTorch's own were timed")
         return
+    print(f"FBGEMM {importlib.import_module('fbgemm_gpu').__version__}")
     for workload in workloads:
         peer_tables.time_fbgemm_lookups(workload)
         if workload.is_updated:

@@ -17,15 +17,19 @@ def device_seconds(work: Callable[[int], object], calls: int = 20, prepare: Call
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     turns = count()
     times = []
+    was_kept_waiting = []
     for _ in range(1 + ROUNDS):
         prepare()
         torch.cuda._sleep(HEAD_START_CYCLES)
         start.record()
         for _ in range(calls):
             work(next(turns))
+        was_kept_waiting.append(start.query())
         stop.record()
         stop.synchronize()
         times.append(float(start.elapsed_time(stop)) / 1e3 / calls)
+    if statistics.mode(was_kept_waiting):
+        print("The next case's time may include some of Python's.")
     return statistics.median(times[1:])
 
 

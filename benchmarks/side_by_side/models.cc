@@ -2,6 +2,7 @@
 #include <optional>
 #include <utility>
 
+#include "benchmarks/click_loss.hpp"
 #include "benchmarks/side_by_side/contenders.hpp"
 #include "benchmarks/side_by_side/served.hpp"
 
@@ -21,24 +22,6 @@ struct Projected {
 
   Floats<B> operator()(const IdsOn<B>& ids, const Floats<B>& gradient) const {
     return sum(tables(ids).values() * gradient);
-  }
-};
-
-template <class B>
-struct Samples {
-  Floats<B> features;
-  IdsOn<B> ids;
-  Floats<B> labels;
-  JAGREC_FIELDS(features, ids, labels)
-};
-
-template <class B>
-struct ClickLoss {
-  jagrec::DLRM<B> dlrm;
-  JAGREC_FIELDS(dlrm)
-
-  Floats<B> operator()(const Samples<B>& batch) const {
-    return binary_cross_entropy_with_logits(dlrm(batch.features, batch.ids), batch.labels);
   }
 };
 

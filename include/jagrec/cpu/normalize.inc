@@ -57,7 +57,8 @@ JAGREC_TARGET inline void softmax_row(const float* x, float* y, Index count, boo
 }
 
 /// `width` neighbouring lines, whose `length` elements lie `step` apart. Each lane takes one.
-JAGREC_TARGET inline void softmax_columns(const float* x, float* y, Index width, Index length, Index step, bool takes_log) {
+JAGREC_TARGET inline void softmax_columns(const float* x, float* y, Index width, Index length, Index step,
+                                          bool takes_log) {
   for (Index column = 0; column < width; column += Lanes::count) {
     const Index rest = width - column;
     Floats top = splat(-std::numeric_limits<float>::infinity());
@@ -82,7 +83,8 @@ JAGREC_TARGET inline void softmax_columns(const float* x, float* y, Index width,
     const Floats factor = takes_log ? splat(1.0F) : 1.0F / Lanes::load(lanes);
     const Floats shift = takes_log ? -log(Lanes::load(lanes)) : Floats{};
     for (Index i = 0; i < length; ++i) {
-      store_within(y + i * step + column, rest, Lanes::multiply_add(load_padded(y + i * step + column, rest, Floats{}), factor, shift));
+      float* const at = y + i * step + column;
+      store_within(at, rest, Lanes::multiply_add(load_padded(at, rest, Floats{}), factor, shift));
     }
   }
 }

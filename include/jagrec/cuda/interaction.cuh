@@ -177,8 +177,11 @@ inline void kernel(const Interaction& /*op*/, const Cuda& cuda, const KernelCall
   const device::InteractionVectors vectors(call.operands[0], call.operands[1]);
   const TensorRef& out = call.outputs[0];
   const auto run = [&](const auto& work) { device::for_each(cuda, out.shape[0] * work.pairs() * work.lanes, work); };
-  vectors.has_whole_quads() ? run(device::TileProducts<true>{vectors, out.data<float>(), out.shape[1]})
-                            : run(device::TileProducts<false>{vectors, out.data<float>(), out.shape[1]});
+  if (vectors.has_whole_quads()) {
+    run(device::TileProducts<true>{vectors, out.data<float>(), out.shape[1]});
+  } else {
+    run(device::TileProducts<false>{vectors, out.data<float>(), out.shape[1]});
+  }
 }
 
 inline void kernel(const InteractionGradient& /*op*/, const Cuda& cuda, const KernelCall& call) {
@@ -188,9 +191,11 @@ inline void kernel(const InteractionGradient& /*op*/, const Cuda& cuda, const Ke
   const auto run = [&](const auto& work) {
     device::for_each(cuda, incoming.shape[0] * vectors.tiles() * work.quads_in_row(), work);
   };
-  vectors.has_whole_quads() && gradients.has_whole_quads()
-      ? run(device::TileGradients<true>{vectors, gradients, incoming.data<const float>(), incoming.shape[1]})
-      : run(device::TileGradients<false>{vectors, gradients, incoming.data<const float>(), incoming.shape[1]});
+  if (vectors.has_whole_quads() && gradients.has_whole_quads()) {
+    run(device::TileGradients<true>{vectors, gradients, incoming.data<const float>(), incoming.shape[1]});
+  } else {
+    run(device::TileGradients<false>{vectors, gradients, incoming.data<const float>(), incoming.shape[1]});
+  }
 }
 
 }  // namespace jagrec::detail

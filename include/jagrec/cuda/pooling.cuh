@@ -58,7 +58,7 @@ struct FeatureBags {
   }
 
   /// The most ids that a group sums alone. A longer bag has enough for each group of the block.
-  __device__ int longest_short_bag() const { return job.lanes >= 16 ? 128 : job.lanes == 8 ? 256 : 512; }
+  __device__ int most_ids_of_group() const { return job.lanes >= 16 ? 128 : job.lanes == 8 ? 256 : 512; }
 
   __device__ void report_offsets(Place bag) const {
     launch.faults.report(bag, Fault::offsets, offset(bag), offset(bag + 1), bag, launch.batch.value_count);
@@ -114,7 +114,7 @@ __device__ void pool_short_bags(const FeatureBags& feature, Place first, int cou
   for (Place bag = first; count > 0; ++bag, --count) {
     const auto ids = feature.ids_of(bag);
     if (ids.count < 0 && lane == 0) feature.report_offsets(bag);
-    if (ids.count > feature.longest_short_bag()) continue;
+    if (ids.count > feature.most_ids_of_group()) continue;
     int bad = 0;
 #pragma unroll 1
     for (typename Reader::Number column = lane * Reader::count; column < job.table.width;
@@ -180,13 +180,25 @@ __device__ void pool_long_bag(const FeatureBags& feature, Place bag, BlockSums& 
   }
 }
 
+/// The same answer for every thread of a block, all of which must call it.
+__device__ inline bool has_long_bag(const FeatureBags& feature, Place first, int count) {
+  const int most = feature.most_ids_of_group();
+  if (!feature.launch.is_pooled || feature.ids_of(first, count).count <= most) return false;
+  int found = 0;
+#pragma unroll 1
+  for (int i = static_cast<int>(threadIdx.x) % warp_threads; i < count; i += warp_threads) {
+    found += feature.ids_of(first + i).count > most ? 1 : 0;
+  }
+  return group_sum(found, warp_threads) > 0;
+}
+
 /// The long ones among a block's bags.
 template <class Reader>
 __device__ void pool_long_bags(const FeatureBags& feature, Place first, int count, BlockSums& parts) {
-  if (!feature.launch.is_pooled || feature.ids_of(first, count).count <= feature.longest_short_bag()) return;
+  if (!has_long_bag(feature, first, count)) return;
 #pragma unroll 1
   for (Place bag = first; count > 0; ++bag, --count) {
-    if (feature.ids_of(bag).count <= feature.longest_short_bag()) continue;
+    if (feature.ids_of(bag).count <= feature.most_ids_of_group()) continue;
     pool_long_bag<Reader>(feature, bag, parts);
     if (threadIdx.x == 0 && parts.bad_totals[0] > 0) feature.handle_bad_ids(bag, parts.bad_totals[0]);
   }
@@ -200,15 +212,19 @@ __global__ void __launch_bounds__(block_threads, 3) lookup_kernel(const __grid_c
   const FeatureBags feature{launch, launch.jobs[blockIdx.x / launch.blocks_per_job]};
   const int lanes = feature.job.lanes;
   const int most = block_threads / lanes * launch.bags_per_group;
-  const Place start = feature.begin + blockIdx.x % launch.blocks_per_job * most;
+  // These are held below 2^31, so that a sum of two does not wrap.
+  const auto bags_of_blocks = [most](Index blocks) { return static_cast<Place>(within(blocks * most, 0, INT32_MAX)); };
+  const Place start = feature.begin + bags_of_blocks(blockIdx.x % launch.blocks_per_job);
+  const Place stride = bags_of_blocks(launch.blocks_per_job);
+  if (start >= feature.end) return;
   const int own = static_cast<int>(threadIdx.x) / lanes * launch.bags_per_group;
 #pragma unroll 1
-  for (Place first = start + own; first < feature.end; first += launch.blocks_per_job * most) {
+  for (Place first = start + own; first < feature.end; first += stride) {
     pool_short_bags<Reader>(feature, first, static_cast<int>(within(feature.end - first, 0, launch.bags_per_group)),
                             static_cast<int>(threadIdx.x) & (lanes - 1));
   }
 #pragma unroll 1
-  for (Place first = start; first < feature.end; first += launch.blocks_per_job * most) {
+  for (Place first = start; first < feature.end; first += stride) {
     pool_long_bags<Reader>(feature, first, static_cast<int>(within(feature.end - first, 0, most)), parts);
   }
 }

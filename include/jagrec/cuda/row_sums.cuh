@@ -19,8 +19,9 @@
 // So a row with a million uses is summed by a tree, whose shape follows from the batch alone.
 namespace jagrec::detail::device {
 
-/// A group is at least this large, and its lanes stage at most this many uses each.
 inline constexpr int most_uses_per_lane = 4;
+/// With fewer, a chunk would be so short that the levels would hardly shrink.
+inline constexpr int least_lanes_per_chunk = 4;
 
 /// Adds `scale` times `gradient` to a row's gradient.
 struct Use {
@@ -144,8 +145,11 @@ __global__ void __launch_bounds__(Threads, 3) sparse_update_kernel(const __grid_
         level.next_uses[at] = {partial_sum, at == place ? 1.0F : 0.0F};
       }
     }
-    table->has_whole_quads ? finish_uses<true>(uses, begin, end, *table, level.lanes, partial_sum)
-                           : finish_uses<false>(uses, begin, end, *table, level.lanes, partial_sum);
+    if (table->has_whole_quads) {
+      finish_uses<true>(uses, begin, end, *table, level.lanes, partial_sum);
+    } else {
+      finish_uses<false>(uses, begin, end, *table, level.lanes, partial_sum);
+    }
   }
 }
 
@@ -153,7 +157,7 @@ __global__ void __launch_bounds__(Threads, 3) sparse_update_kernel(const __grid_
 inline std::vector<SumLevel> plan_levels(const Cuda& cuda, Scratch& scratch, UseList list, List<Parameter> tables,
                                          Index widest) {
   const Index quads = divide_up(widest, quad_size);
-  const int lanes = std::max(lanes_for(quads), most_uses_per_lane);
+  const int lanes = std::max(lanes_for(quads), least_lanes_per_chunk);
   const int chunk = std::min(lanes * most_uses_per_lane, 32);
   std::vector<SumLevel> levels;
   while (list.count > chunk) {

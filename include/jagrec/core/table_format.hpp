@@ -36,7 +36,7 @@ constexpr bool is_row(Index id, Index rows) {
 
 constexpr bool is_quantized(DataType format) { return format >= DataType::int8; }
 
-/// The most ids of a bag that a lookup sums in float. It is fewer for quantized rows, since the CPU sums their codes
+/// The most ids of a bag that the CPU sums in float. It is fewer for quantized rows, since it sums their codes
 /// and biases apart, which saves an addition for each vector, and those sums cancel.
 constexpr Index longest_short_bag(DataType format) { return is_quantized(format) ? 128 : 1024; }
 

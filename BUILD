@@ -3,8 +3,8 @@ load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//tests:defs.bzl", "check_layers")
 
 exports_files([
-    "README.md",
     "docs/op-reference.md",
+    "docs/writing-a-model.md",
 ])
 
 # Each folder of include/jagrec, and what it may include.

@@ -278,16 +278,16 @@ doctest_suite(
 )
 
 genrule(
-    name = "readme_program",
-    srcs = ["//:README.md"],
-    outs = ["readme.cc"],
+    name = "first_model_program",
+    srcs = ["//:docs/writing-a-model.md"],
+    outs = ["first_model.cc"],
     cmd = "sed -n '/^```cpp$$/,/^```$$/{/^```/!p;}' $< >$@",
 )
 
 cc_test(
-    name = "readme_test",
+    name = "first_model_test",
     size = "small",
-    srcs = ["readme.cc"],
+    srcs = ["first_model.cc"],
     copts = ["-O0"],
     tags = ["unsanitized"],
     deps = ["//:jagrec"],

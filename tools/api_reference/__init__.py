@@ -1,0 +1,1 @@
+"""Generates docs/api. See __main__.py."""

@@ -14,6 +14,7 @@ from .page import Entry, Page, as_markdown, fenced
 TOPICS = {
     "runtime": ("Compiling and running", "serving.md"),
     "pt2": ("Importing .pt2 archives", "pt2.md"),
+    "deploy": ("Verifying and quantizing a model file", "model-file.md"),
     "io": ("Model files and state dicts", "model-file.md"),
     "core": ("Tensors, shapes and errors", "sparse.md"),
     "sparse": ("Jagged and keyed tensors", "sparse.md"),

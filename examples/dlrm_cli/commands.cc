@@ -226,7 +226,7 @@ void print_graph(const GraphOptions& options, int gpu) {
   options.dot ? std::cout << jagrec::to_dot(graph) : std::cout << graph << '\n';
 }
 
-void run_demo(int gpu) {
+void run_demo(const DemoOptions& demo, int gpu) {
   constexpr int training_rows = 100'000;
   constexpr int test_rows = 10'000;
   const Backend backend = make_backend({}, gpu);
@@ -241,7 +241,14 @@ void run_demo(int gpu) {
   const auto [model, sharding] = fit(options, {}, backend, {});
   const Model trained = sharding.apply(model);
 
-  std::cout << '\n' << trained.graph() << "\n\nOn " << test_rows << " other synthetic rows:\n";
+  std::cout << "\nThe model has " << options.rows << " rows of " << options.width
+            << " numbers in each of its 26 tables. Its graph has " << trained.graph().nodes().size() << " ops";
+  if (demo.graph) {
+    std::cout << ":\n" << trained.graph() << '\n';
+  } else {
+    std::cout << ", which --graph prints.\n";
+  }
+  std::cout << "\nOn " << test_rows << " other synthetic rows:\n";
   const std::vector<float> scores = evaluate(Scorer(trained, backend), options.test, {}, {});
   jagrec::save(trained, options.out);
   std::cout << "Saved (" << fs::file_size(options.out) / 1'000'000 << " MB) and reloaded:\n";

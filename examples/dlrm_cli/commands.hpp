@@ -61,11 +61,15 @@ struct GraphOptions {
   bool dot = false;
 };
 
+struct DemoOptions {
+  bool graph = false;
+};
+
 /// Each throws an exception whose message is meant for the user. Every rank calls `train`, and one rank the others.
 void train(const TrainOptions& options, const Rank& rank);
 void import_checkpoint(const ImportOptions& options, int gpu);
 void predict(const PredictOptions& options, int gpu);
 void print_graph(const GraphOptions& options, int gpu);
-void run_demo(int gpu);
+void run_demo(const DemoOptions& demo, int gpu);
 
 }  // namespace dlrm

@@ -120,6 +120,8 @@ int run(int argc, char** argv, const dlrm::Rank& rank) {
   dlrm::ImportOptions imported;
   dlrm::PredictOptions predict;
   dlrm::GraphOptions graph;
+  dlrm::DemoOptions demo;
+  app.add_flag("--graph", demo.graph, "With no command, also print the trained model's graph");
   const CLI::App& trains = add_train(app, train);
   const CLI::App& imports = add_import(app, imported);
   const CLI::App& predicts = add_predict(app, predict);
@@ -135,7 +137,7 @@ int run(int argc, char** argv, const dlrm::Rank& rank) {
   if (is_first && imports.parsed()) dlrm::import_checkpoint(imported, rank.gpu);
   if (is_first && predicts.parsed()) dlrm::predict(predict, rank.gpu);
   if (is_first && prints_graph.parsed()) dlrm::print_graph(graph, rank.gpu);
-  if (is_first && app.get_subcommands().empty()) dlrm::run_demo(rank.gpu);
+  if (is_first && app.get_subcommands().empty()) dlrm::run_demo(demo, rank.gpu);
 
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw std::runtime_error("cannot write to standard output");
   return EXIT_SUCCESS;

@@ -12,12 +12,19 @@
 
 using namespace test;
 
-TEST_CASE("alone, it learns a planted signal and says that the data is synthetic") {
+TEST_CASE("alone, it learns a planted signal and prints a short summary that says the data is synthetic") {
   const Outcome outcome = Sandbox().dlrm("");
   CHECK(outcome.status == 0);
-  for (const char* words : {"synthetic", "embedding_bag_collection", "same scores"})
-    CHECK(outcome.out.find(words) != std::string::npos);
+  for (const char* words : {"synthetic", "--graph", "same scores"}) CHECK(outcome.out.find(words) != std::string::npos);
+  CHECK(std::ranges::count(outcome.out, '\n') <= 12);
   CHECK(figure(outcome.out, "auc") > 0.8);
+}
+
+TEST_CASE("--graph adds the whole graph to that summary") {
+  const Outcome outcome = Sandbox().dlrm("--graph");
+  CHECK(outcome.status == 0);
+  for (const char* words : {"embedding_bag_collection", "same scores"})
+    CHECK(outcome.out.find(words) != std::string::npos);
 }
 
 TEST_CASE_FIXTURE(Sandbox, "predict gives the scores that train reported, and graph shows the preprocessing") {

@@ -1,7 +1,7 @@
 """Writes docs/api from the headers' comments and the Python package's docstrings.
 
-Run it from the repository's root, as `python3 -B -m tools.api_reference`. It installs Doxygen and clang-format, pinned,
-outside the checkout.
+Run it from the repository's root, as `python3 -B -m tools.api_reference`. It installs Doxygen and the formatters,
+pinned, outside the checkout.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def main() -> None:
     check = parser.parse_args().check
 
     headers = read_headers(ROOT, installed("docs", "doxygen"))
-    pages = python_pages(ROOT) + cpp_pages(headers, ROOT, installed("lint", "clang-format"))
+    pages = python_pages(ROOT, installed("lint", "ruff")) + cpp_pages(headers, ROOT, installed("lint", "clang-format"))
     wanted = {"README.md": index(pages)} | {page.file: page.markdown() for page in pages}
 
     folder = ROOT / "docs/api"

@@ -2,11 +2,19 @@
 
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "jagrec/runtime/plan.hpp"
 
 namespace jagrec::detail {
+
+/// How long one step of a run took on the host.
+struct StepTime {
+  std::string_view op;
+  TensorType first_output;
+  double seconds;
+};
 
 /// Runs plans, and keeps the memory that they need from one run to the next. It does not know the backend's type.
 class Executor {
@@ -27,6 +35,9 @@ class Executor {
   /// Runs the steps. If `keeps_memory`, another run of these sizes will allocate nothing.
   JAGREC_INLINE void run(const Plan& plan, const Target& target, bool keeps_memory);
 
+  /// Later runs append the time of each step to `times`, unless it is null.
+  void time_steps(std::vector<StepTime>* times) { step_times_ = times; }
+
   /// A value that has a slot, with a share in that memory.
   JAGREC_INLINE TensorState result(const Plan& plan, ValueId value) const;
 
@@ -45,6 +56,7 @@ class Executor {
   };
 
   JAGREC_INLINE void run_step(const Plan& plan, const PlanStep& step, const Target& target);
+  JAGREC_INLINE void run_timed_step(const Plan& plan, const PlanStep& step, const Target& target);
   JAGREC_INLINE static void* reserve(Slot& slot, Index bytes, const Target& target);
 
   std::shared_ptr<const Communicator> communicator_;
@@ -55,6 +67,7 @@ class Executor {
   std::vector<Index> buffer_of_;  // For each value that is in the arena.
   std::vector<TensorRef> operands_;
   std::vector<TensorRef> outputs_;
+  std::vector<StepTime>* step_times_ = nullptr;
 };
 
 }  // namespace jagrec::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <cstddef>
 
 #include "jagrec/graph/step.hpp"
@@ -24,7 +25,11 @@ JAGREC_INLINE void Executor::release_slots_of(std::span<const void*> owners) {
 
 JAGREC_INLINE void Executor::run(const Plan& plan, const Target& target, bool keeps_memory) {
   try {
-    for (const PlanStep& step : plan.steps) run_step(plan, step, target);
+    if (step_times_ == nullptr) {
+      for (const PlanStep& step : plan.steps) run_step(plan, step, target);
+    } else {
+      for (const PlanStep& step : plan.steps) run_timed_step(plan, step, target);
+    }
     if (keeps_memory) arena_.grow(target.allocate);
   } catch (...) {
     arena_.reset();
@@ -61,6 +66,14 @@ JAGREC_INLINE void Executor::run_step(const Plan& plan, const PlanStep& step, co
   for (const ValueId value : step.last_uses) {
     if (buffer_of_[value] != no_buffer) arena_.remove_user(buffer_of_[value]);
   }
+}
+
+[[gnu::cold]] JAGREC_INLINE void Executor::run_timed_step(const Plan& plan, const PlanStep& step,
+                                                          const Target& target) {
+  const auto start = std::chrono::steady_clock::now();
+  run_step(plan, step, target);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  step_times_->push_back({step.op.definition->name, outputs_.empty() ? TensorType{} : outputs_[0], elapsed.count()});
 }
 
 /// A slot grows by half again when it must, so that batches of varying size soon stop allocating.

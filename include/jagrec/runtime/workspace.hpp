@@ -13,6 +13,14 @@ namespace jagrec {
 template <Eager B>
 class Program;
 
+namespace detail {
+
+struct WorkspaceAccess {
+  static Executor& executor(auto& workspace) { return workspace.executor_; }
+};
+
+}  // namespace detail
+
 /// The memory that a program's runs reuse. One thread uses it at a time. It allocates that memory itself, and keeps
 /// nothing of a request once the run has returned or thrown.
 template <Eager B = Cpu>
@@ -36,6 +44,7 @@ class Workspace {
 
  private:
   friend Program<B>;
+  friend detail::WorkspaceAccess;
 
   /// Lets go of a run's arguments and results at the end of its scope.
   struct RunScope {

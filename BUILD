@@ -38,6 +38,11 @@ LAYERS = {
         ":nn",
         "@dlpack",
     ],
+    "deploy": [
+        ":io",
+        ":nn",
+        ":runtime",
+    ],
     "dist": [
         ":cpu",
         ":io",

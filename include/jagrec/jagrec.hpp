@@ -7,6 +7,8 @@
 #endif
 
 #include "jagrec/cpu/kernels.hpp"
+#include "jagrec/deploy/quantize.hpp"
+#include "jagrec/deploy/reference.hpp"
 #include "jagrec/dist/save.hpp"
 #include "jagrec/graph/dot.hpp"
 #include "jagrec/graph/replay.hpp"

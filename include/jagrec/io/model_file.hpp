@@ -26,6 +26,30 @@ inline constexpr std::string_view version_entry = "jagrec.format_version";
 inline constexpr std::string_view graph_entry = "jagrec.graph";
 inline constexpr std::string_view cuts_entry = "jagrec.cuts";
 inline constexpr std::string_view op_versions_entry = "jagrec.op_versions";
+inline constexpr std::string_view reference_entry = "jagrec.reference";
+
+/// A reference request as a file holds it: see deploy/reference.hpp. By default there is none.
+struct StoredReference {
+  std::string json{};
+  Dict<AnyTensor<Cpu>> tensors{};
+};
+
+/// The parameters, and then the reference request's tensors.
+template <Eager B>
+Dict<TensorType> types_in_file(const Dict<AnyTensor<B>>& parameters, const StoredReference& reference) {
+  std::vector<std::string> names;
+  std::vector<TensorType> types;
+  for (const auto& [name, tensor] : parameters) {
+    if (name.starts_with(reference_prefix)) fail("safetensors", "the name ", name, " is reserved");
+    names.push_back(name);
+    types.push_back(tensor.type());
+  }
+  for (const auto& [name, tensor] : reference.tensors) {
+    names.push_back(name);
+    types.push_back(tensor.type());
+  }
+  return {std::move(names), std::move(types)};
+}
 
 [[gnu::cold]] inline StoredGraph read_stored_graph(const Dict<std::string>& metadata, const OpSet& ops) {
   if (!metadata.contains(version_entry) || !metadata.contains(graph_entry)) {
@@ -48,7 +72,7 @@ inline constexpr std::string_view op_versions_entry = "jagrec.op_versions";
 /// `write_parameter` is as for `write_safetensors`.
 template <Eager B>
 void write_model(const Exported<B>& model, const std::filesystem::path& path,
-                 FunctionRef<void(Index, WriteBytes)> write_parameter) {
+                 FunctionRef<void(Index, WriteBytes)> write_parameter, const StoredReference& reference = {}) {
   try {
     StoredGraph graph = store_graph(model);
     const std::vector<StoredCuts> cuts = CutEditor(graph).insert();
@@ -62,8 +86,21 @@ void write_model(const Exported<B>& model, const std::filesystem::path& path,
       names.emplace_back(op_versions_entry);
       entries.push_back(write_json(op_versions(graph.nodes, ops)));
     }
+    if (!reference.json.empty()) {
+      names.emplace_back(reference_entry);
+      entries.push_back(reference.json);
+    }
     const Dict<std::string> metadata(std::move(names), std::move(entries));
-    write_safetensors(types_of(model.parameters()), metadata, Contents::aligned_and_checked, path, write_parameter);
+    const auto write_tensor = [&](Index i, WriteBytes write) {
+      const Index extra = i - model.parameters().size();
+      if (extra < 0) {
+        write_parameter(i, write);
+      } else {
+        write_elements(reference.tensors.keys()[extra], reference.tensors.values()[extra], write);
+      }
+    };
+    write_safetensors(types_in_file(model.parameters(), reference), metadata, Contents::aligned_and_checked, path,
+                      write_tensor);
   } catch (const Error& error) {
     fail(kind_in_file(error), "save", path.string(), ": ", error.what());
   }

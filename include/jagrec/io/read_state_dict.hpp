@@ -102,7 +102,7 @@ class StateDictReader {
 
     for (const StoredTensor& stored : file.tensors()) {
       file.verify(stored);
-      if (stored.name.starts_with(padding_prefix)) continue;
+      if (stored.name.starts_with(padding_prefix) || stored.name.starts_with(reference_prefix)) continue;
       if (!stored.type.present()) {
         left_out_[stored.name] = stored.other_type;
         continue;

@@ -37,6 +37,8 @@ inline const Keys& safetensors_dtypes() {
 
 inline constexpr std::string_view metadata_entry = "__metadata__";
 inline constexpr std::string_view padding_prefix = "__padding__.";
+/// What the tensors of a model file's reference request begin with.
+inline constexpr std::string_view reference_prefix = "__reference__.";
 
 struct SafetensorsEntry {
   std::string dtype{};

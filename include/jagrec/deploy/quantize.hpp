@@ -1,0 +1,161 @@
+#pragma once
+
+// Converts the embedding tables of a model that has been traced, loaded or imported.
+
+#include <concepts>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "jagrec/graph/exported.hpp"
+#include "jagrec/nn/embedding_collection.hpp"
+#include "jagrec/nn/feature_processed.hpp"
+#include "jagrec/nn/pooled_embedding_arch.hpp"
+#include "jagrec/nn/quantize.hpp"
+#include "jagrec/ops/any_lookup.hpp"
+
+namespace jagrec {
+namespace detail {
+
+/// A parameter that lookups read as a table.
+struct GraphTable {
+  std::string path{};
+  /// As each of those lookups describes it. There is at least one.
+  std::vector<EmbeddingBagConfig> configs{};
+  /// What else depends on how it is stored, in words. If there is something, it cannot be converted.
+  std::string other_reader{};
+};
+
+/// Under their parameters' values.
+using GraphTables = std::map<ValueId, GraphTable>;
+
+/// The leaves whose metadata `with_table_formats` can rewrite.
+inline bool is_table_module(const LeafCall& leaf) {
+  return leaf.name() == EmbeddingBagCollection<>::leaf_name || leaf.name() == EmbeddingCollection<>::leaf_name ||
+         leaf.name() == FeatureProcessedEmbeddingBagCollection<>::leaf_name ||
+         leaf.name() == PooledEmbeddingArch<>::leaf_name;
+}
+
+[[gnu::cold]] inline GraphTables tables_of(const Graph& graph) {
+  GraphTables tables;
+  std::map<ValueId, std::string> other_readers;
+  const auto add_reader = [&](const std::vector<ValueId>& values, const std::string& reader) {
+    for (const ValueId value : values) other_readers.try_emplace(value, reader);
+  };
+  for (const Node& node : graph.nodes()) {
+    std::vector<ValueId> others = node.operands;
+    const std::optional<LookupNode> lookup = as_lookup(node);
+    for (Index i = 0; lookup && i < lookup->plan.tables().size(); ++i) {
+      const ValueId weight = std::exchange(others[lookup->plan.table_operand(i)], no_value);
+      if (weight >= std::ssize(graph.parameter_paths())) continue;
+      const EmbeddingBagConfig& config = lookup->plan.tables()[i];
+      GraphTable& table = tables[weight];
+      table.path = graph.parameter_paths()[weight];
+      table.configs.push_back(config);
+      if (config.data_type != table.configs[0].data_type || config.embedding_dim != table.configs[0].embedding_dim) {
+        add_reader({weight}, "a lookup of another format");
+      }
+    }
+    add_reader(others, text("the op ", node.op));
+  }
+  add_reader(graph.outputs(), "the model's result");
+  for (const LeafCall& leaf : graph.leaves()) {
+    if (!is_table_module(leaf)) add_reader(leaf.operands, text("the module ", leaf.name()));
+  }
+  for (auto& [value, table] : tables) table.other_reader = other_readers[value];
+  return tables;
+}
+
+/// The new format of each table that has one, by its name within one lookup or module.
+using TableFormats = std::map<std::string, DataType>;
+
+inline TableSet with_formats(const TableSet& tables, const TableFormats& formats) {
+  std::vector<EmbeddingBagConfig> configs = tables.configs();
+  for (EmbeddingBagConfig& table : configs) {
+    if (formats.contains(table.name)) table.data_type = formats.at(table.name);
+  }
+  return TableSet(std::move(configs), "quantize");
+}
+
+/// For a record whose field "tables" is a TableSet.
+inline Attribute with_formats(const Attribute& record, const TableFormats& formats) {
+  return with_field(record, "tables", to_attribute(with_formats(from_attribute<TableSet>(record["tables"]), formats)));
+}
+
+/// The metadata that the module would have with its tables in these formats.
+inline Attribute with_table_formats(const Attribute& metadata, const TableFormats& formats) {
+  const std::string& name = metadata["typename"].string();
+  if (name == FeatureProcessedEmbeddingBagCollection<>::leaf_name) {
+    const std::string path(LeafTraits<FeatureProcessedEmbeddingBagCollection<>>::bags_path);
+    const Attribute& children = metadata["children"];
+    return with_field(metadata, "children", with_field(children, path, with_table_formats(children[path], formats)));
+  }
+  if (name == EmbeddingBagCollection<>::leaf_name) {
+    BagCollectionConfig config = rebuild_bags(name, metadata);
+    config.tables = with_formats(config.tables, formats);
+    return describe_bags(name, config, "cpu");
+  }
+  return with_field(metadata, "metadata_dict", with_formats(metadata["metadata_dict"], formats));
+}
+
+/// Makes the lookups, and the leaves around them, say how the parameters in `converted` are now stored.
+inline void describe_converted(const std::map<ValueId, DataType>& converted, GraphData& graph) {
+  std::vector<TableFormats> of_node(graph.nodes.size());
+  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+    Node& node = graph.nodes[i];
+    const std::optional<LookupNode> lookup = as_lookup(node);
+    for (Index table = 0; lookup && table < lookup->plan.tables().size(); ++table) {
+      const ValueId weight = node.operands[lookup->plan.table_operand(table)];
+      if (converted.contains(weight)) of_node[i][lookup->plan.tables()[table].name] = converted.at(weight);
+    }
+    if (of_node[i].empty()) continue;
+    node.attributes = lookup->weighted_features
+                          ? with_field(node.attributes, "lookup", with_formats(node.attributes["lookup"], of_node[i]))
+                          : with_formats(node.attributes, of_node[i]);
+  }
+  for (LeafCall& leaf : graph.leaves) {
+    TableFormats formats;
+    for (Index i = 0; i < leaf.node_count; ++i) formats.merge(of_node[leaf.first_node + i]);
+    if (!formats.empty()) leaf.metadata = with_table_formats(leaf.metadata, formats);
+  }
+}
+
+/// As `quantize`, for a caller that chooses by path too.
+[[gnu::cold]] inline Exported<Cpu> quantize_tables(const Exported<Cpu>& model,
+                                                   FunctionRef<DataType(const GraphTable&)> format_of) {
+  Recording recording{data_of(model.graph()), ops_of(model.ops())};
+  std::vector<AnyTensor<Cpu>> parameters = model.parameters().values();
+  std::map<ValueId, DataType> converted;
+  for (const auto& [value, table] : tables_of(model.graph())) {
+    EmbeddingBagConfig config = table.configs.front();
+    const DataType format = format_of(table);
+    if (!is_named(format)) fail("quantize", table.path, ": expected one of the named data types");
+    const bool shrinks = row_bytes(format, config.embedding_dim) < row_bytes(config.data_type, config.embedding_dim);
+    if (format == config.data_type || !table.other_reader.empty() || (!shrinks && format != DataType::fp32)) continue;
+    config.name = table.path;  // For errors: every table of torch.nn has the name "weight".
+    parameters[value] = convert_table(config, parameters[value], format);
+    mark_as_table(parameters[value], format, config.embedding_dim);
+    recording.graph.types[value] = parameters[value].type();
+    converted[value] = format;
+  }
+  describe_converted(converted, recording.graph);
+  return {std::move(recording), std::move(parameters)};
+}
+
+}  // namespace detail
+
+/// A traced, loaded or imported model with each table that its lookups read stored as `format_of(config)`, or, as in
+/// `quantize(exported, DataType::int8)`, in one format. A shared table stays shared, and `format_of` sees its first
+/// lookup's config. The result shares the other weights with `model`.
+///
+/// A table is left as it is if anything but a lookup also reads it, as with tied weights, or if it would not get
+/// smaller. DataType::fp32 dequantizes. Throws for a number that the format cannot hold.
+template <std::invocable<const EmbeddingBagConfig&> FormatOf>
+Exported<Cpu> quantize(const Exported<Cpu>& model, const FormatOf& format_of) {
+  const auto choose = [&](const detail::GraphTable& table) -> DataType { return format_of(table.configs.front()); };
+  return detail::quantize_tables(model, choose);
+}
+
+}  // namespace jagrec

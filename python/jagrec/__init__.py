@@ -1,0 +1,19 @@
+"""Exports TorchRec models for C++ servers that have no LibTorch, and scores them with only NumPy."""
+
+from ._error import Error
+from ._ports import Port
+from ._program import Program, load
+from ._quantize import QuantizeReport, quantize
+from ._sparse import JaggedTensor, KeyedJaggedTensor, KeyedTensor
+
+__all__ = [
+    "Error",
+    "JaggedTensor",
+    "KeyedJaggedTensor",
+    "KeyedTensor",
+    "Port",
+    "Program",
+    "QuantizeReport",
+    "load",
+    "quantize",
+]

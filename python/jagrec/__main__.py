@@ -1,0 +1,8 @@
+"""`python -m jagrec` is the `jagrec` command."""
+
+import sys
+
+from ._command import main
+
+if __name__ == "__main__":
+    sys.exit(main())

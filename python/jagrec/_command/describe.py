@@ -1,0 +1,64 @@
+"""`jagrec inspect`."""
+
+import argparse
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from .. import _native
+from .._error import Error
+from .._files import Interface, open_model, read_reference, tables_of
+from .._ports import Port
+from .._quantize import format_bytes
+from .text import print_rows
+
+
+def inspect(options: argparse.Namespace) -> None:
+    model = open_model(options.model, verify_weights=False)
+    if options.picture is not None:
+        _draw(model, Path(options.picture))
+    interface = Interface(model)
+    tables = tables_of(model)
+    has_reference = read_reference(options.model, interface) is not None
+    print(
+        f"{options.model}: {format_bytes(os.path.getsize(options.model))}, {model.node_count()} nodes, "
+        f"{len(model.parameters())} weights, {'a' if has_reference else 'no'} reference request"
+    )
+    print("\ninputs", *map(_describe_input, interface.inputs), sep="\n  ")
+    print("\noutputs", *interface.outputs, sep="\n  ")
+    if tables:
+        print(f"\ntables, {format_bytes(sum(table.bytes for table in tables))} in all")
+        rows = [
+            (
+                each.path,
+                each.rows,
+                each.width,
+                each.format,
+                format_bytes(each.bytes),
+                ", ".join(dict.fromkeys(each.keys)),
+            )
+            for each in tables
+        ]
+        print_rows([("path", "rows", "width", "format", "size", "keys"), *rows], "<>><><")
+    if options.graph:
+        print(f"\n{model.graph_text()}")
+
+
+def _describe_input(port: Port) -> str:
+    unread = [key for key in port.keys if key not in port.required_keys]
+    return f"{port}; it may lack {', '.join(unread)}" if unread else str(port)
+
+
+def _draw(model: _native.Model, path: Path) -> None:
+    picture = model.graph_dot().encode()
+    if path.suffix not in (".dot", ".gv", ".svg"):
+        raise Error(f"inspect: expected a picture whose name ends in .dot or .svg, got {path}")
+    if path.suffix == ".svg":
+        if shutil.which("dot") is None:
+            raise Error("inspect: an .svg needs Graphviz's dot, which is not on PATH; install it, or write a .dot file")
+        drawn = subprocess.run(["dot", "-Tsvg"], input=picture, capture_output=True, check=False)
+        if drawn.returncode != 0:
+            raise Error(f"inspect: Graphviz failed: {' '.join(drawn.stderr.decode(errors='replace').split())}")
+        picture = drawn.stdout
+    path.write_bytes(picture)

@@ -1,0 +1,16 @@
+#pragma once
+
+// The importer, which is compiled apart from the bindings, and with less optimisation.
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "jagrec/graph/exported.hpp"
+
+namespace jagrec::python {
+
+Exported<> open_archive(const std::filesystem::path& path, bool copy_weights);
+std::vector<std::string> covered_ops();
+
+}  // namespace jagrec::python

@@ -122,6 +122,8 @@ doctest_bundle(
         "core/tensor_test": {},
         "datasets/criteo_test": {},
         "datasets/movielens_test": {},
+        "deploy/quantize_test": {},
+        "deploy/reference_test": {"deps": ["@nlohmann_json//:json"]},
         "graph/hints_test": {},
         "graph/tracer_test": {},
         "interop/arrow_test": {

@@ -95,7 +95,8 @@ inline Attribute with_table_formats(const Attribute& metadata, const TableFormat
   if (name == EmbeddingBagCollection<>::leaf_name) {
     BagCollectionConfig config = rebuild_bags(name, metadata);
     config.tables = with_formats(config.tables, formats);
-    return describe_bags(name, config, "cpu");
+    const Attribute& device = metadata["metadata_dict"]["device"];
+    return describe_bags(name, config, device.is_null() ? "meta" : device.string());
   }
   return with_field(metadata, "metadata_dict", with_formats(metadata["metadata_dict"], formats));
 }

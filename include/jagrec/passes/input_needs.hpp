@@ -192,10 +192,12 @@ class NeedFinder {
     } else if (spec.type == "KeyedTensor" && spec.leaf_count() > 0) {
       needs_[first].keys = needed_keys(from_attribute<ColumnLayout>(spec.context), demand_of_inputs(first, 1));
     }
+    // A tuple has names if it was Python's: the arguments of `forward`, a namedtuple or a dataclass.
+    const bool goes_by_name = spec.type == "dict" || (spec.type == "tuple" && !spec.names.empty());
     for (const pytree::Spec& child : spec.children) {
       const Index count = child.leaf_count();
       describe(child, first);
-      if (spec.type == "dict" && demand_of_inputs(first, count).unit == Unit::nothing) {
+      if (goes_by_name && demand_of_inputs(first, count).unit == Unit::nothing) {
         for (InputNeed& need : std::span(needs_).subspan(first, count)) need.is_optional = true;
       }
       first += count;

@@ -35,11 +35,13 @@ function(add_objects name level)
 endfunction()
 
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE native/module.cc)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(_native PRIVATE -O1)
 target_link_libraries(_native PRIVATE headers)
 target_link_options(_native PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/native/exports.map")
 
-add_objects(importer -O0 "${JAGREC_IMPORTER_SOURCE}")
+add_objects(importer -O0 "${JAGREC_IMPORTER_SOURCE}" native/leaf_api.cc)
+set_target_properties(importer PROPERTIES UNITY_BUILD ON) # So that the library is parsed once.
 target_link_libraries(_native PRIVATE $<TARGET_OBJECTS:importer>)
 add_dependencies(_native importer)
 

@@ -1,6 +1,7 @@
 """Exports TorchRec models for C++ servers that have no LibTorch, and scores them with only NumPy."""
 
 from ._error import Error
+from ._export import ExportReport, export
 from ._ports import Port
 from ._program import Program, load
 from ._quantize import QuantizeReport, quantize
@@ -8,12 +9,14 @@ from ._sparse import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
 __all__ = [
     "Error",
+    "ExportReport",
     "JaggedTensor",
     "KeyedJaggedTensor",
     "KeyedTensor",
     "Port",
     "Program",
     "QuantizeReport",
+    "export",
     "load",
     "quantize",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import _native
-from ._arrays import FLOAT32, Array, as_array, numpy_dtype
+from ._arrays import FLOAT32, Array, as_array, numpy_dtype, offsets_of
 from ._error import Error
 from ._ports import Port
 from ._sparse import JaggedTensor, KeyedJaggedTensor, KeyedTensor
@@ -99,9 +99,13 @@ def read_bags(source: object, dtype: str) -> JaggedTensor:
 
 def _read_bags(table: _native.ArrowTable, columns: list[int], dtype: str, skips_nulls: bool) -> tuple[Array, Array]:
     """Integers stay integers, for `as_array` to convert."""
-    if "float" in dtype and any(table.number_format(column) in _FLOAT_FORMATS for column in columns):
+    are_floats = ["float" in dtype and table.number_format(column) in _FLOAT_FORMATS for column in columns]
+    if not any(are_floats):
+        return table.bags(columns, "int32" if dtype == "int32" else "int64", skips_nulls)
+    if all(are_floats):
         return table.bags(columns, "float64" if dtype == "float64" else "float32", skips_nulls)
-    return table.bags(columns, "int32" if dtype == "int32" else "int64", skips_nulls)
+    values, offsets = zip(*(_read_bags(table, [column], dtype, skips_nulls) for column in columns), strict=True)
+    return np.concatenate(values), offsets_of(np.concatenate([np.diff(each) for each in offsets]))
 
 
 def _as_rows(numbers: Array, offsets: Array, port: Port) -> tuple[Array, Array]:

@@ -59,8 +59,8 @@ class ArrowTable:
 
 def open_file(path: _Path, copy_weights: bool, verify_weights: bool) -> Model: ...
 def open_archive(path: _Path, copy_weights: bool) -> Model: ...
-def covered_ops() -> list[str]:
-    """The ATen and FBGEMM ops that `open_archive` lowers."""
+def covered_ops() -> list[tuple[str, list[str]]]:
+    """The ATen and FBGEMM ops that `open_archive` lowers, under their headings in the manual."""
 
 def read_reference(path: _Path, /) -> tuple[dict[str, Parts], dict[str, Parts]] | None:
     """The inputs and outputs of a model file's reference request, by name."""

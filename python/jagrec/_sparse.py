@@ -252,9 +252,10 @@ def _join_bags(bags: Any) -> tuple[Array, Array]:
             raise Error(f"expected a list of bags, got {type(bags).__name__}")
         length = 1 if rows.ndim == 1 else rows.shape[1]
         return rows.reshape(len(rows) * length, *rows.shape[2:]), np.full(len(rows), length, INT64)
+    bags = [[] if bag is None else [bag] if type(bag) is int else bag for bag in bags]
     if all(type(bag) is list for bag in bags):
         return to_numpy([value for bag in bags for value in bag]), np.array([len(bag) for bag in bags], INT64)
-    arrays = [np.atleast_1d(to_numpy([] if bag is None else bag)) for bag in bags]
+    arrays = [np.atleast_1d(to_numpy(bag)) for bag in bags]
     return _concatenate(arrays), np.array([len(array) for array in arrays], INT64)
 
 

@@ -1,5 +1,6 @@
 """Between a caller's objects and the arrays that the compiled program takes and gives for one port."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -61,6 +62,12 @@ class PortReader:
         keys = [key for key in port.keys if key in value]
         if port.kind == "KeyedTensor":
             return KeyedTensor.from_tensor_list(keys, [value[key] for key in keys], port.key_dim)
+        lists = [value[key] for key in keys]
+        if all(type(each) is list and len(each) == len(lists[0]) for each in lists):
+            # One conversion for all the keys is many times quicker. If it fails, those below name the key.
+            with contextlib.suppress(Error):
+                bags = self._to_bags([bag for each in lists for bag in each])
+                return KeyedJaggedTensor(keys, bags.values(), lengths=bags.lengths())
         return KeyedJaggedTensor.from_jt_dict({key: self._bags_of_key(key, value[key]) for key in keys})
 
     def _bags_of_key(self, key: str, value: Any) -> JaggedTensor:

@@ -38,6 +38,7 @@ class ArrowTable {
 
   std::vector<std::string> names() const {
     std::vector<std::string> names;
+    names.reserve(column_count());
     for (Index i = 0; i < column_count(); ++i) names.emplace_back(field(i).name == nullptr ? "" : field(i).name);
     return names;
   }

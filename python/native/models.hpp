@@ -21,7 +21,7 @@ inline nb::object to_python(const Attribute& attribute) {
   if (attribute.is<double>()) return nb::float_(attribute.number());
   if (attribute.is<std::string>()) return nb::cast(attribute.string());
   if (attribute.is<Attribute::Record>()) {
-    const nb::dict fields;
+    nb::dict fields;
     for (const auto& [name, field] : attribute.record()) fields[name.c_str()] = to_python(field);
     return fields;
   }

@@ -1,5 +1,6 @@
 """Makes NumPy arrays of whatever a caller has, with no copy where it can."""
 
+import contextlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,7 +54,9 @@ def _view(value: Any) -> Array:
     try:
         return np.from_dlpack(value)
     except (BufferError, RuntimeError):
-        return _native.widen_bfloat16(value)
+        with contextlib.suppress(TypeError):
+            return _native.widen_bfloat16(value)
+        raise
 
 
 def as_array(value: Any, dtype: DType) -> Array:

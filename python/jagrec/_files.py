@@ -12,7 +12,7 @@ from ._ports import Port, Table
 from ._trees import Tree
 from ._values import Parts
 
-__all__ = ["Interface", "compare", "is_archive", "open_model", "read_reference", "save", "tables_of"]
+__all__ = ["Interface", "compare", "expect_path", "is_archive", "open_model", "read_reference", "save", "tables_of"]
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -31,6 +31,11 @@ def tables_of(model: _native.Model) -> list[Table]:
     return [Table(*fields) for fields in model.tables()]
 
 
+def expect_path(operation: str, path: object) -> None:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise Error(f"{operation}: expected a path, got {path!r:.80}")
+
+
 def is_archive(path: Path) -> bool:
     """Whether the file is a zip. A safetensors file that began so would have a header of 64 MiB, which is too large."""
     if not os.path.isfile(path):
@@ -44,8 +49,7 @@ def is_archive(path: Path) -> bool:
 
 def open_model(path: Path, *, copy_weights: bool = False, verify_weights: bool = True) -> _native.Model:
     """A model file or a `.pt2` archive, whatever its name."""
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"load: expected a path, got {type(path).__name__}")
+    expect_path("load", path)
     if is_archive(path):
         return _native.open_archive(path, copy_weights)
     return _native.open_file(path, copy_weights, verify_weights)

@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+import numpy as np
+
 from . import _native
 from ._error import Error
 from ._files import Interface, open_model
@@ -20,10 +22,10 @@ class Program:
 
     def __init__(self, model: _native.Model, threads: int = 1) -> None:
         """Use `jagrec.load`."""
-        if not isinstance(threads, int) or not 0 < threads < 2**31:
+        if not isinstance(threads, int | np.integer) or not 0 < threads < 2**31:
             raise Error(f"load: expected 1 or more threads, got {threads!r}")
         self._interface = Interface(model)
-        self._runner = _native.Runner(model, threads)
+        self._runner = _native.Runner(model, int(threads))
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -49,4 +51,4 @@ def load(path: str | os.PathLike[str], threads: int = 1, *, copy_weights: bool =
     `threads` share each op of a call, and results do not depend on it. With `copy_weights=False` the weights are mapped
     and not read into memory; the file must then not be overwritten in place while the program lives.
     """
-    return Program(open_model(path, copy_weights=copy_weights), threads)
+    return Program(open_model(path, copy_weights=bool(copy_weights)), threads)

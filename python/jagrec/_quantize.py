@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from . import _native
 from ._compare import compare_parts
 from ._error import Error
-from ._files import Interface, open_model, read_reference, tables_of
+from ._files import Interface, expect_path, open_model, read_reference, tables_of
 from ._ports import Table
 from ._values import Parts
 
@@ -61,6 +61,7 @@ def quantize(
     """
     if dense not in (None, "fp32"):
         raise Error(f'quantize: expected dense to be "fp32" or left out, got {dense!r}; only tables can be quantized')
+    expect_path("quantize", target)
     model = open_model(source)
     source_bytes = os.path.getsize(source)
     before = tables_of(model)

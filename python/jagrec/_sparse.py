@@ -16,9 +16,13 @@ class _Bags:
         if lengths is None and offsets is None:
             raise Error(f"{type(self).__name__}: expected lengths or offsets, got neither")
         self._values = to_numpy(values)
+        if self._values.ndim == 0:
+            raise Error(f"{type(self).__name__}: expected an array of values, got one number")
         self._weights = None if weights is None else to_numpy(weights)
         self._lengths = None if lengths is None else as_sizes(lengths)
         self._offsets = None if offsets is None else as_sizes(offsets)
+        if self._offsets is not None and self._offsets.size == 0:
+            self._offsets = np.zeros(1, INT64)  # TorchRec's empty batch has none.
 
     def values(self) -> Array:
         """The values of all the bags, one bag after another."""

@@ -1,6 +1,7 @@
 """Between a model's own arguments and result, which may be nested, and its flat lists of ports."""
 
 import collections
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -25,7 +26,7 @@ class Tree:
         labels = self._names if len(self._names) == len(children) else range(len(children))
         self._children = [Tree(child, f"{path}.{label}", ports) for label, child in zip(labels, children, strict=True)]
         self._has_fields = self._type != "dict" and len(self._names) == len(children) > 0
-        self._record: Any = collections.namedtuple("Result", self._names, rename=True) if self._has_fields else None
+        self._record = _record_class(tuple(self._names)) if self._has_fields else None
 
     def flatten_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Parts | None]:
         """For the root of the arguments: the Parts of each port, or None for one that is left out."""
@@ -64,7 +65,7 @@ class Tree:
         items = [child.unflatten(flat) for child in self._children]
         if self._type == "dict":
             return dict(zip(self._names, items, strict=True))
-        if self._has_fields:
+        if self._record is not None:
             return self._record(*items)
         return items if self._type == "list" else tuple(items)
 
@@ -103,6 +104,17 @@ class Tree:
 
     def _error(self, message: str) -> Error:
         return Error(f"run: at {self._path}, {message}")
+
+
+@functools.cache
+def _record_class(names: tuple[str, ...]) -> Any:
+    """A namedtuple that can be pickled, though no module has it under its name."""
+    members = {"__slots__": (), "__reduce__": lambda self: (_make_record, (names, tuple(self)))}
+    return type("Result", (collections.namedtuple("Result", names, rename=True),), members)
+
+
+def _make_record(names: tuple[str, ...], items: tuple[Any, ...]) -> Any:
+    return _record_class(names)(*items)
 
 
 def _equals(value: Any, constant: Any) -> bool:

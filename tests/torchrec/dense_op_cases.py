@@ -245,6 +245,30 @@ def product_cases():
     yield Case("pairwise_interaction", interaction, [floats(2, 3), floats(2, 9)])
 
 
+def scatter_cases():
+    def scatter(x, indices, values, axis, reduce):
+        if reduce == "replace":
+            return x.scatter(axis, indices, values)
+        return x.scatter_reduce(
+            axis, indices, values, {"product": "prod", "max": "amax", "min": "amin"}.get(reduce, reduce)
+        )
+
+    def case(reduce, axis, *operands):
+        function = lambda *operands: scatter(*operands, axis, reduce)  # noqa: E731
+        return Case("jagrec.scatter", function, list(operands), {"axis": axis, "reduce": reduce})
+
+    yield case("replace", 1, floats(2, 4, 2), torch.rand(2, 4, 2).argsort(1)[:, :3], floats(2, 3, 2))
+    yield case("replace", 0, bools(4), torch.tensor([3, 1]), bools(2))
+    yield case("sum", 0, floats(2, 3), integers(0, 3), floats(0, 3))
+    for reduce in ("sum", "product", "max", "min"):
+        yield case(reduce, -1, floats(2, 3), integers(2, 5, low=0, high=3), floats(2, 5))
+        yield case(reduce, 0, integers(3, 2), integers(4, 2, low=0, high=3), integers(4, 2))
+        # Zeros and ties.
+        yield case(reduce, 0, torch.tensor([2.0, 1, 3]), torch.tensor([0, 0, 1, 1, 2]), torch.tensor([0.0, 2, 0, 0, 3]))
+    for size in (0, 3):
+        yield Case("jagrec.size_from_data", lambda n: torch.empty(int(n), 0, dtype=torch.uint8), [torch.tensor(size)])
+
+
 def dense_cases():
-    for cases in (shape_cases, constant_cases, reduction_cases, index_cases, product_cases):
+    for cases in (shape_cases, constant_cases, reduction_cases, index_cases, product_cases, scatter_cases):
         yield from cases()

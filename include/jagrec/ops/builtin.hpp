@@ -20,6 +20,7 @@
 #include "jagrec/ops/regroup.hpp"
 #include "jagrec/ops/reshape.hpp"
 #include "jagrec/ops/samples.hpp"
+#include "jagrec/ops/scatter.hpp"
 #include "jagrec/ops/search.hpp"
 #include "jagrec/ops/strided.hpp"
 
@@ -48,9 +49,9 @@ Table library_ops() {
   ops.template add<PermuteKeys, SliceSamples, JoinSamples, ExpandSamples, DeduplicateSamples>();
   ops.template add<LengthsToOffsets, OffsetsToLengths, OneBagOffsets, PadBags, UnpadBags>();
   ops.template add<Regroup, Concat, SliceColumns, Dot, Interaction>();
-  ops.template add<Constant, TensorConstant, SizeScalar, Arange, Cast>();
+  ops.template add<Constant, TensorConstant, SizeScalar, SizeFromData, Arange, Cast>();
   ops.template add<Reshape, Detach, PermuteAxes, Expand, SliceAxis, SelectPosition>();
-  ops.template add<ConcatAxis, Gather<false>, Gather<true>>();
+  ops.template add<ConcatAxis, Gather<false>, Gather<true>, Scatter>();
   ops.template add<Reduce<Reducer::sum>, Reduce<Reducer::mean>, Reduce<Reducer::max>, Reduce<Reducer::min>>();
   ops.template add<CumulativeSum, TopIndices, SearchSorted, SoftmaxOp<false>, SoftmaxOp<true>, Norm<false>,
                    Norm<true>>();

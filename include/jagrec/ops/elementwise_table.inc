@@ -46,6 +46,7 @@ JAGREC_ROW(log1p, "jagrec.log1p", 1, floats, log1p(a), g / (a + 1.0F))
 JAGREC_ROW(erf, "jagrec.erf", 1, floats, erf(a), 1.12837917F * g * exp(-square(a)))
 JAGREC_ROW(sin, "jagrec.sin", 1, floats, sin(a), g * cos(a))
 JAGREC_ROW(cos, "jagrec.cos", 1, floats, cos(a), -g * sin(a))
+JAGREC_ROW(atan2, "jagrec.atan2", 2, floats, atan2(a, b), g * b / (square(a) + square(b)), -g * a / (square(a) + square(b)))
 
 JAGREC_ROW(relu, "relu", 1, floats, a < zero ? zero : a, gate(g, y))
 JAGREC_ROW(leaky_relu, "jagrec.leaky_relu", 2, floats, a > zero ? a : a * b, where(gt(a, 0.0F), g, g * b), gate(g * a, -a))

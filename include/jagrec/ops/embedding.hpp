@@ -22,30 +22,33 @@ struct EmbeddingBagFunctionOptions {
 
 namespace detail {
 
-/// `offsets` is complete.
-template <Backend B>
-Tensor<float, B> pool_rows(const AnyTensor<B>& weight, const AnyTensor<B>& ids, const AnyTensor<B>& offsets,
-                           const AnyTensor<B>& id_weights, Pooling pooling) {
-  const Shape& shape = weight.type().shape;
-  if (shape.rank() != 2 || shape.numel() == dynamic || !is_floating(weight.dtype()) ||
-      weight.dtype() == DType::float64) {
-    fail("embedding", "expected a matrix of float32, float16 or bfloat16 with static sizes, got ", weight.type());
+/// The lookup in one table, which errors call `name`, by ids that have no key.
+inline EmbeddingBagLookup plain_lookup(const std::string& name, const TensorType& weight, Pooling pooling) {
+  const Shape& shape = weight.shape;
+  if (shape.rank() != 2 || shape.numel() == dynamic || !is_floating(weight.dtype) || weight.dtype == DType::float64) {
+    fail("embedding", "expected a matrix of float32, float16 or bfloat16 with static sizes, got ", weight);
   }
-  const DataType format = weight.dtype() == DType::float32   ? DataType::fp32
-                          : weight.dtype() == DType::float16 ? DataType::fp16
-                                                             : DataType::bf16;
+  const DataType format = weight.dtype == DType::float32   ? DataType::fp32
+                          : weight.dtype == DType::float16 ? DataType::fp16
+                                                           : DataType::bf16;
   const std::string key(plain_ids_key);
-  const TableSet tables({{.name = "weight",
+  const TableSet tables({{.name = name,
                           .num_embeddings = shape[0],
                           .embedding_dim = shape[1],
                           .feature_names = {key},
                           .pooling = pooling,
                           .data_type = format}},
                         "embedding");
+  return EmbeddingBagLookup({tables, {{Keys{key}, 1}}});
+}
+
+/// `offsets` is complete.
+template <Backend B>
+Tensor<float, B> pool_rows(const AnyTensor<B>& weight, const AnyTensor<B>& ids, const AnyTensor<B>& offsets,
+                           const AnyTensor<B>& id_weights, Pooling pooling) {
+  const EmbeddingBagLookup op = plain_lookup("weight", weight.type(), pooling);
   const AnyTensor<B> none;
-  return on_behalf_of("embedding", [&] {
-    return call_float(EmbeddingBagLookup({tables, {{Keys{key}, 1}}}), ids, id_weights, offsets, none, none, weight);
-  });
+  return on_behalf_of("embedding", [&] { return call_float(op, ids, id_weights, offsets, none, none, weight); });
 }
 
 }  // namespace detail

@@ -52,7 +52,8 @@ inline constexpr std::string_view plain_ids_key = "(ids)";
 [[noreturn]] inline void reject_id(std::string_view module, const std::string& key, const std::string& table, Index id,
                                    Index rows, Index bag, bool is_deduplicated) {
   if (key == plain_ids_key) {
-    fail("embedding", "expected an id in [0, ", rows, "), got ", id, " at position or bag ", bag);
+    fail("embedding", "expected an id in [0, ", rows, "), got ", id, " at position or bag ", bag,
+         table == "weight" ? "" : " of " + table);
   }
   fail(module, "key \"", key, is_deduplicated ? "\", stored bag " : "\", sample ", bag, ": expected an id in [0, ",
        rows, ") for table \"", table, "\", got ", id);

@@ -39,6 +39,19 @@ struct SizeScalar {
   }
 };
 
+/// The inverse of SizeScalar. A graph keeps no table of symbols, so a tensor has to carry the size.
+struct SizeFromData {
+  static constexpr std::string_view name = "jagrec.size_from_data";
+  static constexpr std::string_view summary =
+      "From a scalar n of int64, a tensor of [n, 0], from which other ops can take n as a size. A GPU waits for n.";
+
+  static void infer(const Signature& types) {
+    types.expect_operands(1);
+    types.expect(0, "a size", DType::int64, {});
+    types.add_kernel_sized_output({DType::uint8, {dynamic, 0}});
+  }
+};
+
 struct Arange {
   static constexpr std::string_view name = "jagrec.arange";
   static constexpr std::string_view summary = "0, 1, ... below the size `count`, as int64.";
@@ -65,6 +78,18 @@ void kernel(const Constant& op, const B& backend, const KernelCall& call) {
 template <Eager B>
 void kernel(const SizeScalar& op, const B& backend, const KernelCall& call) {
   for_each_item(backend, 1, 1, CountFrom<Index>{evaluate(op.value, call.operands), call.outputs[0].data<Index>()});
+}
+
+template <Eager B>
+void kernel(const SizeFromData& op, [[maybe_unused]] const B& backend, const KernelCall& call) {
+  Index size = 0;
+  if constexpr (Queued<B>) {
+    backend.copy_to_host(&size, call.operands[0].address, sizeof size);
+  } else {
+    size = *call.operands[0].data<Index>();
+  }
+  if (size < 0) fail(op.name, "expected a size of 0 or more, got ", size);
+  call.allocate(0, {size, 0});
 }
 
 template <Eager B>

@@ -123,6 +123,10 @@ JAGREC_TARGET inline Floats cos(Floats x) {
   return for_each_lane(x, x, [](float a, float /*b*/) { return cosf(a); });
 }
 
+JAGREC_TARGET inline Floats atan2(Floats y, Floats x) {
+  return for_each_lane(y, x, [](float a, float b) { return atan2f(a, b); });
+}
+
 JAGREC_TARGET inline Floats pow(Floats x, Floats y) {
   return for_each_lane(x, y, [](float a, float b) { return powf(a, b); });
 }

@@ -43,6 +43,7 @@ LAYERS = {
         ":nn",
         ":runtime",
     ],
+    "pt2": [":interop"],
     "dist": [
         ":cpu",
         ":io",

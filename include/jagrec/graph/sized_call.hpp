@@ -89,6 +89,9 @@ class SizedCall {
     return bound;
   }
 
+  /// Those that it was given, and then the tensors whose sizes were bound.
+  const std::vector<AnyTensor<B>>& operands() const { return operands_; }
+
   /// The op's one output.
   template <Op T>
   AnyTensor<B> run(const T& op) const {

@@ -185,6 +185,13 @@ LeafOp(const Module&, const Arguments&...) -> LeafOp<detail::BackendOf<std::tupl
 namespace detail {
 
 struct LeafOpAccess {
+  /// Adds the module's nodes to the recording of `leaves`, which are those of its arguments, and returns its result.
+  template <Eager B>
+  static pytree::Flattened<Traced<B>> record(const LeafOp<B>& op, const std::vector<AnyTensor<Traced<B>>>& leaves,
+                                             const std::vector<AnyTensor<Traced<B>>>& parameters) {
+    return op.parts_->record(op.input_spec(), leaves, parameters);
+  }
+
   template <LeafModule Module, Eager B>
   static LeafOp<B> rebuild(const Attribute& metadata, const pytree::Spec& spec, const std::vector<TensorType>& types,
                            const B& backend) {

@@ -1,17 +1,14 @@
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 
+# For `jagrec_torch` without the Python package, or with modules of your own in //examples:leaves.
 cc_binary(
     name = "libjagrec_c.so",
-    srcs = [
-        "c_api.cc",
-        "c_api.h",
-    ],
-    copts = ["-O1"],
+    srcs = ["leaves.cc"],
+    copts = ["-O0"],
     linkopts = ["-Wl,--no-undefined"],
     linkshared = True,
     deps = [
-        "//:compiled",
         "//examples:leaves",
-        "@dlpack",
+        "//python:leaf_api",
     ],
 )

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "jagrec/graph/exported.hpp"
@@ -11,6 +12,8 @@
 namespace jagrec::python {
 
 Exported<> open_archive(const std::filesystem::path& path, bool copy_weights);
-std::vector<std::string> covered_ops();
+
+/// The ops that have a lowering, under their headings in the manual.
+std::vector<std::pair<std::string, std::vector<std::string>>> covered_ops();
 
 }  // namespace jagrec::python

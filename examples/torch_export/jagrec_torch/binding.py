@@ -1,10 +1,12 @@
-"""c_api.h through ctypes. It knows DLPack, and nothing of PyTorch.
+"""leaf_api.h through ctypes. It knows DLPack, and nothing of PyTorch.
 
-The library is the file that JAGREC_LIBRARY names, or else libjagrec_c.so wherever the system's loader finds it.
+The library is the file that JAGREC_LIBRARY names, or else the extension of the package jagrec, or else libjagrec_c.so
+wherever the system's loader finds it.
 """
 
 import ctypes
 import functools
+import importlib.util
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -45,9 +47,14 @@ class _OpInfo(ctypes.Structure):
     )
 
 
+def _installed_library() -> str | None:
+    extension = importlib.util.find_spec("jagrec") and importlib.util.find_spec("jagrec._native")
+    return extension.origin if extension else None
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(os.environ.get("JAGREC_LIBRARY", "libjagrec_c.so"))
+    loaded = ctypes.CDLL(os.environ.get("JAGREC_LIBRARY") or _installed_library() or "libjagrec_c.so")
     types, tensors = (POINTER(_Type), c_size_t), (POINTER(c_void_p), c_size_t)
     signatures: dict[str, tuple[Any, ...]] = {
         "jagrec_op_create": (c_char_p, c_char_p, c_char_p, *types, POINTER(c_void_p)),

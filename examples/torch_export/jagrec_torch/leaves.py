@@ -9,17 +9,7 @@ from typing import Any
 from torch import nn
 
 from . import custom_op, specs
-from .metadata import SPARSE_MODULES, describe
-
-
-def _check_unchanged(module: nn.Module) -> None:
-    """Raises ValueError for what changes a module's result and is not in its metadata."""
-    for path, part in module.named_modules(prefix=type(module).__name__):
-        if part._forward_hooks or part._forward_pre_hooks:
-            raise ValueError(f"with_leaves: {path} has a forward hook, which a leaf would not run")
-        for option in ("max_norm", "padding_idx"):
-            if getattr(part, option, None) is not None:
-                raise ValueError(f"with_leaves: {path} has a {option}, which jagrec's tables lack")
+from .metadata import SPARSE_MODULES, describe, unsaid_changes
 
 
 class Leaf(nn.Module):
@@ -27,16 +17,14 @@ class Leaf(nn.Module):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        _check_unchanged(module)
+        if changes := unsaid_changes(module):
+            raise ValueError(f"with_leaves: {changes[0]}")
         self.metadata = json.dumps(describe(module))
-        for path, parameter in module.named_parameters(remove_duplicate=False):
-            *parents, name = path.split(".")
-            owner: nn.Module = self
-            for parent in parents:
-                if not hasattr(owner, parent):
-                    owner.add_module(parent, nn.Module())
-                owner = owner.get_submodule(parent)
-            owner.register_parameter(name, parameter)
+        # They are never called, and stay so that a model can read `embeddings[name].weight`.
+        for name, child in module.named_children():
+            self.add_module(name, child)
+        for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
+            self.register_parameter(name, parameter)
 
     def forward(self, *arguments: object, **named: object) -> Any:
         # Each module takes one argument, so its name does not matter.

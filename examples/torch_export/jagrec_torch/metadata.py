@@ -6,6 +6,7 @@ feature-processed collection's "children". No wheel contains that class, so it i
 
 # mypy: disable-error-code="import-not-found"
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -35,11 +36,42 @@ _TABLE_FIELDS = ("name", "num_embeddings", "embedding_dim", "feature_names", "we
 _BAGS, _PROCESSORS = "_embedding_bag_collection", "_feature_processors"
 
 
-def describe(module: nn.Module) -> Json:
-    """All that it takes to rebuild a module, but its weights. Raises ValueError for one that jagrec does not have."""
-    if type(module) not in SPARSE_MODULES:
+def unsaid_changes(module: nn.Module) -> list[str]:
+    """What changes the result of a module or of its parts, and is not in their metadata."""
+    changes = []
+    for path, part in module.named_modules(prefix=type(module).__name__):
+        if part._forward_hooks or part._forward_pre_hooks:
+            changes.append(f"{path} has a forward hook, which a leaf would not run")
+        for option in ("max_norm", "padding_idx"):
+            if getattr(part, option, None) is not None:
+                changes.append(f"{path} has a {option}, which jagrec's tables lack")
+    return changes
+
+
+def describe_tables(tables: Sequence[Any], formats: Sequence[str], *, is_weighted: bool | None) -> Json:
+    """A collection whose rows are stored in those formats, such as "INT8". It pools unless `is_weighted` is None."""
+    if is_weighted is None:
+        fields = [
+            _unpooled_table(table) | {"data_type": name.lower()} for table, name in zip(tables, formats, strict=True)
+        ]
+        return {"typename": SPARSE_MODULES[EmbeddingCollection], "metadata_dict": {"tables": fields}}
+    fields = [_pooled_table(table) | {"data_type": name} for table, name in zip(tables, formats, strict=True)]
+    return {
+        "typename": SPARSE_MODULES[EmbeddingBagCollection],
+        "metadata_dict": {"tables": fields, "is_weighted": is_weighted, "device": "cpu"},
+        "stored_as": list(formats),
+    }
+
+
+def describe(module: nn.Module, kind: type | None = None) -> Json:
+    """All that it takes to rebuild a module, but its weights. Raises ValueError for one that jagrec does not have.
+
+    An instance of a subclass is described as its base class `kind`, if that is given.
+    """
+    kind = kind or type(module)
+    if kind not in SPARSE_MODULES:
         raise ValueError(f"describe: jagrec has no {type(module).__qualname__}")
-    metadata: Json = {"typename": SPARSE_MODULES[type(module)], "metadata_dict": _fields_of(module)}
+    metadata: Json = {"typename": SPARSE_MODULES[kind], "metadata_dict": _fields_of(module)}
     if isinstance(module, FeatureProcessedEmbeddingBagCollection):
         processors = [f"{_PROCESSORS}.{feature}" for feature in metadata["metadata_dict"]["features"]]
         paths = [_BAGS, *(processors or [_PROCESSORS])]

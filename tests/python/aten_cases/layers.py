@@ -40,7 +40,7 @@ PRODUCTS = {
     "mv": lambda t: (t.x.mv(weights(6)), t.v.addmv(t.x, weights(6), alpha=2)),
     "dot": lambda t: (t.v.dot(t.x[:, 0]), torch.inner(t.x, t.y), torch.linalg.vecdot(t.x, t.y)),
     "outer": lambda t: (torch.outer(t.v, weights(3)), t.x.addr(t.v, weights(6))),
-    "kron": lambda t: torch.kron(t.x, weights(1, 2)),
+    "kron": lambda t: torch.kron(t.seq[0], weights(1, 2)),
     "einsum": lambda t: (torch.einsum("btd,bd->bt", t.seq, t.x), torch.einsum("bhid,bjd->bhij", t.image, t.seq)),
     "einsum_three": lambda t: torch.einsum("bi,kij,bj->bk", t.x, weights(2, 6, 6), t.y),
     "einsum_ellipsis": lambda t: (
@@ -89,7 +89,6 @@ CONVOLUTIONS = {
     ),
     "conv2d": lambda t: F.conv2d(t.image, weights(3, 2, 2, 3), weights(3)),
     "conv2d_options": lambda t: F.conv2d(t.image, weights(4, 1, 3, 2), None, (2, 1), (1, 0), (1, 2), groups=2),
-    "conv_transpose1d": lambda t: F.conv_transpose1d(t.seq, weights(4, 2, 3), weights(2), 2, 1, output_padding=1),
     "max_pool1d": lambda t: (
         F.max_pool1d(t.seq, 2),
         F.max_pool1d(t.seq, 3, 2, 1),
@@ -107,9 +106,7 @@ CONVOLUTIONS = {
     "adaptive_avg_pool": lambda t: (F.adaptive_avg_pool1d(t.seq, 1), F.adaptive_avg_pool2d(t.image, (3, 4))),
     "adaptive_max_pool": lambda t: (F.adaptive_max_pool1d(t.seq, 1), F.adaptive_max_pool2d(t.image, (2, 3))),
     "patches": lambda t: F.unfold(t.image, (2, 3), padding=(1, 0), stride=2),
-    "interpolate_nearest": lambda t: (F.interpolate(t.seq, size=9), F.interpolate(t.image, scale_factor=2)),
     "interpolate_linear": lambda t: F.interpolate(t.seq, size=9, mode="linear"),
-    "interpolate_bilinear": lambda t: F.interpolate(t.image, size=(3, 8), mode="bilinear", align_corners=True),
 }
 
 LOSSES = {

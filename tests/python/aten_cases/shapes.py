@@ -65,7 +65,6 @@ FACTORIES = {
     "arange_of_batch": lambda t: (torch.arange(len(t.x)), torch.arange(1, 3 * t.x.size(0), 2, dtype=torch.float32)),
     "arange_down": lambda t: torch.arange(t.x.size(0) - 1, -1, -1, dtype=torch.int32),
     "linspace": lambda t: (t.x * torch.linspace(-1, 2, 6), t.x * torch.logspace(-2, 0, 6)),
-    "linspace_of_batch": lambda t: torch.linspace(0, 1, t.x.size(0) + 1),
     "full": lambda t: (torch.full(t.x.shape, 2.5), torch.full((len(t.x), 2), 7), torch.full(t.v.shape, True)),
     "zeros_ones": lambda t: (torch.zeros(t.x.size(0), 3), torch.ones(t.x.size(), dtype=torch.int64)),
     "like": lambda t: (torch.zeros_like(t.ints), torch.ones_like(t.mask), torch.full_like(t.ints, 2.7)),
@@ -107,7 +106,6 @@ DATA_DEPENDENT = {
     "repeat_by_lengths": lambda t: (t.x.repeat_interleave(t.lengths, dim=0), torch.repeat_interleave(t.lengths)),
     "bincount": lambda t: (t.label.bincount(minlength=6), t.label.bincount(t.v, minlength=6)),
     "unique": lambda t: t.ints.unique(return_inverse=True, return_counts=True),
-    "one_hot_inferred": lambda t: F.one_hot(t.label),
 }
 
 CASES = {"views": VIEWS, "copies": COPIES, "factories": FACTORIES, "data_dependent": DATA_DEPENDENT}

@@ -1,4 +1,4 @@
-#include "examples/torch_export/c_api.h"
+#include "leaf_api.h"
 
 #include <algorithm>
 #include <array>
@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "examples/leaves.hpp"
+#include "leaves.hpp"
 
 /// A LeafOp, and what JagrecOpInfo points into.
 struct JagrecOp {
@@ -126,7 +126,8 @@ const char* jagrec_op_create(const char* metadata, const char* input_spec, const
   return guarded([&] {
     required(op, "room for an op");
     const auto spec = jagrec::deserialize<jagrec::pytree::Spec>(required(input_spec, "a spec"));
-    *op = new JagrecOp(examples::leaves().make_op(required(metadata, "metadata"), spec, from_c(inputs, input_count)));
+    *op = new JagrecOp(
+        jagrec::python::leaves().make_op(required(metadata, "metadata"), spec, from_c(inputs, input_count)));
   });
 }
 

@@ -1,0 +1,134 @@
+"""The steps of an export: trace, import, write and check."""
+
+# mypy: disable-error-code="import-not-found"
+
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import _files, _native
+from .._error import Error
+from .._program import load
+from .check import Check
+from .example import Example
+from .patching import in_eval_mode, quietly
+from .tracing import PREFIX, Trace
+from .weights import Weights
+
+#: The most by which a stored score may differ from the file's own, which leaves `verify` room for another processor.
+_REFERENCE_SLACK = 2e-6
+
+
+class Exporter:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        free_axes: Mapping[str, Sequence[int]],
+        lowerings: Mapping[Any, Callable[..., Any]],
+    ) -> None:
+        self.model = model
+        self.example = Example.of_call(model, args, kwargs)
+        self.free_axes = free_axes
+        self.lowerings = lowerings
+
+    def write(
+        self, path: str, tolerance: float | None, keeps_reference: bool, shows_progress: bool
+    ) -> tuple[tuple[int, ...], float]:
+        """Returns the batch sizes that were checked, and the largest difference."""
+        target = Path(path).resolve()
+        if target.exists() and not target.is_file():
+            raise Error(f"export: {path}: cannot replace it: not a regular file", "bad_file")
+        try:
+            # Beside the target, so that the file can be checked first, and then take its place at once.
+            with tempfile.TemporaryDirectory(prefix=".jagrec-", dir=target.parent) as folder:
+                draft = Path(folder, target.name)
+                checked = self._write_and_check(draft, tolerance, keeps_reference, shows_progress)
+                if target.exists():
+                    draft.chmod(target.stat().st_mode & 0o777)
+                os.replace(draft, target)
+                return checked
+        except OSError as error:
+            raise Error(f"export: {path}: cannot write it: {error.strerror}", "bad_file") from None
+
+    def _write_and_check(
+        self, draft: Path, tolerance: float | None, keeps_reference: bool, shows_progress: bool
+    ) -> tuple[tuple[int, ...], float]:
+        with in_eval_mode(self.model), quietly():
+            trace = Trace(self.model, self.example, self.free_axes)
+            imported, weights = self._import(trace, draft.with_name("program.pt2"))
+        chunks = weights.streamer([name for name, *_ in imported.parameters()], shows_progress)
+        dtypes = {tensor.dtype for node in trace.program.graph.nodes if node.users for tensor in _tensors_of(node)}
+        if tolerance is None:
+            tolerance = 1e-2 if dtypes & {torch.float16, torch.bfloat16} else 1e-4
+        if torch.float64 in _computed_dtypes(trace.program):
+            warnings.warn("the model computes in float64, which jagrec does in float32", stacklevel=4)
+
+        with in_eval_mode(self.model):
+            check = Check(self.model, self.example)
+        reference = check.reference() if keeps_reference else None
+        _files.save(imported, draft, reference=reference, chunks=chunks)
+        program = load(draft, copy_weights=False)
+        checked = check.run(program, tolerance)
+        if reference is not None and _files.compare(program(*reference[0]), reference[1]) > _REFERENCE_SLACK:
+            written = _files.open_model(draft, verify_weights=False)
+            _files.save(written, draft, reference=(reference[0], program(*reference[0])))
+        return checked
+
+    def _import(self, trace: Trace, archive: Path) -> tuple[_native.Model, Weights]:
+        """The graph as it was traced, or if the importer refuses that, as PyTorch simplifies it."""
+
+        def attempt(program: Any) -> tuple[_native.Model, Weights]:
+            weights = Weights(program, PREFIX, trace.sources)
+            try:
+                program.example_inputs = None
+                with weights.left_out():
+                    torch.export.save(program, archive, extra_files={"jagrec.json": trace.description()})
+            except Exception as error:
+                raise Error(f"export: PyTorch cannot save the graph: {error.__cause__ or error}") from error
+            try:
+                return _native.open_archive(archive, False), weights
+            except Error as error:
+                raise Error(f"export: {str(error).removeprefix(f'load_pt2: {archive}: ')}") from None
+
+        refusal = Error("")
+        if not self.lowerings:
+            try:
+                return attempt(trace.program)
+            except Error as error:
+                refusal = error
+        try:
+            simplified = trace.program.run_decompositions(self._decompositions(str(refusal)))
+        except Exception as error:
+            raise Error(str(refusal) or f"export: PyTorch cannot apply the lowerings: {error}") from error
+        return attempt(simplified)
+
+    def _decompositions(self, refusal: str) -> Any:
+        """PyTorch's own, for each op that the importer lacks or has refused, and then the user's."""
+        covered = {op for _, ops in _native.covered_ops() for op in ops}
+        table = torch.export.default_decompositions()
+        for op in list(table.keys()):
+            if str(op.overloadpacket) in covered and f"\n  {op}: " not in refusal:
+                table.pop(op)
+        for op, lowering in self.lowerings.items():
+            overloads = [getattr(op, name) for name in op.overloads()] if hasattr(op, "overloads") else [op]
+            table.update(dict.fromkeys(overloads, lowering))
+        return table
+
+
+def _tensors_of(node: Any) -> list[torch.Tensor]:
+    value = node.meta.get("val")
+    return [each for each in (value if isinstance(value, tuple | list) else [value]) if torch.is_tensor(each)]
+
+
+def _computed_dtypes(program: Any) -> set[torch.dtype]:
+    """Of what depends on the batch. A constant that NumPy made is float64, and is rounded once."""
+    calls = (node for node in program.graph.nodes if node.op == "call_function")
+    tensors = (tensor for node in calls for tensor in _tensors_of(node))
+    return {tensor.dtype for tensor in tensors if any(isinstance(size, torch.SymInt) for size in tensor.shape)}

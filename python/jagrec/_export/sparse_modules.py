@@ -1,0 +1,160 @@
+"""TorchRec's sparse modules, under a trace. Each call is one node, which becomes a leaf module of jagrec's.
+
+Their `forward` is replaced on the class, so the model keeps its own modules, with their attributes and hooks. One that
+has been changed in a way that its metadata cannot say is left to TorchRec's `forward`, and is traced op by op.
+"""
+
+# mypy: disable-error-code="import-not-found"
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torchrec import EmbeddingBagCollection, EmbeddingCollection, JaggedTensor, KeyedJaggedTensor, KeyedTensor
+from torchrec.modules.embedding_configs import data_type_to_dtype
+from torchrec.modules.embedding_modules import get_embedding_names_by_table
+from torchrec.modules.feature_processor_ import PositionWeightedModule, PositionWeightedModuleCollection
+from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
+from torchrec.modules.regroup import KTRegroupAsDict
+
+from jagrec_torch.metadata import Json, describe, describe_tables, unsaid_changes
+
+from .opaque import FromData, Result, call_module
+from .patching import Patches
+from .sparse_types import bags_per_key, group_results, lengths_dtype, lengths_from
+
+_FORMATS = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16"}
+
+
+def replace_forwards(patches: Patches) -> None:
+    patches.replace(EmbeddingBagCollection, "forward", _pooled)
+    patches.replace(EmbeddingCollection, "forward", _unpooled)
+    patches.replace(FeatureProcessedEmbeddingBagCollection, "forward", _position_weighted)
+    patches.replace(PositionWeightedModuleCollection, "forward", _weigh_positions)
+    patches.replace(KTRegroupAsDict, "forward", _regroup)
+
+
+def _names_of(tables: Sequence[Any]) -> list[str]:
+    return [name for names in get_embedding_names_by_table(tables) for name in names]
+
+
+def _widths_of(tables: Sequence[Any]) -> list[int]:
+    return [table.embedding_dim for table in tables for _ in table.feature_names]
+
+
+def look_up_pooled(
+    metadata: Json, tables: Sequence[Any], weights: Sequence[torch.Tensor], features: KeyedJaggedTensor
+) -> KeyedTensor:
+    inverse = features.inverse_indices_or_none()
+    samples = features.stride() if inverse is None else inverse[1].size(1)
+    (values,) = call_module(metadata, features, weights, [(torch.float32, [samples, sum(_widths_of(tables))])])
+    return KeyedTensor(_names_of(tables), _widths_of(tables), values)
+
+
+def look_up_rows(
+    metadata: Json, tables: Sequence[Any], weights: Sequence[torch.Tensor], features: KeyedJaggedTensor
+) -> dict[str, JaggedTensor]:
+    keys = [key for table in tables for key in table.feature_names]
+    results: list[Result] = []
+    for key, width in zip(keys, _widths_of(tables), strict=True):
+        # With the sizes of `features[key]`, so that PyTorch lets a model combine the two.
+        offsets = features[key].offsets().size(0) if features.variable_stride_per_key() else bags_per_key(features)
+        results += [(torch.float32, [FromData(keys.index(key)), width]), (torch.int64, [offsets])]
+    outputs = call_module(metadata, features, weights, results)
+    return {
+        name: JaggedTensor(values, lengths=lengths_from(offsets, lengths_dtype(features)), offsets=offsets)
+        for name, values, offsets in zip(_names_of(tables), outputs[::2], outputs[1::2], strict=True)
+    }
+
+
+def _plain_weights(modules: nn.ModuleDict, tables: Sequence[Any]) -> list[torch.Tensor] | None:
+    """Nothing unless each is the torch.nn table that TorchRec made."""
+    for table in tables:
+        module = modules[table.name]
+        if type(module) not in (nn.Embedding, nn.EmbeddingBag) or unsaid_changes(module):
+            return None
+        if module.weight.dtype not in _FORMATS or module.weight.shape != (table.num_embeddings, table.embedding_dim):
+            return None
+    return [modules[table.name].weight for table in tables] or None
+
+
+def _describe_bags(module: EmbeddingBagCollection, weights: Sequence[torch.Tensor]) -> Json:
+    formats = [_FORMATS[weight.dtype] for weight in weights]
+    return describe_tables(module.embedding_bag_configs(), formats, is_weighted=module.is_weighted())
+
+
+def _pooled(module: EmbeddingBagCollection, features: KeyedJaggedTensor) -> Any:
+    tables = module.embedding_bag_configs()
+    weights = _plain_weights(module.embedding_bags, tables)
+    if weights is None:
+        return NotImplemented
+    return look_up_pooled(_describe_bags(module, weights), tables, weights, features)
+
+
+def _unpooled(module: EmbeddingCollection, features: KeyedJaggedTensor) -> Any:
+    tables = module.embedding_configs()
+    weights = _plain_weights(module.embeddings, tables)
+    if weights is None or module.need_indices():
+        return NotImplemented
+    metadata = describe_tables(tables, [_FORMATS[weight.dtype] for weight in weights], is_weighted=None)
+    return look_up_rows(metadata, tables, weights, features)
+
+
+def _position_weights(processors: nn.Module) -> list[torch.Tensor] | None:
+    """Nothing unless they are TorchRec's position weighting, and no more."""
+    modules = list(processors.values()) if isinstance(processors, nn.ModuleDict) else [processors]
+    if any(getattr(module, "_pre_processed", False) for module in modules):
+        return None
+    if type(processors) is PositionWeightedModuleCollection:
+        weights = [processors.position_weights[feature] for feature in processors.max_feature_lengths]
+    elif all(type(module) is PositionWeightedModule for module in modules):
+        weights = [module.position_weight for module in modules]
+    else:
+        return None
+    return weights if all(weight.dtype == torch.float32 for weight in weights) else None
+
+
+def _position_weighted(module: FeatureProcessedEmbeddingBagCollection, features: KeyedJaggedTensor) -> Any:
+    bags, processors = map(module.get_submodule, ("_embedding_bag_collection", "_feature_processors"))
+    positions = _position_weights(processors)
+    if type(bags) is not EmbeddingBagCollection or positions is None or any(map(unsaid_changes, (bags, processors))):
+        return NotImplemented
+    weights = _plain_weights(bags.embedding_bags, bags.embedding_bag_configs())
+    if weights is None:
+        return NotImplemented
+    metadata = describe(module, FeatureProcessedEmbeddingBagCollection)
+    metadata["children"]["_embedding_bag_collection"] = _describe_bags(bags, weights)
+    return look_up_pooled(metadata, bags.embedding_bag_configs(), [*weights, *positions], features)
+
+
+def _weigh_positions(module: PositionWeightedModuleCollection, features: KeyedJaggedTensor) -> Any:
+    positions = _position_weights(module)
+    if positions is None:
+        return NotImplemented
+    # The module passes on every slot but the weights, which follow the values.
+    count = features.values().size(0)
+    results: list[Result] = [(features.values().dtype, [count]), (torch.float32, [count])]
+    _, weights = call_module(describe(module), features, positions, results)
+    return KeyedJaggedTensor(
+        keys=features.keys(),
+        values=features.values(),
+        weights=weights,
+        lengths=features.lengths_or_none(),
+        offsets=features.offsets_or_none(),
+        stride_per_key_per_rank=features._stride_per_key_per_rank,
+    )
+
+
+def _regroup(module: KTRegroupAsDict, keyed_tensors: Sequence[KeyedTensor]) -> dict[str, torch.Tensor]:
+    metadata = describe(module, KTRegroupAsDict)
+    fields = metadata["metadata_dict"]
+    dtype = data_type_to_dtype(module._emb_dtype) if module._emb_dtype else keyed_tensors[0].values().dtype
+    keys = [key for each in keyed_tensors for key in each.keys()]
+    if len(set(keys)) < len(keys) or any(each.key_dim() != 1 or each.values().dtype != dtype for each in keyed_tensors):
+        groups = [group.to(dtype) for group in KeyedTensor.regroup(list(keyed_tensors), fields["groups"])]
+    else:
+        floats = [KeyedTensor(each.keys(), each.length_per_key(), each.values().float()) for each in keyed_tensors]
+        outputs = call_module(metadata, floats, [], group_results(floats, fields["groups"], dtype))
+        groups = [group.to(dtype) for group in outputs]
+    return dict(zip(fields["keys"], groups, strict=True))

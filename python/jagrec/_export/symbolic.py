@@ -1,0 +1,95 @@
+"""Lets a model's own code pass free sizes through Python's `len`, `int`, `float` and `math.sqrt`.
+
+Python requires each of those to give a plain number, which would fix the size at the example's. So the model's modules
+see other functions under those names while it is traced.
+"""
+
+# mypy: disable-error-code="import-not-found"
+
+import inspect
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .patching import Patches
+
+_LIBRARIES = {"torch", "torchrec", "fbgemm_gpu", "numpy", "jagrec", *sys.stdlib_module_names}
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def namespaces_of(model: torch.nn.Module) -> list[dict[str, Any]]:
+    """The globals of the model's own classes, and of the functions and Python modules that those refer to."""
+
+    def namespace_of(item: Any) -> dict[str, Any] | None:
+        if inspect.isclass(item):
+            item = sys.modules.get(item.__module__)
+        if inspect.isfunction(item):
+            return inspect.unwrap(item).__globals__ if inspect.isfunction(inspect.unwrap(item)) else None
+        return vars(item) if inspect.ismodule(item) else None
+
+    found: dict[int, dict[str, Any]] = {}
+
+    def add(items: list[Any]) -> None:
+        for namespace in filter(None, map(namespace_of, items)):
+            if str(namespace.get("__name__")).partition(".")[0] not in _LIBRARIES:
+                found[id(namespace)] = namespace
+
+    for module in model.modules():
+        add([*type(module).__mro__, type(module).forward, *vars(module).values()])
+    for namespace in list(found.values()):
+        add(list(namespace.values()))
+    return list(found.values())
+
+
+def replace_everywhere(
+    patches: Patches, namespaces: list[dict[str, Any]], owner: Any, name: str, replacement: Callable[..., Any]
+) -> None:
+    """Also where the model's code has imported the function by name."""
+    original = getattr(owner, name)
+    patches.replace(owner, name, replacement)
+    for namespace in namespaces:
+        for alias in [alias for alias, item in namespace.items() if item is original]:
+            patches.set_entry(namespace, alias, getattr(owner, name))
+
+
+def free_len(patches: Patches, namespaces: list[dict[str, Any]]) -> None:
+    def length(item: Any) -> Any:
+        return item.size(0) if torch.is_tensor(item) and item.dim() > 0 else NotImplemented
+
+    _shadow(patches, namespaces, "len", patches.wrap(len, length))
+
+
+def free_conversions(patches: Patches, namespaces: list[dict[str, Any]]) -> None:
+    """This is a second try, since it breaks code that uses `int` or `float` as a dtype."""
+    _shadow(patches, namespaces, "int", _converter(int, torch.SymInt, torch.sym_int))
+    _shadow(patches, namespaces, "float", _converter(float, torch.SymFloat, torch.sym_float))
+    replace_everywhere(
+        patches, namespaces, math, "sqrt", lambda x: torch.sym_float(x) ** 0.5 if _is_symbolic(x) else NotImplemented
+    )
+
+
+def _is_symbolic(item: Any) -> bool:
+    return isinstance(item, _SYMBOLIC)
+
+
+def _shadow(patches: Patches, namespaces: list[dict[str, Any]], name: str, replacement: Any) -> None:
+    for namespace in namespaces:
+        if name not in namespace:
+            patches.set_entry(namespace, name, replacement)
+
+
+def _converter(builtin: type, symbolic: type, convert: Callable[[Any], Any]) -> type:
+    """A class that `isinstance` and annotations still take for the builtin one."""
+
+    class Converter(type):
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, builtin | symbolic)
+
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            number = args[0].item() if len(args) == 1 and torch.is_tensor(args[0]) else next(iter(args), None)
+            return convert(number) if _is_symbolic(number) else builtin(*args, **kwargs)
+
+    return Converter(builtin.__name__, (builtin,), {})

@@ -4,7 +4,6 @@ project(jagrec_python LANGUAGES CXX)
 
 set(JAGREC_COMPILED_LIBRARY "" CACHE FILEPATH
   "A static library of src/, built from this checkout with -fPIC, to link in place of compiling those sources")
-set(JAGREC_IMPORTER_SOURCE "${PROJECT_SOURCE_DIR}/native/importer.cc" CACHE FILEPATH "")
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(Threads REQUIRED)
@@ -40,7 +39,7 @@ target_compile_options(_native PRIVATE -O1)
 target_link_libraries(_native PRIVATE headers)
 target_link_options(_native PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/native/exports.map")
 
-add_objects(importer -O0 "${JAGREC_IMPORTER_SOURCE}" native/leaf_api.cc)
+add_objects(importer -O0 native/importer.cc native/leaf_api.cc)
 set_target_properties(importer PROPERTIES UNITY_BUILD ON) # So that the library is parsed once.
 target_link_libraries(_native PRIVATE $<TARGET_OBJECTS:importer>)
 add_dependencies(_native importer)

@@ -57,7 +57,7 @@ def quantize(
 
     `tables` is "int8", "int4", "fp16", "bf16" or "fp32", or a dict of those by a table's name or path. An argument that
     is left out changes nothing. A table stays as it is if anything but a lookup reads it, or if it would not get
-    smaller, and the report says so. Any reference request is kept, with the new model's own scores.
+    smaller, and the report says so. Any reference request is kept, with the new model's scores if a table changed.
     """
     if dense not in (None, "fp32"):
         raise Error(f'quantize: expected dense to be "fp32" or left out, got {dense!r}; only tables can be quantized')
@@ -78,8 +78,8 @@ def quantize(
             )
 
     reference = read_reference(source, Interface(model))
-    score_change = None
-    if reference is not None:
+    score_change = None if reference is None else 0.0
+    if reference is not None and converted:
         inputs, old_scores = reference
         new_scores: list[Parts | None] = list(_native.Runner(quantized, 1).run(inputs))
         pairs = zip(new_scores, old_scores, strict=True)

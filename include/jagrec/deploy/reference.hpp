@@ -122,7 +122,9 @@ AnyValue<To> transfer_value(const AnyValue<From>& value, const To& backend) {
   const ValueParts<From>& from = ValueAccess::parts(value);
   AnyValue<To> moved;
   ValueParts<To>& to = ValueAccess::parts(moved);
-  to = {.kind = from.kind, .keys = from.keys, .layout = from.layout};
+  to.kind = from.kind;
+  to.keys = from.keys;
+  to.layout = from.layout;
   for (Index slot = 0; slot < JaggedSlot::count; ++slot) to.slots[slot] = transfer(from.slots[slot], backend);
   return moved;
 }

@@ -144,8 +144,7 @@ void save(const Exported<B>& model, const std::filesystem::path& path, const Ref
 }
 
 template <Eager B>
-[[gnu::cold]] double no_adl::verify(const Program<B>& program, const std::filesystem::path& path,
-                                    const VerifyOptions& options) try {
+double no_adl::verify(const Program<B>& program, const std::filesystem::path& path, const VerifyOptions& options) try {
   const std::optional<ReferenceRequest> reference = detail::read_reference(path);
   if (!reference) detail::fail("metadata", "expected a reference request, got a file that was saved without one");
 

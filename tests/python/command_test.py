@@ -8,14 +8,15 @@ import unittest
 import unittest.mock
 from pathlib import Path
 
-import jagrec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors
 import safetensors.numpy
-from jagrec._command import main
 from served_models import DLRM, EVERY_OP, Nested, Ranker, exported, ranker_request
+
+import jagrec
+from jagrec._command import main
 
 
 def ranker_table(samples):

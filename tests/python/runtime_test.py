@@ -12,15 +12,16 @@ import types
 import unittest
 from pathlib import Path
 
-import jagrec
 import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 import torch
 import torchrec
+from served_models import DLRM, EVERY_OP, Batch, Nested, Ranker, Scores, exported, nested_request, ranker_request
+
+import jagrec
 from jagrec import _arrays, _arrow, _files
 from jagrec._files import compare
-from served_models import DLRM, EVERY_OP, Batch, Nested, Ranker, Scores, exported, nested_request, ranker_request
 
 
 class OnlyDLPack:

@@ -7,9 +7,10 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-import jagrec
 import torch
 import torchrec
+
+import jagrec
 
 RELEASE_1 = Path(__file__).parents[1] / "compatibility/release1/files"
 DLRM = RELEASE_1 / "dlrm/model.safetensors"

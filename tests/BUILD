@@ -146,6 +146,7 @@ doctest_bundle(
         "passes/fuse_test": {},
         "passes/narrow_reads_test": {},
         "passes/replace_leaf_test": {},
+        "pt2/archive_test": {"data": glob(["torchrec/archives/*"])},
         "pytree/pytree_test": {},
         "sparse/properties_test": {"srcs": ["sparse/naive_batch.hpp"]},
         "sparse/types_test": {},

@@ -11,6 +11,7 @@
 #include "tests/fuzz/model_target.hpp"
 #include "tests/fuzz/movielens_target.hpp"
 #include "tests/fuzz/parser_target.hpp"
+#include "tests/fuzz/pt2_target.hpp"
 
 namespace {
 
@@ -37,11 +38,11 @@ std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t c
 
 int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
   const char* const name = std::getenv("JAGREC_FUZZ");
-  for (const auto* target : {&fuzz::model::target, &fuzz::parsers::target, &fuzz::jagged::target, &fuzz::criteo::target,
-                             &fuzz::movielens::target}) {
+  for (const auto* target : {&fuzz::model::target, &fuzz::pt2::target, &fuzz::parsers::target, &fuzz::jagged::target,
+                             &fuzz::criteo::target, &fuzz::movielens::target}) {
     if (name != nullptr && target->name == name) chosen = target;
   }
-  fuzz::require(chosen != nullptr, "JAGREC_FUZZ is model, parsers, jagged, criteo or movielens");
+  fuzz::require(chosen != nullptr, "JAGREC_FUZZ is model, pt2, parsers, jagged, criteo or movielens");
   std::filesystem::create_directories("corpus");
   for (int number = 0; const std::string& seed : chosen->seeds()) {
     fuzz::must_succeed([&] { chosen->run(seed); });

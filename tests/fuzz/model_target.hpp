@@ -138,13 +138,7 @@ inline Exported<> flattened(const Exported<>& model) {
   return std::move(rewrite).finish();
 }
 
-inline void run(std::string_view input) {
-  test::write_file(scratch_file(), std::string(input));
-  // ASan guards the ends of copies, and not of tensors within a mapping.
-  const Exported<> model = load(scratch_file(), {.copy_weights = true});
-  if (input.size() % 8 == 1) {
-    must_succeed([&] { require(detail::text(model.graph()) != to_dot(model.graph()), "a table is not a picture"); });
-  }
+inline void compile_and_run(const Exported<>& model) {
   const Program<> program = compile(flattened(model));
   Workspace<> workspace;
   for (const Index samples : {3, 0}) {
@@ -154,6 +148,16 @@ inline void run(std::string_view input) {
       for (const AnyTensor<>& output : program.run<Tensors>(workspace, inputs)) output.clone();
     });
   }
+}
+
+inline void run(std::string_view input) {
+  test::write_file(scratch_file(), std::string(input));
+  // ASan guards the ends of copies, and not of tensors within a mapping.
+  const Exported<> model = load(scratch_file(), {.copy_weights = true});
+  if (input.size() % 8 == 1) {
+    must_succeed([&] { require(detail::text(model.graph()) != to_dot(model.graph()), "a table is not a picture"); });
+  }
+  compile_and_run(model);
 }
 
 /// Changes the header's JSON, and repairs its length.

@@ -110,7 +110,9 @@ class SafetensorsFile {
   /// What is most often given in place of a safetensors file.
   static std::string_view describe_other_format(std::string_view start) {
     if (start.empty()) return "an empty file";
-    if (start.starts_with("PK\3\4")) return "a zip file, as torch.save writes; use safetensors.torch.save_file";
+    if (start.starts_with("PK\3\4")) {
+      return "a zip file, as torch.save writes; use safetensors.torch.save_file, or for a .pt2 archive load_pt2";
+    }
     if (start.starts_with("version https://git-lfs")) return "a Git LFS pointer; run git lfs pull";
     return "something else";
   }

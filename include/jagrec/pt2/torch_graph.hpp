@@ -155,17 +155,26 @@ class TorchGraph {
     for (std::size_t i = 0; i < outputs.size(); ++i) add_alias(outputs[i], scope, call.results[i]);
   }
 
-  /// Puts a node for each such call after the last that gives one of its results, which are then no longer needed.
+  /// Puts a node for each outermost such call after the last that gives one of its results, which is then not needed.
   void add_preserved_calls(const Attribute& calls, const Dict<std::string>& module_metadata) {
     std::map<std::string, std::size_t> producers;
     for (std::size_t i = 0; i < nodes_.size(); ++i) {
       for (const std::string& result : nodes_[i].results) producers[result] = i;
     }
     std::multimap<std::size_t, FxNode> added;
+    std::set<std::string> preserved;
+    const auto is_within_one = [&](std::string path) {
+      while (path.find('.') != std::string::npos) {
+        if (preserved.contains(path.erase(path.rfind('.')))) return true;
+      }
+      return false;
+    };
     for (const Attribute& call : calls.list()) {
       const std::string path = call["fqn"].string().substr(0, call["fqn"].string().find('@'));
+      expect_at_most("module_call_graph", max_path_bytes, "bytes in a path", std::ssize(path));
       const Attribute& signature = call["signature"];
-      if (path.empty() || signature.is_null() || !module_metadata.contains(path)) continue;
+      if (path.empty() || signature.is_null() || !module_metadata.contains(path) || is_within_one(path)) continue;
+      preserved.insert(path);
       FxNode node{.op = std::string(preserved_call_op), .module = path};
       node.arguments = {{"inputs", Attribute(Attribute::Record{{"as_optional_tensors", signature["inputs"]}})},
                         {"signature", Attribute(Attribute::Record{{"as_signature", signature}})}};

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torchrec import KeyedJaggedTensor
+from torchrec import JaggedTensor, KeyedJaggedTensor
 
 
 def check_inverse_keys(tree: object) -> None:
@@ -31,4 +31,8 @@ def unflatten(tensors: Iterable[torch.Tensor], spec: str) -> Any:
     """The tree that has `tensors` in the slots that are present."""
     stored, remaining = json.loads(spec), iter(tensors)
     slots = [next(remaining) if is_present else None for is_present in stored["present"]]
-    return pytree.tree_unflatten(slots, pytree.treespec_loads(json.dumps(stored["treespec"])))
+    tree = pytree.tree_unflatten(slots, pytree.treespec_loads(json.dumps(stored["treespec"])))
+    for jagged in pytree.tree_leaves(tree, is_leaf=lambda node: isinstance(node, JaggedTensor | KeyedJaggedTensor)):
+        if isinstance(jagged, JaggedTensor | KeyedJaggedTensor) and jagged.offsets_or_none() is not None:
+            torch._check(jagged.offsets().size(0) >= 1)  # Or a trace cannot take their differences, for lengths().
+    return tree

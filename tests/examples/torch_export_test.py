@@ -1,4 +1,4 @@
-"""examples/torch_export against the real PyTorch and TorchRec. `.ci/run torch_export` runs it."""
+"""jagrec_torch against the real PyTorch and TorchRec. `.ci/run torch_export` runs it."""
 
 import ctypes
 import json
@@ -239,6 +239,21 @@ class OtherModels(Seeded):
         for samples in (0, 1, 20):
             batch = arguments(samples)
             assert_same(exported(*batch), model(*batch))
+
+    def test_a_model_reads_a_sequence_lookups_lengths_and_a_tables_weight(self) -> None:
+        class Retriever(Deduplicated):
+            def forward(self, ids: KeyedJaggedTensor) -> tuple:
+                history = self.rows(ids)["history"]
+                counts = history.lengths().clamp(min=1)
+                query = history.to_padded_dense(LONGEST_BAG).sum(1) / counts[:, None]
+                items = self.bags(ids)["item"] @ self.bags.embedding_bags["item"].weight.T
+                return query @ self.rows.embeddings["history"].weight.T, items, history.lengths()
+
+        model = randomised(Retriever())
+        exported = export(model, random_batch(3)[1]).module()
+        for samples in (1, 20):
+            ids = random_batch(samples)[1]
+            assert_close(exported(ids), model(ids), check_dtype=False)
 
     def test_a_variable_batch_export_runs_on_other_variable_batches(self) -> None:
         model = randomised(Deduplicated())

@@ -4,9 +4,6 @@ import math
 import unittest
 import warnings
 
-import torch
-
-import jagrec
 from aten_cases import CASES, inputs
 from jagrec._compare import compare
 from support import ExportTestCase, Function

@@ -1,4 +1,4 @@
-"""From a PyTorch model to a model file. Only the modules of this folder import PyTorch, and not before `export` runs."""
+"""From a PyTorch model to a model file. Only this folder imports PyTorch, and not before `export` runs."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

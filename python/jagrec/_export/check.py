@@ -64,17 +64,16 @@ class Check:
         """Returns the batch sizes and the largest difference. Raises Error if that is beyond the tolerance."""
         largest = 0.0
         for case in self.cases:
+            batch = f"a batch of {case.samples}{case.note}"
             try:
                 actual = program(*case.arguments)
             except Error as error:
-                raise Error(
-                    f"export: on {case.samples} samples{case.note} the model runs, and the file fails: {error}"
-                ) from None
+                raise Error(f"export: on {batch} the model runs, and the file fails: {error}") from None
             for path, difference in _differences(actual, case.expected, case.samples).items():
                 if not difference <= tolerance:
                     amount = "in shape or in integers" if math.isinf(difference) else f"by {difference:.2g}"
                     raise Error(
-                        f"export: on {case.samples} samples{case.note}, {path} differs from the model's {amount}, where the "
+                        f"export: on {batch}, {path} differs from the model's {amount}, where the "
                         f"tolerance is {tolerance:g}. The model may be random, or branch on a size or on its state"
                     )
                 largest = max(largest, difference)

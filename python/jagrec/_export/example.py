@@ -65,7 +65,7 @@ class Example:
     def cut(self, rows: Sequence[int]) -> "Example":
         """The arguments for those samples. What does not have the batch's size stays whole."""
         chosen = torch.tensor(list(rows), dtype=torch.int64)
-        cut = {}
+        cut: dict[int, Any] = {}
         for part in self.parts:
             slots = [leaf.value for leaf in part.leaves()]
             if part.is_jagged:
@@ -77,7 +77,7 @@ class Example:
 
     def without_ids(self) -> "Example":
         """The same samples, with every bag empty."""
-        emptied = {}
+        emptied: dict[int, Any] = {}
         for part in (part for part in self.parts if part.is_jagged):
             values, weights, lengths, offsets, *_ = part.leaves()
             emptied |= {id(leaf): leaf.value[:0] for leaf in (values, weights) if leaf.value is not None}

@@ -15,12 +15,11 @@ from torch import nn
 from torchrec import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 from torchrec.quant.embedding_modules import EmbeddingBagCollection, EmbeddingCollection
 
-from jagrec_torch.metadata import describe_tables
-
 from .._error import Error
 from .patching import Patches
 from .sparse_modules import look_up_pooled, look_up_rows
 from .weights import Sources, pieces_of
+from jagrec_torch.metadata import describe_tables
 
 _SCALE_AND_BIAS = 4  # Bytes, as two halves.
 _BITS = {"FP32": 32, "FP16": 16, "INT8": 8, "INT4": 4}

@@ -18,11 +18,10 @@ from torchrec.modules.feature_processor_ import PositionWeightedModule, Position
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
 from torchrec.modules.regroup import KTRegroupAsDict
 
-from jagrec_torch.metadata import Json, describe, describe_tables, unsaid_changes
-
 from .opaque import FromData, Result, call_module
 from .patching import Patches
 from .sparse_types import bags_per_key, group_results, lengths_dtype, lengths_from
+from jagrec_torch.metadata import Json, describe, describe_tables, unsaid_changes
 
 _FORMATS = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16"}
 

@@ -1,0 +1,403 @@
+"""What `jagrec.export` promises, beyond the zoo's answers."""
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import io
+import math
+import os
+import subprocess
+import sys
+import threading
+import unittest
+import warnings
+from unittest import mock
+
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
+from torchrec import (
+    DataType,
+    EmbeddingBagCollection,
+    EmbeddingBagConfig,
+    EmbeddingCollection,
+    EmbeddingConfig,
+    JaggedTensor,
+    KeyedJaggedTensor,
+    KeyedTensor,
+)
+from torchrec.modules.regroup import KTRegroupAsDict
+
+import jagrec
+from jagrec import _native
+from jagrec._export import weights
+from support import ExportTestCase, Function
+
+KEYS = ["a", "b"]
+
+
+def bags(kind=EmbeddingBagCollection, **options):
+    return kind([EmbeddingBagConfig(10, 4, f"t_{key}", feature_names=[key], **options) for key in KEYS])
+
+
+def sequences(**options):
+    return EmbeddingCollection([EmbeddingConfig(10, 4, "t", feature_names=KEYS)], **options)
+
+
+def batch(samples, least=0, most=3):
+    lengths = torch.randint(least, most + 1, (len(KEYS) * samples,), dtype=torch.int32)
+    return KeyedJaggedTensor(KEYS, torch.randint(10, (int(lengths.sum()),)), lengths=lengths)
+
+
+def ranker():
+    def forward(self, dense, ids):
+        groups = self.regroup([self.bags(ids)])
+        self.calls.add_(1)
+        self.last = groups["all"]
+        return self.head(torch.cat([dense, groups["all"]], dim=1))
+
+    head = nn.Sequential(nn.Linear(11, 6), nn.BatchNorm1d(6), nn.Dropout(0.5), nn.Linear(6, 1))
+    model = Function(forward, bags=bags(), regroup=KTRegroupAsDict([["b", "a"]], ["all"]), head=head)
+    model.register_buffer("calls", torch.zeros(()))
+    return model
+
+
+def request(samples, **options):
+    return torch.randn(samples, 3), batch(samples, **options)
+
+
+@torch.library.custom_op("acme::clip", mutates_args=())
+def clip(x: torch.Tensor, limit: float) -> torch.Tensor:
+    return x.clamp(-limit, limit)
+
+
+clip.register_fake(lambda x, limit: torch.empty_like(x))
+
+
+class ModelTest(ExportTestCase):
+    def test_the_model_and_the_example_are_left_as_they_were(self):
+        model, (dense, ids) = ranker().train(), request(4)
+        model.head[2].eval()
+        before = copy.deepcopy(model)
+        forward = EmbeddingBagCollection.forward
+        program = self.exported(model, dense, ids)
+
+        for old, new in zip(before.modules(), model.modules(), strict=True):
+            self.assertEqual((old.training, vars(old).keys()), (new.training, vars(new).keys()))
+        torch.testing.assert_close(dict(model.named_buffers()), dict(before.named_buffers()), rtol=0, atol=0)
+        torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
+        self.assertIsNone(ids.offsets_or_none())
+        self.assertIs(EmbeddingBagCollection.forward, forward)
+        self.assertNotIn("len", globals())
+        self.assert_serves(program, model.eval(), *request(6))
+
+    def test_any_example_gives_a_file_for_every_batch(self):
+        model = ranker().eval()
+        for example in (request(1), request(3, most=0), request(3, least=1, most=1)):
+            program = self.exported(model, *example)
+            for other in (request(1), request(5, most=0), request(40, most=9)):
+                self.assert_serves(program, model, *other)
+            self.assertEqual(program(*request(0)).shape, (0, 1))
+        with self.assertRaisesRegex(jagrec.Error, "at least one sample"):
+            self.exported(model, *request(0))
+
+    def test_sparse_modules_are_leaves_and_take_any_form_of_batch(self):
+        model = ranker().eval()
+        program = self.exported(model, *request(4))
+        printed = subprocess.check_output([sys.executable, "-m", "jagrec", "inspect", "--graph", self.path], text=True)
+        self.assertRegex(printed, r"embedding_bag_collection .* at bags\n")
+        self.assertRegex(printed, r"regroup .* at regroup\n")
+        shared = KeyedJaggedTensor(
+            ["b", "a"],
+            torch.tensor([1, 2, 3, 4, 5]),
+            lengths=torch.tensor([2, 1, 0, 2]),
+            stride_per_key_per_rank=[[1], [3]],
+            inverse_indices=(["b", "a"], torch.tensor([[0, 0, 0], [0, 1, 2]])),
+        )
+        self.assert_serves(program, model, torch.randn(3, 3), shared)
+
+    def test_subclasses_hooks_and_changed_tables_keep_their_effects(self):
+        class Doubled(EmbeddingBagCollection):
+            def forward(self, features):
+                pooled = super().forward(features)
+                return KeyedTensor(pooled.keys(), pooled.length_per_key(), pooled.values() * 2)
+
+        padded, hooked = bags(), bags()
+        padded.embedding_bags["t_a"].padding_idx = 3
+        hooked.embedding_bags["t_b"].register_forward_hook(lambda _module, _args, rows: rows + 1)
+        parts = nn.ModuleList([bags(Doubled), padded, hooked, bags().double()])
+        model = Function(lambda self, ids: [part(ids).values() for part in self.parts], parts=parts)
+        with warnings.catch_warnings(action="ignore"):
+            self.assert_serves(self.exported(model, batch(4)), model, batch(30))
+
+    def test_sixteen_bit_tables_are_held_to_their_own_precision(self):
+        model = Function(lambda self, ids: self.bags(ids), bags=bags(data_type=DataType.FP16))
+        report = jagrec.export(model, batch(20, most=9), self.path)
+        self.assertTrue(1e-5 < report.difference < 1e-3, report)
+
+    def test_a_sequence_lookup_has_its_lengths_ids_and_table(self):
+        def forward(self, ids):
+            rows = self.rows(ids)["a"]
+            padded = pad_sequence(rows.to_dense(), batch_first=True)
+            return rows.lengths(), self.indexed(ids)["b"], padded.sum(1) @ self.rows.embeddings["t"].weight.T
+
+        model = Function(forward, rows=sequences(), indexed=sequences(need_indices=True))
+        program = self.exported(model, batch(4, least=1))
+        ids = batch(9)
+        (lengths, indexed, scores), expected = program(ids), model(ids)
+        self.assert_same([lengths, indexed.values(), scores], [expected[0], expected[1].values(), expected[2]])
+        self.assertEqual(indexed.weights().tolist(), ids["b"].values().tolist())
+
+    def test_packed_sequences_go_through_every_kind_of_recurrent_layer(self):
+        def forward(self, x, lengths):
+            packed = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+            (steps, (_, cell)), (_, hidden) = self.lstm(packed), self.rnn(packed)
+            return pad_packed_sequence(steps, batch_first=True)[0], cell, hidden, self.lstm(x)[1][1]
+
+        lstm = nn.LSTM(3, 2, num_layers=2, bidirectional=True, batch_first=True)
+        model = Function(forward, lstm=lstm, rnn=nn.RNN(3, 2, nonlinearity="relu", bias=False))
+        program = self.exported(model, torch.randn(4, 3, 3), torch.tensor([2, 3, 1, 3]))
+        self.assert_serves(program, model, torch.randn(2, 3, 3), torch.tensor([1, 2]))
+
+    def test_another_thread_runs_torchrec_itself_meanwhile(self):
+        other, ids, results = bags(), batch(2), []
+
+        def forward(self, ids_):
+            thread = threading.Thread(target=lambda: results.append(other(ids).values()))
+            thread.start()
+            thread.join()
+            return self.bags(ids_).values()
+
+        self.exported(Function(forward, bags=bags()), batch(3))
+        self.assert_same(results[0], other(ids).values(), 0)
+
+
+class InterfaceTest(ExportTestCase):
+    def test_arguments_and_results_keep_their_structure(self):
+        @dataclasses.dataclass(frozen=True)
+        class Request:
+            x: torch.Tensor
+            history: JaggedTensor
+            note: object = math
+
+        Answer = collections.namedtuple("Answer", ["top", "rest"])
+
+        class Model(nn.Module):
+            def forward(self, request, keyed, *, scale, bias=None):
+                rest = {1: None, "history": request.history, "size": request.x.size(0), "keyed": keyed}
+                return Answer((request.x * scale + keyed["k"]).max(1), collections.OrderedDict(rest))
+
+        def make(samples):
+            history = JaggedTensor(torch.randn(2 * samples, 3), lengths=torch.full((samples,), 2))
+            return Request(torch.randn(samples, 2), history), KeyedTensor(["j", "k"], [1, 2], torch.randn(samples, 3))
+
+        jagrec.export(Model(), make(3), self.path, kwargs={"scale": 2})
+        program = jagrec.load(self.path)
+        self.assertEqual(
+            [port.name for port in program.inputs], ["args.request.x", "args.request.history", "args.keyed"]
+        )
+        args = make(5)
+        actual, expected = program(*args, scale=2), Model()(*args, scale=2)
+        self.assert_same([actual.top.values, actual.top.indices], list(expected.top))
+        self.assert_same(actual.rest, expected.rest)
+        with self.assertRaisesRegex(jagrec.Error, "scale"):
+            program(*args, scale=3)
+
+    def test_other_axes_are_fixed_unless_they_are_freed(self):
+        model = Function(lambda self, ids: self.table(ids).cumsum(1), table=nn.Embedding(10, 2))
+        example, longer = torch.randint(10, (3, 4)), torch.randint(10, (2, 7))
+        with self.assertRaisesRegex(jagrec.Error, "dimension 1"):
+            self.exported(model, example)(longer)
+        self.assert_serves(self.exported(model, example, free_axes={"0": [-1]}), model, longer)
+        with self.assertRaisesRegex(jagrec.Error, r"free_axes: expected axes of one of \['0'\]"):
+            self.exported(model, example, free_axes={"ids": [1]})
+
+    def test_one_users_features_go_with_any_number_of_candidates(self):
+        model = Function(lambda self, ids, items: (self.bags(ids).values() * items).sum(1), bags=bags())
+        self.assert_serves(
+            self.exported(model, batch(1), torch.randn(5, 8)), model, batch(1, most=9), torch.randn(9, 8)
+        )
+
+    def test_a_branch_on_a_size_bounds_it(self):
+        program = self.exported(Function(lambda _, x: x * 2 if x.size(0) <= 50 else x), torch.randn(4, 2))
+        with self.assertRaisesRegex(jagrec.Error, "0 to 50, got 51"):
+            program(torch.randn(51, 2))
+
+    def test_the_reference_request_is_optional_and_small(self):
+        def verify():
+            return subprocess.check_output([sys.executable, "-m", "jagrec", "verify", self.path], text=True)
+
+        x = torch.randn(1000, 3)
+        model = nn.Linear(3, 1)
+        self.assertLess(jagrec.export(model, x, self.path).bytes, x.nbytes)
+        self.assertIn(x[:2].numpy().tobytes(), self.path.read_bytes())
+        with_reference = verify()
+        jagrec.export(model, x, self.path, reference=False)
+        self.assertNotIn(x[0].numpy().tobytes(), self.path.read_bytes())
+        self.assertNotEqual(verify(), with_reference)
+
+    def test_tables_are_streamed_in_pieces_with_progress(self):
+        model, log = nn.Embedding(1000, 16), io.StringIO()
+        with mock.patch.multiple(weights, _PIECE_BYTES=6400, _QUIET_BYTES=0), contextlib.redirect_stderr(log):
+            program = self.exported(model, torch.arange(4))
+        self.assert_serves(program, model, torch.arange(1000))
+        self.assertEqual([line[-5:] for line in log.getvalue().splitlines()[::9]], ["(10%)", "100%)"])
+
+
+class RefusalTest(ExportTestCase):
+    def refusal(self, model, *args, **options):
+        """The message. What was at the path must stay, with nothing beside it."""
+        self.path.write_text("old")
+        with self.assertRaises(jagrec.Error) as caught:
+            jagrec.export(model, args, self.path, **options)
+        self.assertEqual((os.listdir(self.folder), self.path.read_text()), ([self.path.name], "old"))
+        return str(caught.exception)
+
+    def test_unsupported_ops_are_listed_together_and_can_be_lowered(self):
+        class Tower(nn.Module):
+            def forward(self, x):
+                return clip(x, 0.5) + torch.lgamma(x)
+
+        model, x = nn.Sequential(nn.ReLU(), Tower()), torch.randn(3, 2)
+        message = self.refusal(model, x)
+        for op in ("acme.clip", "aten.lgamma"):
+            self.assertRegex(message, rf"{op}.default: .*\n +in 1, at .*export_test.py:\d+: return clip\(x, 0.5\)")
+
+        model = Function(lambda _, x: clip(x, 0.5))
+        program = self.exported(model, x, lowerings={torch.ops.acme.clip: lambda x, limit: x.clamp(-limit, limit)})
+        self.assert_serves(program, model, torch.randn(7, 2))
+        wrong = {torch.ops.acme.clip.default: lambda x, limit: x.clamp(0, limit)}
+        self.assertIn("result differs from the model's by", self.refusal(model, x, lowerings=wrong))
+
+    def test_what_a_graph_cannot_do_is_named_with_its_line(self):
+        x = torch.randn(4, 2)
+        branches = self.refusal(Function(lambda _, x: x * 2 if x.sum() > 0 else x), x)
+        self.assertRegex(branches, r"(?s)branches or loops on its data.*export_test.py:\d+: branches = ")
+        loops = self.refusal(Function(lambda _, x: torch.stack([x[i] for i in range(len(x))])), x)
+        self.assertRegex(loops, r"(?s)fixes axis 0 of 0 at 4.*export_test.py:\d+: loops = ")
+
+    def test_a_branch_that_the_example_did_not_take_fails_the_check(self):
+        model = Function(lambda _, x: x * 2 if x.size(0) != 1 else x)
+        self.assertIn("on a batch of 1, result differs", self.refusal(model, torch.randn(4, 2)))
+
+        def forward(self, ids):
+            return self.bags(ids).values() + (1 if ids["a"].values().numel() == 0 else 0)
+
+        self.assertIn("with empty bags", self.refusal(Function(forward, bags=bags()), batch(4, least=1)))
+
+    def test_state_randomness_and_missing_weights_are_refused(self):
+        x = torch.randn(4, 2)
+        counting = Function(lambda self, x: x + self.calls.add_(1))
+        counting.register_buffer("calls", torch.zeros(()))
+        self.assertIn("it changes calls, and a program keeps no state", self.refusal(counting, x))
+        self.assertEqual(counting.calls, 0)
+        self.assertIn("aten.randn_like", self.refusal(Function(lambda _, x: x + torch.randn_like(x)), x))
+        self.assertIn("meta ones: weight, bias", self.refusal(nn.Linear(2, 2, device="meta"), x.to("meta")))
+
+    def test_bad_arguments_are_named(self):
+        model, x = nn.Linear(2, 2), torch.randn(4, 2)
+        self.assertIn("does not fit forward", self.refusal(model, x, x))
+        self.assertIn("at input, expected tensors or containers of them, got ndarray", self.refusal(model, x.numpy()))
+        self.assertIn("expected a torch.nn.Module", self.refusal(model.state_dict(), x))
+        with self.assertRaisesRegex(jagrec.Error, "cannot write it: No such file"):
+            jagrec.export(model, x, self.folder / "missing" / "model.safetensors")
+
+
+class ArchiveTest(ExportTestCase):
+    """Archives that PyTorch's own calls wrote, with no help from `jagrec.export`."""
+
+    def load_archive(self, model, *args, decompose=None, **options):
+        program = torch.export.export(model, args, **options)
+        torch.export.save(decompose(program) if decompose else program, self.folder / "model.pt2")
+        return jagrec.load(self.folder / "model.pt2")
+
+    def test_a_graph_of_core_aten_gives_the_same_answers(self):
+        layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        model = Function(
+            lambda self, ids: self.head(self.layer(self.table(ids), src_key_padding_mask=ids == 0).mean(1)),
+            table=nn.Embedding(9, 4),
+            layer=layer,
+            head=nn.Sequential(nn.BatchNorm1d(4), nn.GELU(), nn.Linear(4, 1)),
+        ).eval()
+        ids = torch.tensor([[1, 2, 0], [3, 0, 0], [4, 5, 6]])
+        shapes = (({0: torch.export.Dim.AUTO},),)
+        for decompose in (None, lambda program: program.run_decompositions()):
+            program = self.load_archive(model, ids, decompose=decompose, dynamic_shapes=shapes)
+            self.assert_same(program(ids[1:]), model(ids[1:]))
+
+    def test_ops_that_export_rewrites_are_lowered_too_and_fixed_sizes_stay_fixed(self):
+        model = Function(lambda _, x, i: (x.take_along_dim(i, 1), (x * 2).fill_diagonal_(0), x.kthvalue(1, 0)[0]))
+        x, i = torch.randn(3, 4), torch.tensor([[3, 0]])
+        program = self.load_archive(model, x, i)
+        self.assert_serves(program, model, x, i)
+        with self.assertRaisesRegex(jagrec.Error, r"expected float32\[3, 4\]"):
+            program(x[:2], i)
+
+    def test_a_write_through_a_view_needs_a_functional_graph(self):
+        def forward(_, x):
+            y = x.relu().add_(1)
+            y[:, 0] = 7
+            return y
+
+        model, x = Function(forward), torch.randn(3, 2)
+        with self.assertRaisesRegex(jagrec.Error, r"it writes through a view; call run_decompositions\(\{\}\)"):
+            self.load_archive(model, x)
+        self.assert_serves(self.load_archive(model, x, decompose=lambda each: each.run_decompositions({})), model, x)
+
+    def test_the_manual_lists_the_ops_that_are_covered(self):
+        page = os.path.join(os.path.dirname(__file__), "../../docs/aten.md")
+        with open(page, encoding="utf-8") as file:
+            rows = [line.rstrip("\n") for line in file if line.startswith("| ")]
+        for title, ops in _native.covered_ops():
+            if title != "Sparse modules":
+                self.assertIn(f"| {title} | {', '.join(f'`{op.removeprefix("aten.")}`' for op in ops)} |", rows)
+
+
+class PrivatePartsTest(unittest.TestCase):
+    """Every private or experimental name of PyTorch's and TorchRec's that python/ uses. A new release may move one."""
+
+    def test_pytorch(self):
+        from torch.fx.experimental import _config
+        from torch.fx.experimental.sym_node import SymNode
+        from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
+        from torch.utils import _pytree
+
+        self.assertIs(_config.backed_size_oblivious, False)
+        unknown = ShapeEnv().create_unbacked_symint()
+        self.assertIsInstance(unknown.node, SymNode)
+        self.assertEqual(len(unknown.node.expr.free_symbols), 1)
+        with self.assertRaises(GuardOnDataDependentSymNode):
+            (unknown == 0).node.guard_bool("", 0)
+        for name in ("_forward_hooks", "_forward_pre_hooks", "_modules", "_buffers"):
+            self.assertIsInstance(vars(nn.Module())[name], dict)
+
+        # Only jagrec_torch uses these.
+        with self.assertRaises(RuntimeError):
+            torch._check(False)
+        self.assertIsInstance(torch.export.export(nn.ReLU(), (torch.zeros(2),))._guards_code, list)
+        for name in ("tree_flatten", "tree_flatten_with_path", "tree_leaves", "tree_unflatten", "GetAttrKey"):
+            self.assertTrue(callable(getattr(_pytree, name)))
+        spec = _pytree.tree_structure((1, [2]))
+        self.assertEqual(_pytree.treespec_loads(_pytree.treespec_dumps(spec)), spec)
+
+    def test_torchrec(self):
+        from torchrec import quant
+        from torchrec.modules.feature_processor_ import PositionWeightedModule
+        from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
+
+        self.assertIsNone(batch(1)._stride_per_key_per_rank)
+        regroup = KTRegroupAsDict([["a"]], ["x"])
+        self.assertEqual((regroup._groups, regroup._keys, regroup._emb_dtype), ([["a"]], ["x"], None))
+        self.assertIs(PositionWeightedModule(2)._pre_processed, False)
+        tables = [EmbeddingBagConfig(10, 8, "t", DataType.INT8, feature_names=["a"])]
+        processed = FeatureProcessedEmbeddingBagCollection(
+            EmbeddingBagCollection(tables, is_weighted=True), {"a": PositionWeightedModule(2)}
+        )
+        self.assertEqual(set(processed._modules), {"_embedding_bag_collection", "_feature_processors"})
+        quantized = quant.EmbeddingBagCollection(tables, False, torch.device("cpu"))
+        self.assertEqual((list(quantized._key_to_tables.values()), len(quantized._emb_modules)), ([tables], 1))
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -41,7 +41,7 @@ def main() -> None:
             print(*filter(None, rows[-1].values()), f"({row.our_seconds * 1e6:.1f} µs)", sep="  ", file=sys.stderr)
         if options.json:  # After each workload, so that a later failure loses nothing.
             options.json.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
-    print(report.table(rows), report.targets(rows), sep="\n\n")
+    print(report.table(rows), report.summary(rows), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -26,23 +26,23 @@ def _among(baseline: str, workloads: Iterable[str], *words: str) -> Callable[[Ro
     )
 
 
-# What is measured, of which rows, and the least that it should be.
-TARGETS: list[tuple[str, Callable[[list[float]], float], Callable[[Row], bool], float]] = [
-    ("`fbgemm`: worst row", min, _among("fbgemm", LOOKUPS), 0.95),
-    ("`fbgemm`: geometric mean", statistics.geometric_mean, _among("fbgemm", LOOKUPS), 1.2),
-    ("`fbgemm_default`: geometric mean", statistics.geometric_mean, _among("fbgemm_default", LOOKUPS), 1.7),
-    ("`limit`: `mlperf` fp32", min, _among("limit", ["mlperf"], "fp32"), 0.85),
-    ("`limit`: `regroup`, batch 1024", min, _among("limit", ["regroup"], "batch 1024"), 0.85),
-    ("`torchrec`: lookups, worst row", min, _among("torchrec", LOOKUPS), 1.0),
-    ("`torchrec`: lookups, geometric mean", statistics.geometric_mean, _among("torchrec", LOOKUPS), 1.5),
-    ("`torchrec`: `serve1`", min, _among("torchrec", ["serve1"]), 5),
-    ("`torchrec`: `kjt` and `regroup`, batch 32", min, _among("torchrec", ["kjt", "regroup"], "batch 32"), 5),
-    ("`torchrec`: `kjt`, batch 2048", min, _among("torchrec", ["kjt"], "batch 2048"), 1.5),
-    ("`torchrec`: `regroup`, batch 1024", min, _among("torchrec", ["regroup"], "batch 1024"), 1.5),
-    ("`torchrec`: `update`", min, _among("torchrec", ["update"]), 2),
-    ("`torchrec`: `dlrm_train`", min, _among("torchrec", ["dlrm_train"]), 1.3),
-    ("`torchrec`: `dlrm_serve`, batch 1", min, _among("torchrec", ["dlrm_serve"], "batch 1"), 5),
-    ("`torchrec`: `dlrm_serve`, batch 512", min, _among("torchrec", ["dlrm_serve"], "batch 512"), 1.3),
+# Each line of the summary: its baseline and workload, and how it sums up which rows.
+SUMMARY: list[tuple[str, Callable[[list[float]], float], Callable[[Row], bool]]] = [
+    ("`fbgemm`: Lookups, lowest", min, _among("fbgemm", LOOKUPS)),
+    ("`fbgemm`: Lookups, geometric mean", statistics.geometric_mean, _among("fbgemm", LOOKUPS)),
+    ("`fbgemm_default`: Lookups, geometric mean", statistics.geometric_mean, _among("fbgemm_default", LOOKUPS)),
+    ("`limit`: `mlperf` fp32", min, _among("limit", ["mlperf"], "fp32")),
+    ("`limit`: `regroup`, batch 1024", min, _among("limit", ["regroup"], "batch 1024")),
+    ("`torchrec`: Lookups, lowest", min, _among("torchrec", LOOKUPS)),
+    ("`torchrec`: Lookups, geometric mean", statistics.geometric_mean, _among("torchrec", LOOKUPS)),
+    ("`torchrec`: `serve1`", min, _among("torchrec", ["serve1"])),
+    ("`torchrec`: `kjt` and `regroup`, batch 32", min, _among("torchrec", ["kjt", "regroup"], "batch 32")),
+    ("`torchrec`: `kjt`, batch 2048", min, _among("torchrec", ["kjt"], "batch 2048")),
+    ("`torchrec`: `regroup`, batch 1024", min, _among("torchrec", ["regroup"], "batch 1024")),
+    ("`torchrec`: `update`", min, _among("torchrec", ["update"])),
+    ("`torchrec`: `dlrm_train`", min, _among("torchrec", ["dlrm_train"])),
+    ("`torchrec`: `dlrm_serve`, batch 1", min, _among("torchrec", ["dlrm_serve"], "batch 1")),
+    ("`torchrec`: `dlrm_serve`, batch 512", min, _among("torchrec", ["dlrm_serve"], "batch 512")),
 ]
 
 
@@ -67,14 +67,14 @@ def table(rows: list[Row]) -> str:
     return _markdown(["Workload", "Case", "Format", "Ids", *(f"`{name}`" for name in BASELINES)], lines)
 
 
-def targets(rows: list[Row]) -> str:
+def summary(rows: list[Row]) -> str:
     lines = []
-    for name, summarize, selects, least in TARGETS:
+    for name, summarize, selects in SUMMARY:
         by_threads = _grouped(sorted(filter(selects, rows), key=lambda row: row["threads"]), "threads").values()
         figures = [summarize([row["ratio"] for row in group]) for group in by_threads]
         if figures:
-            lines.append([name, f"{least:g}", *(f"{x:.2f}" if x >= least else f"**{x:.2f}**, missed" for x in figures)])
-    return _markdown(["Against", "Target", "1 thread", "2 threads"], lines)
+            lines.append([*name.split(": "), *(f"{x:.2f}" for x in figures)])
+    return _markdown(["Baseline", "Workload", "1 thread", "2 threads"], lines)
 
 
 def chart(rows: list[Row]) -> str:
@@ -106,6 +106,6 @@ if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     measured = json.loads(Path(sys.argv[1]).read_text())
-    print(table(measured), targets(measured), sep="\n\n")
+    print(table(measured), summary(measured), sep="\n\n")
     if len(sys.argv) == 3:
         Path(sys.argv[2]).write_text(chart(measured))

@@ -85,7 +85,7 @@ TEST_CASE("ops with no lowering are reported at once, each with its module and i
   CHECK(doctest::String(report.c_str()) == doctest::Contains("2 ops cannot be imported"));
   CHECK(report.find("acme.clip.default: jagrec has no lowering for it\n    in the model's own forward, at "
                     "tests/torchrec/record_archives.py:") != std::string::npos);
-  CHECK(report.find("aten.lgamma.default: jagrec has no lowering for it\n    in tower.0, at ") != std::string::npos);
+  CHECK(report.find("run_decompositions() may replace it\n    in tower.0, at ") != std::string::npos);
   CHECK(report.ends_with("return torch.lgamma(x.abs() + 1)"));
 
   const std::string unknown_option =

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors
 import safetensors.numpy
-from served_models import DLRM, EVERY_OP, Nested, Ranker, exported, ranker_request
 
 import jagrec
 from jagrec._command import main
+from served_models import DLRM, EVERY_OP, Nested, Ranker, exported, ranker_request
 
 
 def ranker_table(samples):

@@ -27,6 +27,9 @@ from torchrec import (
     KeyedJaggedTensor,
     KeyedTensor,
 )
+from torchrec.modules import mc_modules
+from torchrec.modules.fused_embedding_modules import fuse_embedding_optimizer
+from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCollection
 from torchrec.modules.regroup import KTRegroupAsDict
 
 import jagrec
@@ -159,6 +162,48 @@ class ModelTest(ExportTestCase):
         model = Function(forward, lstm=lstm, rnn=nn.RNN(3, 2, nonlinearity="relu", bias=False))
         program = self.exported(model, torch.randn(4, 3, 3), torch.tensor([2, 3, 1, 3]))
         self.assert_serves(program, model, torch.randn(2, 3, 3), torch.tensor([1, 2]))
+
+    def test_modules_and_wrappers_from_training_export_as_they_are(self):
+        model = Function(lambda self, ids: self.bags(ids), bags=bags())
+        fused = fuse_embedding_optimizer(model, torch.optim.SGD, {"lr": 0.1}, torch.device("cpu"))
+        self.assertIn("Fused", type(fused.bags).__name__)
+        self.assert_serves(self.exported(nn.DataParallel(fused), batch(3, least=1)), fused, batch(6))
+
+    def test_managed_collision_is_traced_op_by_op(self):
+        tables, cpu = bags(), torch.device("cpu")
+        maps = {
+            f"t_{key}": mc_modules.MCHManagedCollisionModule(10, cpu, mc_modules.LFU_EvictionPolicy(), 1)
+            for key in KEYS
+        }
+        managed = ManagedCollisionEmbeddingBagCollection(
+            tables, mc_modules.ManagedCollisionCollection(maps, tables.embedding_bag_configs())
+        )
+        model = Function(lambda self, ids: self.managed(ids)[0], managed=managed)
+        model(batch(3))
+        self.assert_serves(self.exported(model, batch(3)), model.eval(), batch(20))
+
+    def test_a_transformer_takes_a_causal_mask_of_free_length(self):
+        def forward(self, x):
+            return self.decoder(x, x, tgt_mask=nn.Transformer.generate_square_subsequent_mask(x.size(1)))
+
+        decoder = nn.TransformerDecoder(nn.TransformerDecoderLayer(4, 2, 8, batch_first=True), 1)
+        model = Function(forward, decoder=decoder).eval()
+        self.assert_serves(
+            self.exported(model, torch.randn(3, 5, 4), free_axes={"0": [1]}), model, torch.randn(2, 9, 4)
+        )
+
+    def test_validation_of_the_inputs_is_dropped(self):
+        def forward(_, x, ids):
+            assert not x.isnan().any() and not (ids < 0).any()
+            assert ids.max().item() < 10
+            assert torch.equal(ids, ids.abs())
+            if (x > 1e9).any() or x.min().item() < -1e9:
+                raise ValueError("out of range")
+            return x * ids
+
+        model = Function(forward)
+        program = self.exported(model, torch.randn(3), torch.arange(3))
+        self.assert_serves(program, model, torch.randn(5), torch.arange(5))
 
     def test_another_thread_runs_torchrec_itself_meanwhile(self):
         other, ids, results = bags(), batch(2), []
@@ -299,6 +344,8 @@ class RefusalTest(ExportTestCase):
         model, x = nn.Linear(2, 2), torch.randn(4, 2)
         self.assertIn("does not fit forward", self.refusal(model, x, x))
         self.assertIn("at input, expected tensors or containers of them, got ndarray", self.refusal(model, x.numpy()))
+        self.assertIn("0 is scripted", self.refusal(nn.Sequential(torch.jit.trace(model, x)), x))
+        self.assertRegex(self.refusal(nn.Identity(), x.short()), "at input, .* got torch.int16")
         self.assertIn("expected a torch.nn.Module", self.refusal(model.state_dict(), x))
         with self.assertRaisesRegex(jagrec.Error, "cannot write it: No such file"):
             jagrec.export(model, x, self.folder / "missing" / "model.safetensors")
@@ -369,6 +416,7 @@ class PrivatePartsTest(unittest.TestCase):
         self.assertEqual(len(unknown.node.expr.free_symbols), 1)
         with self.assertRaises(GuardOnDataDependentSymNode):
             (unknown == 0).node.guard_bool("", 0)
+        self.assertIs(nn.modules.transformer._detect_is_causal_mask(None, is_causal=None, size=None), False)
         for name in ("_forward_hooks", "_forward_pre_hooks", "_modules", "_buffers"):
             self.assertIsInstance(vars(nn.Module())[name], dict)
 

@@ -17,11 +17,11 @@ import pyarrow as pa
 import safetensors.numpy
 import torch
 import torchrec
-from served_models import DLRM, EVERY_OP, Batch, Nested, Ranker, Scores, exported, nested_request, ranker_request
 
 import jagrec
 from jagrec import _arrays, _arrow, _files
 from jagrec._files import compare
+from served_models import DLRM, EVERY_OP, Batch, Nested, Ranker, Scores, exported, nested_request, ranker_request
 
 
 class OnlyDLPack:

@@ -50,9 +50,11 @@ class Archive {
   /// An ExportedProgram.
   const Attribute& program() const { return program_; }
 
+  bool is_from_jagrec_export() const { return !wrapper_.is_null(); }
+
   /// The model's ModuleCallSignature.
   Attribute signature() const {
-    if (!wrapper_.is_null()) return wrapper_["signature"];
+    if (is_from_jagrec_export()) return wrapper_["signature"];
     const Attribute::List calls = program_["graph_module"]["module_call_graph"].list();
     if (calls.empty()) fail("module_call_graph", "expected the model's signature, got none");
     return calls.front()["signature"];
@@ -60,7 +62,7 @@ class Archive {
 
   /// A path within the model, from one within the module that was traced.
   std::string own_path(const std::string& path) const {
-    if (wrapper_.is_null()) return path;
+    if (!is_from_jagrec_export()) return path;
     const std::string& prefix = wrapper_["prefix"].string();
     return text(path, '.') == prefix ? "" : path.substr(path.starts_with(prefix) ? prefix.size() : 0);
   }
@@ -131,7 +133,7 @@ class Archive {
 
   AnyTensor<Cpu> read_tensor(const ZipFile::Entry& entry, const TensorType& type, const Attribute& meta) {
     if (type.bytes() == 0) return AnyTensor<Cpu>::empty(type);
-    if (entry.size == 0 && !wrapper_.is_null()) return deferred_tensor<Cpu>(type, zero_initializer());
+    if (entry.size == 0 && is_from_jagrec_export()) return deferred_tensor<Cpu>(type, zero_initializer());
     if (entry.size == 0) {
       fail("", "expected its elements, got none, as from a model on the meta device; give them as the option weights");
     }

@@ -96,9 +96,9 @@ inline void add_fbgemm(Lowerings& table) {
             [](Call& c) -> Results {
               // [batch · heads, length] times [values, heads · width].
               const Value v = c.self();
-              const Dim width = c.result_type().shape[1];
               const Value padded = pad_bags(c.tensor("a_values"), only_offsets(c, "a_offsets"), v.size(1));
-              const Value by_head = transpose(respliced(padded, 2, 1, {padded.size(2) / width, width}), 1, 2);
+              const Dim heads = v.size(0) / padded.size(0);
+              const Value by_head = transpose(respliced(padded, 2, 1, {heads, padded.size(2) / heads}), 1, 2);
               return squeeze(matmul(unsqueeze(v, 1), merge_axes(by_head, 0, 2)), 1);
             });
 }

@@ -150,7 +150,10 @@ class Importer {
     for (const std::string& name : {text(node.op, '.', node.overload), node.op}) {
       if (own_rules_.contains(name)) return own_rules_.at(name)(call);
     }
-    if (!table_.rules().contains(node.op)) fail("", "jagrec has no lowering for it");
+    if (!table_.rules().contains(node.op)) {
+      const bool may_decompose = node.op.starts_with("aten.") && !import_.archive.is_from_jagrec_export();
+      fail("", "jagrec has no lowering for it", may_decompose ? "; run_decompositions() may replace it" : "");
+    }
     Results results = table_.rules().at(node.op)(call);
     if (const Keys unread(call.unread()); !unread.empty())
       fail("", "jagrec has no lowering for its arguments ", unread);

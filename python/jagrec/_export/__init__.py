@@ -51,8 +51,8 @@ def export(
         import torch  # type: ignore[import-not-found]
     except ImportError:
         raise Error("export: expected PyTorch, got none; install the extra jagrec[torch]") from None
-    if not isinstance(model, torch.nn.Module) or isinstance(model, torch.jit.ScriptModule):
-        raise Error(f"export: expected a torch.nn.Module that is not scripted, got {type(model).__name__}")
+    if not isinstance(model, torch.nn.Module):
+        raise Error(f"export: expected a torch.nn.Module, got {type(model).__name__}")
     if not isinstance(path, str | os.PathLike):
         raise Error(f"export: expected a path, got {type(path).__name__}")
 

@@ -12,6 +12,9 @@ import torch
 from .._error import Error
 from .trees import Node, tree_of
 
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_DTYPES = (*_FLOATS, torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64)
+
 
 class Example:
     """A call's arguments, by the names of the parameters that they are for."""
@@ -20,6 +23,9 @@ class Example:
         self.arguments = dict(arguments)
         self.positional_count = positional_count
         self.tree = tree_of(self.arguments)
+        for leaf in self.tree.leaves():
+            if torch.is_tensor(leaf.value) and leaf.value.dtype not in _DTYPES:
+                raise Error(f"export: at {leaf.path}, expected floats, int32, int64 or bool, got {leaf.value.dtype}")
         self.parts = list(_parts_of(self.tree))
         self.samples = self._count_samples() if samples is None else samples
 

@@ -33,8 +33,8 @@ class Exporter:
         free_axes: Mapping[str, Sequence[int]],
         lowerings: Mapping[Any, Callable[..., Any]],
     ) -> None:
-        self.model = model
-        self.example = Example.of_call(model, args, kwargs)
+        self.model = _unwrapped(model)
+        self.example = Example.of_call(self.model, args, kwargs)
         self.free_axes = free_axes
         self.lowerings = lowerings
 
@@ -120,6 +120,21 @@ class Exporter:
             overloads = [getattr(op, name) for name in op.overloads()] if hasattr(op, "overloads") else [op]
             table.update(dict.fromkeys(overloads, lowering))
         return table
+
+
+def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
+    """Without the wrappers that training puts around it. Raises Error for a part that cannot be traced."""
+    for path, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise Error(f"export: {path or 'the model'} is scripted: export the module that it was made from")
+        if any(kind.__name__ == "ShardedModule" for kind in type(module).__mro__):
+            raise Error(
+                f"export: {path} is sharded: load the trained weights into the unsharded model, and export that"
+            )
+    wrappers = ("DistributedModelParallel", "DistributedDataParallel", "DataParallel", "OptimizedModule")
+    while type(model).__name__ in wrappers:
+        model = next(model.children())
+    return model
 
 
 def _tensors_of(node: Any) -> list[torch.Tensor]:

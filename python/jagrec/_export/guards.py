@@ -1,6 +1,7 @@
-"""Answers the question that most often stops torch.export: whether a size that depends on the data is 0 or 1.
+"""Answers the questions about data that would stop torch.export, where no result depends on the answer.
 
-Ops ask that to choose a shortcut, and give the same result without it. PyTorch assumes as much of a batch size.
+An op asks whether a size is 0 or 1 to choose a shortcut, and gives the same without it. A model asks about its inputs
+to validate them.
 """
 
 # mypy: disable-error-code="import-not-found", allow-subclassing-any
@@ -10,15 +11,20 @@ from typing import Any
 import torch
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.nn.modules import transformer
 
 from .patching import Patches
+from .source import answer_that_passes
 
 #: A question is answered only if the answer is the same for sizes of both.
 _SMALL, _LARGE = 2, 1 << 20
 
+#: They give a Python bool.
+_COMPARISONS = (torch.Tensor.__bool__, torch.equal, torch.Tensor.equal, torch.allclose, torch.Tensor.allclose)
 
-class OrdinarySizes(torch.overrides.TorchFunctionMode):
-    """Only sizes of tensors are taken to be ordinary. A branch on a tensor's value, as in `if x.any()`, still fails."""
+
+class DataQuestions(torch.overrides.TorchFunctionMode):
+    """Any other branch on a tensor's value, as in `if x.any():`, still fails."""
 
     def __init__(self, patches: Patches) -> None:
         super().__init__()
@@ -27,8 +33,12 @@ class OrdinarySizes(torch.overrides.TorchFunctionMode):
         self.arguments: set[Any] = set()
         self.original = SymNode.guard_bool
         patches.replace(SymNode, "guard_bool", self._guard_bool)
+        # It compares a mask with the causal one, only to pass a hint beside that mask.
+        patches.replace(transformer, "_detect_is_causal_mask", lambda mask, is_causal=None, size=None: bool(is_causal))
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in _COMPARISONS and (answer := answer_that_passes()) is not None:
+            return answer
         self.arguments = _symbols_in([*args, *(kwargs or {}).values()])
         try:
             result = function(*args, **kwargs or {})
@@ -44,9 +54,11 @@ class OrdinarySizes(torch.overrides.TorchFunctionMode):
         except GuardOnDataDependentSymNode:
             symbols = node.expr.free_symbols
             answers = {node.expr.subs(dict.fromkeys(symbols, size)) for size in (_SMALL, _LARGE)}
-            if len(answers) > 1 or not symbols <= self.sizes | self.arguments:
+            if len(answers) == 1 and symbols <= self.sizes | self.arguments:
+                return bool(answers.pop())
+            if (answer := answer_that_passes()) is None:
                 raise
-            return bool(answers.pop())
+            return answer
 
 
 def _symbols_in(item: Any) -> set[Any]:

@@ -17,7 +17,7 @@ from torchrec.quant.embedding_modules import EmbeddingBagCollection, EmbeddingCo
 
 from .._error import Error
 from .patching import Patches
-from .sparse_modules import look_up_pooled, look_up_rows
+from .sparse_modules import look_up_pooled, look_up_rows, tables_by_kernel
 from .weights import Sources, pieces_of
 from jagrec_torch.metadata import describe_tables
 
@@ -36,15 +36,10 @@ def replace_collections(patches: Patches, model: nn.Module, sources: Sources) ->
         if "tbes" in module._modules:
             patches.set_entry(module._modules, "tbes", None)
         stored = [rows for kernel in module._emb_modules for rows, _ in kernel.split_embedding_weights(False)]
-        for table, rows in zip(_tables_of(module), stored, strict=True):
+        for table, rows in zip(tables_by_kernel(module), stored, strict=True):
             stand_in, read = _convert(table, rows, path)
             patches.set_entry(vars(_holders_of(module)[table.name]), "_buffers", {"weight": stand_in})
             sources[stand_in.data_ptr()] = read
-
-
-def _tables_of(module: Any) -> list[Any]:
-    """In the order of the module's results, which groups them by kernel."""
-    return [table for tables in module._key_to_tables.values() for table in tables]
 
 
 def _holders_of(module: Any) -> Any:
@@ -66,24 +61,24 @@ def _convert(table: Any, rows: torch.Tensor, path: str) -> tuple[torch.Tensor, A
     return torch.empty(1, dtype=torch.uint8).expand(len(rows), size + _SCALE_AND_BIAS), read
 
 
-def _describe(module: Any, is_weighted: bool | None) -> tuple[dict[str, Any], list[Any], list[torch.Tensor]]:
-    tables = _tables_of(module)
-    metadata = describe_tables(tables, [table.data_type.value for table in tables], is_weighted=is_weighted)
-    return metadata, tables, [_holders_of(module)[table.name].weight for table in tables]
+def _stored(module: Any) -> tuple[list[Any], list[str], list[torch.Tensor]]:
+    """Each table, its format and its stand-in."""
+    tables = tables_by_kernel(module)
+    return tables, [each.data_type.value for each in tables], [_holders_of(module)[each.name].weight for each in tables]
 
 
 def _pooled(module: EmbeddingBagCollection, features: KeyedJaggedTensor) -> KeyedTensor:
-    pooled = look_up_pooled(*_describe(module, module.is_weighted()), features)
+    tables, formats, weights = _stored(module)
+    pooled = look_up_pooled(
+        describe_tables(tables, formats, is_weighted=module.is_weighted()), tables, weights, features
+    )
     return KeyedTensor(pooled.keys(), pooled.length_per_key(), pooled.values().to(module.output_dtype()))
 
 
 def _unpooled(module: EmbeddingCollection, features: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
     return {
         name: JaggedTensor(
-            rows.values().to(module.output_dtype()),
-            features[name.partition("@")[0]].values() if module.need_indices() else None,
-            rows.lengths(),
-            rows.offsets(),
+            rows.values().to(module.output_dtype()), rows.weights_or_none(), rows.lengths(), rows.offsets()
         )
-        for name, rows in look_up_rows(*_describe(module, None), features).items()
+        for name, rows in look_up_rows(*_stored(module), features, module.need_indices()).items()
     }

@@ -16,11 +16,12 @@ from torchrec.modules.embedding_configs import data_type_to_dtype
 from torchrec.modules.embedding_modules import get_embedding_names_by_table
 from torchrec.modules.feature_processor_ import PositionWeightedModule, PositionWeightedModuleCollection
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
+from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
 from torchrec.modules.regroup import KTRegroupAsDict
 
 from .opaque import FromData, Result, call_module
 from .patching import Patches
-from .sparse_types import bags_per_key, group_results, lengths_dtype, lengths_from
+from .sparse_types import group_results, lengths_dtype, lengths_from, offset_count
 from jagrec_torch.metadata import Json, describe, describe_tables, unsaid_changes
 
 _FORMATS = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16"}
@@ -31,7 +32,13 @@ def replace_forwards(patches: Patches) -> None:
     patches.replace(EmbeddingCollection, "forward", _unpooled)
     patches.replace(FeatureProcessedEmbeddingBagCollection, "forward", _position_weighted)
     patches.replace(PositionWeightedModuleCollection, "forward", _weigh_positions)
+    patches.replace(FusedEmbeddingBagCollection, "forward", _fused_pooled)
     patches.replace(KTRegroupAsDict, "forward", _regroup)
+
+
+def tables_by_kernel(module: Any) -> list[Any]:
+    """Those of a fused or quantized collection, in the order of its results."""
+    return [table for tables in module._key_to_tables.values() for table in tables]
 
 
 def _names_of(tables: Sequence[Any]) -> list[str]:
@@ -52,19 +59,31 @@ def look_up_pooled(
 
 
 def look_up_rows(
-    metadata: Json, tables: Sequence[Any], weights: Sequence[torch.Tensor], features: KeyedJaggedTensor
+    tables: Sequence[Any],
+    formats: Sequence[str],
+    weights: Sequence[torch.Tensor],
+    features: KeyedJaggedTensor,
+    need_indices: bool,
 ) -> dict[str, JaggedTensor]:
     keys = [key for table in tables for key in table.feature_names]
     results: list[Result] = []
     for key, width in zip(keys, _widths_of(tables), strict=True):
-        # With the sizes of `features[key]`, so that PyTorch lets a model combine the two.
-        offsets = features[key].offsets().size(0) if features.variable_stride_per_key() else bags_per_key(features)
-        results += [(torch.float32, [FromData(keys.index(key)), width]), (torch.int64, [offsets])]
-    outputs = call_module(metadata, features, weights, results)
+        ids, offsets = FromData(2 * keys.index(key)), offset_count(features, 2 * keys.index(key) + 1)
+        results += [(torch.float32, [ids, width]), (torch.int64, [offsets])]
+    outputs = call_module(describe_tables(tables, formats, is_weighted=None), features, weights, results)
     return {
-        name: JaggedTensor(values, lengths=lengths_from(offsets, lengths_dtype(features)), offsets=offsets)
-        for name, values, offsets in zip(_names_of(tables), outputs[::2], outputs[1::2], strict=True)
+        name: JaggedTensor(
+            values=rows,
+            weights=features[key].values() if need_indices else None,
+            lengths=lengths_from(offsets, lengths_dtype(features)),
+            offsets=offsets,
+        )
+        for name, key, rows, offsets in zip(_names_of(tables), keys, outputs[::2], outputs[1::2], strict=True)
     }
+
+
+def _formats_of(weights: Sequence[torch.Tensor]) -> list[str]:
+    return [_FORMATS[weight.dtype] for weight in weights]
 
 
 def _plain_weights(modules: nn.ModuleDict, tables: Sequence[Any]) -> list[torch.Tensor] | None:
@@ -79,8 +98,7 @@ def _plain_weights(modules: nn.ModuleDict, tables: Sequence[Any]) -> list[torch.
 
 
 def _describe_bags(module: EmbeddingBagCollection, weights: Sequence[torch.Tensor]) -> Json:
-    formats = [_FORMATS[weight.dtype] for weight in weights]
-    return describe_tables(module.embedding_bag_configs(), formats, is_weighted=module.is_weighted())
+    return describe_tables(module.embedding_bag_configs(), _formats_of(weights), is_weighted=module.is_weighted())
 
 
 def _pooled(module: EmbeddingBagCollection, features: KeyedJaggedTensor) -> Any:
@@ -94,10 +112,20 @@ def _pooled(module: EmbeddingBagCollection, features: KeyedJaggedTensor) -> Any:
 def _unpooled(module: EmbeddingCollection, features: KeyedJaggedTensor) -> Any:
     tables = module.embedding_configs()
     weights = _plain_weights(module.embeddings, tables)
-    if weights is None or module.need_indices():
+    if weights is None:
         return NotImplemented
-    metadata = describe_tables(tables, [_FORMATS[weight.dtype] for weight in weights], is_weighted=None)
-    return look_up_rows(metadata, tables, weights, features)
+    return look_up_rows(tables, _formats_of(weights), weights, features, module.need_indices())
+
+
+def _fused_pooled(module: FusedEmbeddingBagCollection, features: KeyedJaggedTensor) -> KeyedTensor:
+    tables = tables_by_kernel(module)
+    weights = [module.embedding_bags[table.name].weight for table in tables]
+    metadata = describe_tables(tables, _formats_of(weights), is_weighted=module.is_weighted())
+    # TorchRec names the columns in the order of its configs, even where its kernels have given another.
+    named = module.embedding_bag_configs()
+    return KeyedTensor(
+        _names_of(named), _widths_of(named), look_up_pooled(metadata, tables, weights, features).values()
+    )
 
 
 def _position_weights(processors: nn.Module) -> list[torch.Tensor] | None:

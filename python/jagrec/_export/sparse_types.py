@@ -69,8 +69,8 @@ def bag_count(batch: Any) -> Any:
     return batch.offsets().size(0) - 1 if lengths is None else lengths.numel()
 
 
-def bags_per_key(batch: KeyedJaggedTensor, number: int = 0) -> Any:
-    """How many offsets one key has."""
+def offset_count(batch: KeyedJaggedTensor, number: int) -> Any:
+    """Of one key. In a variable batch that is the unknown size with this number."""
     return FromData(number) if batch.variable_stride_per_key() else batch.stride() + 1
 
 

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 
 from .patching import Patches
+from .source import LIBRARIES
 
-_LIBRARIES = {"torch", "torchrec", "fbgemm_gpu", "numpy", "jagrec", *sys.stdlib_module_names}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -34,7 +34,7 @@ def namespaces_of(model: torch.nn.Module) -> list[dict[str, Any]]:
 
     def add(items: list[Any]) -> None:
         for namespace in filter(None, map(namespace_of, items)):
-            if str(namespace.get("__name__")).partition(".")[0] not in _LIBRARIES:
+            if str(namespace.get("__name__")).partition(".")[0] not in LIBRARIES:
                 found[id(namespace)] = namespace
 
     for module in model.modules():

@@ -4,9 +4,7 @@
 
 import json
 import sys
-import traceback
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,8 +13,9 @@ from torch.fx.experimental import _config as tracing_config
 from .._error import Error
 from . import packed, rewrites, symbolic
 from .example import Example
-from .guards import OrdinarySizes
+from .guards import DataQuestions
 from .patching import Patches
+from .source import own_line
 from .trees import Node, tree_of
 from .weights import Sources
 
@@ -135,13 +134,13 @@ class Trace:
 
             _, _, lengths, offsets, *_ = part.leaves()
             by_path[lengths.path] = lengths_from(by_path[offsets.path], lengths_dtype(part.value))
-        with Patches() as patches, OrdinarySizes(patches), rewrites.Rewriting(rewrites.FOR_TRACING):
+        with Patches() as patches, DataQuestions(patches), rewrites.Rewriting(rewrites.FOR_TRACING):
             self.result = tree_of(self.example.call(model, self.inputs.rebuild(iter(by_path.values()))), "result")
         return [leaf.value for leaf in self.result.leaves()]
 
     def _note_fixing(self, size: Any) -> Any:
         if not str(size).isdigit():
-            self.fixed_at = self.fixed_at or _own_line(traceback.extract_stack())
+            self.fixed_at = self.fixed_at or own_line()
         return NotImplemented
 
     def _fixed_size_error(self, path: str, axis: int, size: Any, is_final: bool) -> Exception:
@@ -160,18 +159,11 @@ def _stand_in_for(leaf: Node, free_axes: Mapping[int, bool]) -> Any:
     return leaf.value.new_zeros(sizes, requires_grad=False)
 
 
-def _own_line(frames: Sequence[traceback.FrameSummary]) -> str:
-    """The innermost that is neither PyTorch's nor this package's."""
-    libraries = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parent), "<")
-    own = [frame for frame in frames if not frame.filename.startswith(libraries) and "contextlib" not in frame.filename]
-    return f"{own[-1].filename}:{own[-1].lineno}: {own[-1].line}" if own else ""
-
-
 def _explain(error: Exception) -> Error:
     """PyTorch's own message runs to pages, and stays attached as the cause."""
     reason = str(error).strip().partition("\n")[0]
     if "data-dependent" in reason:
         reason = f"the model branches or loops on its data, which a graph cannot ({reason[:200]})"
-    line = _own_line(traceback.extract_tb(error.__traceback__))
+    line = own_line(error)
     place = f"\n  at {line}" if line else ""
     return Error(f"export: PyTorch cannot trace the model: {type(error).__name__}: {reason}{place}")

@@ -91,7 +91,7 @@ def tree_of(
         builtin = tuple if isinstance(value, tuple) else list
         return branch(f"builtins.{builtin.__name__}", None, dict(enumerate(value)), builtin)
     if isinstance(value, Mapping):
-        return branch("builtins.dict", list(map(str, value)), value, lambda items: _with_entries(value, items))
+        return branch("builtins.dict", list(map(str, value.keys())), value, lambda items: _with_entries(value, items))
     if hasattr(value, "__dict__") and not isinstance(value, type | types.FunctionType | torch.nn.Module):
         fields = {name: item for name, item in vars(value).items() if _holds_tensors(item)}
         if fields:
@@ -117,7 +117,7 @@ def _holds_tensors(value: Any) -> bool:
 
 def _with_entries(mapping: Any, items: list[Any]) -> Any:
     changed = copy.copy(mapping) if isinstance(mapping, dict) else {}
-    for key, item in zip(list(mapping), items, strict=True):
+    for key, item in zip(mapping.keys(), items, strict=True):
         changed[key] = item
     return changed
 

@@ -319,6 +319,9 @@ class RefusalTest(ExportTestCase):
         x = torch.randn(4, 2)
         branches = self.refusal(Function(lambda _, x: x * 2 if x.sum() > 0 else x), x)
         self.assertRegex(branches, r"(?s)branches or loops on its data.*export_test.py:\d+: branches = ")
+        for test in (lambda size: size % 2 == 0, lambda size: size == 100):
+            model = Function(lambda _, x, test=test: x * 2 if test(x[x > 0].size(0)) else x)
+            self.assertIn("branches or loops on its data", self.refusal(model, x))
         loops = self.refusal(Function(lambda _, x: torch.stack([x[i] for i in range(len(x))])), x)
         self.assertRegex(loops, r"(?s)fixes axis 0 of 0 at 4.*export_test.py:\d+: loops = ")
 
@@ -413,7 +416,7 @@ class PrivatePartsTest(unittest.TestCase):
         self.assertIs(_config.backed_size_oblivious, False)
         unknown = ShapeEnv().create_unbacked_symint()
         self.assertIsInstance(unknown.node, SymNode)
-        self.assertEqual(len(unknown.node.expr.free_symbols), 1)
+        self.assertEqual([symbol.name for symbol in unknown.node.expr.free_symbols], ["u0"])
         with self.assertRaises(GuardOnDataDependentSymNode):
             (unknown == 0).node.guard_bool("", 0)
         self.assertIs(nn.modules.transformer._detect_is_causal_mask(None, is_causal=None, size=None), False)

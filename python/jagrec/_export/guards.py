@@ -4,10 +4,11 @@ An op asks whether a size is 0 or 1 to choose a shortcut, and gives the same wit
 to validate them.
 """
 
-# mypy: disable-error-code="import-not-found", allow-subclassing-any
+# mypy: disable-error-code="import-not-found, import-untyped", allow-subclassing-any
 
 from typing import Any
 
+import sympy
 import torch
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
@@ -16,8 +17,8 @@ from torch.nn.modules import transformer
 from .patching import Patches
 from .source import answer_that_passes
 
-#: A question is answered only if the answer is the same for sizes of both.
-_SMALL, _LARGE = 2, 1 << 20
+#: What the sizes of the arguments are taken to exceed, in a question that is also about them.
+_LARGE = 1 << 20
 
 #: They give a Python bool.
 _COMPARISONS = (torch.Tensor.__bool__, torch.equal, torch.Tensor.equal, torch.allclose, torch.Tensor.allclose)
@@ -53,12 +54,17 @@ class DataQuestions(torch.overrides.TorchFunctionMode):
             return bool(self.original(node, file, line))
         except GuardOnDataDependentSymNode:
             symbols = node.expr.free_symbols
-            answers = {node.expr.subs(dict.fromkeys(symbols, size)) for size in (_SMALL, _LARGE)}
-            if len(answers) == 1 and symbols <= self.sizes | self.arguments:
-                return bool(answers.pop())
-            if (answer := answer_that_passes()) is None:
+            settled = node.expr.xreplace({symbol: _at_least_two(symbol) for symbol in symbols})
+            if settled in (sympy.true, sympy.false) and symbols <= self.sizes | self.arguments:
+                return bool(settled)
+            if (answer := answer_that_passes(is_equality=isinstance(node.expr, sympy.Eq))) is None:
                 raise
             return answer
+
+
+def _at_least_two(symbol: Any) -> Any:
+    """PyTorch's name for a size of an argument begins with s. A batch size is a quotient of one."""
+    return sympy.Dummy(integer=True, nonnegative=True) + (_LARGE if symbol.name.startswith("s") else 2)
 
 
 def _symbols_in(item: Any) -> set[Any]:

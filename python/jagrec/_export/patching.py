@@ -76,9 +76,21 @@ def in_eval_mode(model: torch.nn.Module) -> Iterator[None]:
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
         for container, entries in saved:
-            container.clear()
-            container.extend(entries) if isinstance(container, list) else container.update(entries)
+            _restore(container, entries)
         with torch.no_grad():
             for buffer, before in zip(state, contents, strict=True):
                 if not buffer.is_meta and buffer.shape == before.shape and not torch.equal(buffer, before):
                     buffer.copy_(before)
+
+
+def _restore(container: Any, entries: Any) -> None:
+    def identities(items: Any) -> list[int]:
+        return list(map(id, [*items, *items.values()] if isinstance(items, dict) else items))
+
+    if identities(container) == identities(entries):
+        return
+    if isinstance(container, list):
+        container[:] = entries
+    else:
+        container.clear()
+        container.update(entries)

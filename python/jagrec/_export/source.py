@@ -4,47 +4,51 @@ import ast
 import linecache
 import sys
 import traceback
-from collections.abc import Iterable
-from types import FrameType
 
 #: Packages that are never the model's own code.
 LIBRARIES = frozenset({"torch", "torchrec", "fbgemm_gpu", "numpy", "sympy", "jagrec", *sys.stdlib_module_names})
 
-Place = tuple[FrameType, int]
-
-
-def _innermost_own(places: Iterable[Place], libraries: frozenset[str]) -> tuple[str, int] | None:
-    for frame, line in places:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in libraries:
-            return frame.f_code.co_filename, line
-    return None
+#: The modules between a question about a size or a tensor and the code that answers it.
+_MESSENGERS = ("jagrec.", "torch.fx.", "torch.overrides")
 
 
 def own_line(error: BaseException | None = None) -> str:
     """`model.py:12: x = f(x)`, where the error was raised, or else where the model is now. Empty if there is none."""
     places = traceback.walk_stack(None) if error is None else reversed(list(traceback.walk_tb(error.__traceback__)))
-    found = _innermost_own(places, LIBRARIES)
-    return "" if found is None else f"{found[0]}:{found[1]}: {linecache.getline(*found).strip()}"
+    for frame, line in places:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in LIBRARIES:
+            return f"{frame.f_code.co_filename}:{line}: {linecache.getline(frame.f_code.co_filename, line).strip()}"
+    return ""
 
 
-def answer_that_passes() -> bool | None:
-    """If the running line only validates, by `assert` or by `if ...: raise`, the truth value that lets it go on."""
-    found = _innermost_own(traceback.walk_stack(None), LIBRARIES - {"torchrec"})
-    if found is None:
-        return None
-    file, line = found
-    for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
-        only_raises = isinstance(node, ast.If) and isinstance(node.body[0], ast.Raise)
+def answer_that_passes(*, is_equality: bool = False) -> bool | None:
+    """If the line that asks only validates, by `assert` or by `if ...: raise`, the truth value that lets it go on.
+
+    `a.shape != b.shape` asks whether each pair of sizes is equal, so `is_equality` says that the question is such.
+    """
+    frame, line = next(
+        (frame, line)
+        for frame, line in traceback.walk_stack(None)
+        if frame.f_code.co_name not in ("__bool__", "__torch_function__")
+        and not str(frame.f_globals.get("__name__")).startswith(_MESSENGERS)
+    )
+    for node in ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))):
         if isinstance(node, ast.Assert | ast.If) and node.lineno <= line <= (node.test.end_lineno or 0):
-            answers = _answers_for(node.test, isinstance(node, ast.Assert))
-            return answers.pop() if len(answers) == 1 and (only_raises or isinstance(node, ast.Assert)) else None
+            validates = isinstance(node, ast.Assert) or isinstance(node.body[0], ast.Raise)
+            answers = _answers_for(node.test, isinstance(node, ast.Assert), is_equality)
+            return answers.pop() if validates and len(answers) == 1 else None
     return None
 
 
-def _answers_for(test: ast.expr, outcome: bool) -> set[bool]:
+def _answers_for(test: ast.expr, outcome: bool, is_equality: bool) -> set[bool]:
     """What each condition among the `and`, `or` and `not` of a test must be, for the test to have that outcome."""
-    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        return _answers_for(test.operand, not outcome)
-    if isinstance(test, ast.BoolOp):
-        return set().union(*(_answers_for(each, outcome) for each in test.values))
+    match test:
+        case ast.UnaryOp(op=ast.Not()):
+            return _answers_for(test.operand, not outcome, is_equality)
+        case ast.BoolOp():
+            return set().union(*(_answers_for(each, outcome, is_equality) for each in test.values))
+        case ast.Compare(ops=[ast.Is() | ast.IsNot()]):
+            return set()
+        case ast.Compare(ops=[ast.NotEq()]) if is_equality:
+            return {not outcome}
     return {outcome}

@@ -21,7 +21,7 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def namespaces_of(model: torch.nn.Module) -> list[dict[str, Any]]:
-    """The globals of the model's own classes, and of the functions and Python modules that those refer to."""
+    """The globals of the model's own classes, and of the functions and Python modules of its own that those use."""
 
     def namespace_of(item: Any) -> dict[str, Any] | None:
         if inspect.isclass(item):
@@ -32,16 +32,21 @@ def namespaces_of(model: torch.nn.Module) -> list[dict[str, Any]]:
 
     found: dict[int, dict[str, Any]] = {}
 
-    def add(items: list[Any]) -> None:
+    def add(items: list[Any], is_own: Callable[[dict[str, Any]], bool]) -> None:
         for namespace in filter(None, map(namespace_of, items)):
-            if str(namespace.get("__name__")).partition(".")[0] not in LIBRARIES:
+            if _package_of(namespace) not in LIBRARIES and is_own(namespace):
                 found[id(namespace)] = namespace
 
     for module in model.modules():
-        add([*type(module).__mro__, type(module).forward, *vars(module).values()])
-    for namespace in list(found.values()):
-        add(list(namespace.values()))
+        add([*type(module).__mro__, type(module).forward, *vars(module).values()], lambda _: True)
+    packages = set(map(_package_of, found.values()))
+    referred = [item for namespace in found.values() for item in namespace.values()]
+    add(referred, lambda each: _package_of(each) in packages or "-packages" not in str(each.get("__file__")))
     return list(found.values())
+
+
+def _package_of(namespace: dict[str, Any]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
 
 
 def replace_everywhere(

@@ -160,13 +160,20 @@ TEST_CASE("a damaged or oversized archive is refused") {
     CHECK_ERROR("the file is damaged", load_bytes(flipped));
   }
 
+  const std::string none_for_tensor =
+      ZipParts(whole)
+          .replace("models/model.json", R"({"as_tensor": {"name": "dense_features"}}, "kind")",
+                   R"({"as_none": true}, "kind")")
+          .bytes();
+  CHECK_ERROR("cannot be imported", load_bytes(none_for_tensor));
+
   constexpr const char* config = "data/weights/model_weights_config.json";
   CHECK_ERROR("expected the 176 bytes of float32[11, 4], got 160",
               load_bytes(ZipParts(whole).replace(config, R"("as_int": 10)", R"("as_int": 11)").bytes()));
   ZipParts repeated(whole);
   repeated.replace(config, R"("as_int": 10)", R"("as_int": 1000000000000)");
   repeated.replace(config, R"("strides": [{"as_int": 4})", R"("strides": [{"as_int": 0})");
-  CHECK_ERROR("bytes in expanded tensors", load_bytes(repeated.bytes()));
+  CHECK_ERROR("bytes in its tensors", load_bytes(repeated.bytes()));
   parts.entries.at("models/model.json").append(detail::max_json_bytes, ' ');
   CHECK_ERROR("models/model.json: expected at most 33554432 bytes", load_bytes(parts.bytes()));
 }

@@ -94,10 +94,12 @@ class Archive {
     constexpr std::string_view buffer = ".ir_metadata";
     std::vector<std::string> modules;
     std::vector<std::string> texts;
+    Index bytes = 0;
     for (const auto& [path, payload] : payloads_) {
       if (!text('.', path).ends_with(buffer)) continue;
       modules.push_back(path.substr(0, std::max(path.size(), buffer.size()) - buffer.size()));
-      texts.push_back(zip_.read_text(payload.entry));
+      bytes += std::ssize(texts.emplace_back(zip_.read_text(payload.entry)));
+      expect_at_most("ir_metadata", max_json_bytes, "bytes in all", bytes);
     }
     return {std::move(modules), std::move(texts)};
   }
@@ -151,10 +153,10 @@ class Archive {
     if (checked_add(first, span) * element > entry.size) {
       fail(entry.name, "expected the ", (first + span) * element, " bytes of ", type, ", got ", entry.size);
     }
-    // An expanded tensor repeats its elements, so a few bytes could ask for any amount of memory.
-    constexpr Index most_repeated_bytes = Index{64} << 20;
-    repeated_bytes_ += std::max<Index>(type.bytes() - span * element, 0);
-    expect_at_most("archive", most_repeated_bytes, "bytes in expanded tensors", repeated_bytes_);
+    // Tensors may overlap, or repeat their elements, so a few bytes could otherwise ask for any amount of memory.
+    constexpr Index spare_bytes = Index{64} << 20;
+    tensor_bytes_ += type.bytes();
+    expect_at_most("archive", 4 * zip_.file().size() + spare_bytes, "bytes in its tensors", tensor_bytes_);
     if (options_.verifies && verified_.insert(entry.start).second) zip_.verify(entry);
 
     const AnyTensor<Cpu> stored = read_elements(entry.start + first * element, {type.dtype, {span}});
@@ -186,7 +188,7 @@ class Archive {
   std::map<std::string, Payload> payloads_;
   std::map<std::string, AnyTensor<Cpu>> tensors_;
   std::set<Index> verified_;
-  Index repeated_bytes_ = 0;
+  Index tensor_bytes_ = 0;
   std::shared_ptr<void> mapping_;
 };
 

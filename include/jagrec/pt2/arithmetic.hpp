@@ -19,7 +19,7 @@ namespace jagrec::detail::pt2 {
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
-inline Value cast(Value x, DType dtype) { return x.dtype() == dtype ? x : x.draft->apply(Cast{dtype}, {x}); }
+inline Value cast(Value x, DType dtype) { return x.dtype() == dtype ? x : x.draft().apply(Cast{dtype}, {x}); }
 
 /// None stays None.
 inline Value floats(Value x) { return x.present() ? cast(x, DType::float32) : x; }
@@ -36,8 +36,8 @@ inline Value scalar_of(Draft& draft, const Dim& size) {
 
 /// A scalar of 0 or more as a size.
 inline Dim size_from(Value scalar) {
-  Value& carrier = scalar.draft->size_carriers[scalar.id];
-  if (!carrier.present()) carrier = scalar.draft->apply(SizeFromData{}, {cast(scalar, DType::int64)});
+  Value& carrier = scalar.draft().size_carriers[scalar.id];
+  if (!carrier.present()) carrier = scalar.draft().apply(SizeFromData{}, {cast(scalar, DType::int64)});
   return carrier.size(0);
 }
 
@@ -99,7 +99,7 @@ inline Value elementwise(std::string_view function, const std::vector<Operand>& 
   });
   const auto first = std::ranges::find_if(operands, [](const Operand& operand) { return operand.tensor.present(); });
   if (row == std::end(elementwise_rows) || first == operands.end()) fail(function, "expected a tensor");
-  Draft& draft = *first->tensor.draft;
+  Draft& draft = first->tensor.draft();
   const bool selects = row->types == ElementwiseTypes::selection;
   DType dtype = promote(std::span(operands).subspan(selects ? 1 : 0));
   if (dtype == DType::boolean && !takes_bools(row->types)) dtype = DType::int64;
@@ -166,8 +166,8 @@ inline Value power(Value x, const Operand& exponent) {
   }
   if (!is_integral) return elementwise("pow", {x, exponent});
   // By squaring. A greater exponent than 63 overflows for any base but 0 and ±1.
-  const Value bits = exponent.as(DType::int64, *x.draft);
-  Value product = Operand(1).as(DType::int64, *x.draft);
+  const Value bits = exponent.as(DType::int64, x.draft());
+  Value product = Operand(1).as(DType::int64, x.draft());
   x = widened(x);
   for (Index bit = 1; bit < 64; bit *= 2, x = square(x)) {
     product = product * where(elementwise("bitwise_and", {bits, bit}), x, 1);

@@ -11,42 +11,42 @@ namespace jagrec::detail::pt2 {
 
 /// In int64. If it is a narrow copy of a batch's own tensor, that tensor, so that passes still see the batch.
 inline Value wide(Value sizes) {
-  const auto& known = sizes.draft->wide_by_narrow;
+  const auto& known = sizes.draft().wide_by_narrow;
   return known.contains(sizes.id) ? known.at(sizes.id) : cast(sizes, DType::int64);
 }
 
 /// The inverse of `wide`.
 inline Value narrow(Value sizes, DType dtype) {
   const Value copy = cast(sizes, dtype);
-  sizes.draft->wide_by_narrow[copy.id] = sizes;
+  sizes.draft().wide_by_narrow[copy.id] = sizes;
   return copy;
 }
 
 inline Value offsets_of(Value lengths) {
-  Value& offsets = lengths.draft->offsets_by_lengths[lengths.id];
-  if (!offsets.present()) offsets = lengths.draft->apply(LengthsToOffsets{}, {flatten(wide(lengths))});
+  Value& offsets = lengths.draft().offsets_by_lengths[lengths.id];
+  if (!offsets.present()) offsets = lengths.draft().apply(LengthsToOffsets{}, {flatten(wide(lengths))});
   return offsets;
 }
 
 inline Value lengths_of(Value offsets, DType dtype = DType::int64) {
-  const Value lengths = cast(offsets.draft->apply(OffsetsToLengths{}, {wide(offsets)}), dtype);
-  offsets.draft->offsets_by_lengths[lengths.id] = wide(offsets);
+  const Value lengths = cast(offsets.draft().apply(OffsetsToLengths{}, {wide(offsets)}), dtype);
+  offsets.draft().offsets_by_lengths[lengths.id] = wide(offsets);
   return lengths;
 }
 
 /// For each of `count` values, the bag that it is in.
 inline Value bag_numbers(Value offsets, const Dim& count) {
-  return searchsorted(offsets, arange(*offsets.draft, count), /*right=*/true) - 1;
+  return searchsorted(offsets, arange(offsets.draft(), count), /*right=*/true) - 1;
 }
 
 /// For each of `count` values, its place in its bag.
 inline Value places_in_bags(Value offsets, const Dim& count) {
-  return arange(*offsets.draft, count) - index_select(offsets, 0, bag_numbers(offsets, count));
+  return arange(offsets.draft(), count) - index_select(offsets, 0, bag_numbers(offsets, count));
 }
 
 /// [N, ...] becomes [bags, length, ...].
 inline Value pad_bags(Value values, Value offsets, const Dim& length, const Operand& padding = 0) {
-  Draft& draft = *values.draft;
+  Draft& draft = values.draft();
   const Value rows = values.rank() > 2 ? merge_axes(values, 1, values.rank()) : values;
   const Value like = length.known() ? Value() : full(draft, {0, length}, 0, DType::int64);
   PadBags op{length.known()};
@@ -65,7 +65,7 @@ inline Value pad_bags(Value values, Value offsets, const Dim& length, const Oper
 /// The inverse of `pad_bags`. A bag that is longer than the rows ends in zeros.
 inline Value unpad_bags(Value padded, Value offsets) {
   const Value rows = padded.rank() > 3 ? merge_axes(padded, 2, padded.rank()) : padded;
-  const Value values = padded.draft->apply(UnpadBags{.extends = true}, {rows, wide(offsets)});
+  const Value values = padded.draft().apply(UnpadBags{.extends = true}, {rows, wide(offsets)});
   return padded.rank() > 3 ? respliced(values, 1, 1, sizes_between(padded, 2, padded.rank())) : values;
 }
 
@@ -73,7 +73,7 @@ inline Value unpad_bags(Value padded, Value offsets) {
 inline Value reduce_bags(Value values, Value offsets, const Operand& start, ScatterReduce reduce) {
   values = widened(values);
   const Value empty =
-      full(*values.draft, spliced(values.sizes(), 0, 1, Dims{offsets.size(0) - 1}), start, values.dtype());
+      full(values.draft(), spliced(values.sizes(), 0, 1, Dims{offsets.size(0) - 1}), start, values.dtype());
   return scatter_slices(empty, 0, bag_numbers(offsets, values.size(0)), values, reduce);
 }
 
@@ -82,7 +82,7 @@ inline Value values_of_bags(Value offsets, Value chosen) {
   const Value lengths = index_select(lengths_of(offsets), 0, chosen);
   const Value owners = repeat_positions(lengths);
   const Value shifts = index_select(wide(offsets), 0, chosen) - (cumsum(lengths, 0) - lengths);
-  return arange(*offsets.draft, owners.size(0)) + index_select(shifts, 0, owners);
+  return arange(offsets.draft(), owners.size(0)) + index_select(shifts, 0, owners);
 }
 
 }  // namespace jagrec::detail::pt2

@@ -26,9 +26,9 @@ inline Value reshape(Value x, Dims sizes) {
     if (fixed == x.type().shape) return x;
     sizes = fixed;
   }
-  SizedCall sized(x.draft->backend(), {x.traced()});
+  SizedCall sized(x.draft().backend(), {x.traced()});
   const Reshape op{sized.bind(sizes)};
-  return x.draft->apply(op, sized);
+  return x.draft().apply(op, sized);
 }
 
 /// With `sizes` in place of the `count` axes from `first` on.
@@ -67,7 +67,7 @@ inline std::vector<int> axes_between(int first, int end) {
 }
 
 inline Value permute(Value x, const std::vector<int>& axes) {
-  return axes == axes_between(0, x.rank()) ? x : x.draft->apply(PermuteAxes{axes}, {x});
+  return axes == axes_between(0, x.rank()) ? x : x.draft().apply(PermuteAxes{axes}, {x});
 }
 
 inline Value transpose(Value x, int first, int second) {
@@ -85,9 +85,9 @@ inline Value move_axis(Value x, int from, int to) {
 
 inline Value expand(Value x, const Dims& sizes) {
   if (is_same_size(x.sizes(), sizes)) return x;
-  SizedCall sized(x.draft->backend(), {x.traced()});
+  SizedCall sized(x.draft().backend(), {x.traced()});
   const Expand op{sized.bind(sizes)};
-  return x.draft->apply(op, sized);
+  return x.draft().apply(op, sized);
 }
 
 /// Each in the shape that they broadcast to. A free size is taken not to be 1, unless all are.
@@ -108,7 +108,7 @@ inline Value full(Draft& draft, const Dims& sizes, const Operand& value, DType d
   return expand(value.as(dtype, draft), sizes);
 }
 
-inline Value full_like(Value x, const Operand& value) { return full(*x.draft, x.sizes(), value, x.dtype()); }
+inline Value full_like(Value x, const Operand& value) { return full(x.draft(), x.sizes(), value, x.dtype()); }
 
 inline Value arange(Draft& draft, const Dim& count) {
   SizedCall sized(draft.backend(), {});
@@ -118,7 +118,7 @@ inline Value arange(Draft& draft, const Dim& count) {
 
 /// Each element's position along an axis, shaped to broadcast against `x`.
 inline Value positions_along(Value x, int axis) {
-  return aligned_to(arange(*x.draft, x.size(axis)), x.axis(axis), x.rank());
+  return aligned_to(arange(x.draft(), x.size(axis)), x.axis(axis), x.rank());
 }
 
 /// Python's `start:end:step`.
@@ -127,28 +127,28 @@ inline Value slice(Value x, int axis, const Dim& start, std::optional<Dim> end =
   const std::optional<Index> size = x.size(axis).known();
   if (end && end->known() >= size.value_or(max_elements)) end.reset();
   if (start.known() == 0 && !end && step == 1) return x;
-  SizedCall sized(x.draft->backend(), {x.traced()});
+  SizedCall sized(x.draft().backend(), {x.traced()});
   SliceAxis op{.axis = axis, .start = sized.bind(start), .step = step};
   if (end) op.end = sized.bind(*end);
-  const Value part = x.draft->apply(op, sized);
+  const Value part = x.draft().apply(op, sized);
   if (size && step == 1 && start.known() && part.size(axis).known()) {
     const Index first = SliceAxis::clamped(*start.known(), *size);
-    x.draft->parts[part.id] = {x, axis, first, first + part.fixed_size(axis)};
+    x.draft().parts[part.id] = {x, axis, first, first + part.fixed_size(axis)};
   }
   return part;
 }
 
 inline Value select(Value x, int axis, const Dim& position) {
-  SizedCall sized(x.draft->backend(), {x.traced()});
+  SizedCall sized(x.draft().backend(), {x.traced()});
   const SelectPosition op{x.axis(axis), sized.bind(position)};
-  return x.draft->apply(op, sized);
+  return x.draft().apply(op, sized);
 }
 
 /// Neighbours that were cut from one value are taken from it in one piece, as when a model joins a KeyedTensor's keys.
 inline Value concat(const Values& pieces, int axis) {
   if (pieces.empty()) fail("", "expected a tensor to join, got none");
   axis = pieces.front().axis(axis);
-  Draft& draft = *pieces.front().draft;
+  Draft& draft = pieces.front().draft();
   const auto part_at = [&](std::size_t i) -> const Draft::Part* {
     const auto found = i < pieces.size() ? draft.parts.find(pieces[i].id) : draft.parts.end();
     return found != draft.parts.end() && found->second.axis == axis ? &found->second : nullptr;
@@ -181,7 +181,7 @@ inline Value pad(Value x, int axis, const Dim& before, const Dim& after, const O
   if (before.known().value_or(0) < 0) return pad(slice(x, axis, -before), axis, 0, after, value);
   if (after.known().value_or(0) < 0) return pad(slice(x, axis, 0, after), axis, before, 0, value);
   const auto filler = [&](const Dim& count) {
-    return full(*x.draft, spliced(x.sizes(), axis, 1, Dims{count}), value, x.dtype());
+    return full(x.draft(), spliced(x.sizes(), axis, 1, Dims{count}), value, x.dtype());
   };
   Values pieces{x};
   if (before.known() != 0) pieces.insert(pieces.begin(), filler(before));
@@ -194,18 +194,18 @@ inline Value as_indices(Value indices) {
 }
 
 inline Value gather(Value x, int axis, Value indices) {
-  return x.draft->apply(Gather<false>{x.axis(axis)}, {x, as_indices(indices)});
+  return x.draft().apply(Gather<false>{x.axis(axis)}, {x, as_indices(indices)});
 }
 
 inline Value index_select(Value x, int axis, Value indices) {
-  return x.draft->apply(Gather<true>{x.axis(axis)}, {x, as_indices(indices)});
+  return x.draft().apply(Gather<true>{x.axis(axis)}, {x, as_indices(indices)});
 }
 
 /// `values` broadcast to the shape of `indices`.
 inline Value scatter(Value x, int axis, Value indices, const Operand& values, ScatterReduce reduce) {
   if (reduce != ScatterReduce::replace) x = widened(x);
-  return x.draft->apply(Scatter{x.axis(axis), reduce},
-                        {x, cast(indices, DType::int64), expand(values.as(x.dtype(), *x.draft), indices.sizes())});
+  return x.draft().apply(Scatter{x.axis(axis), reduce},
+                         {x, cast(indices, DType::int64), expand(values.as(x.dtype(), x.draft()), indices.sizes())});
 }
 
 /// A vector of `indices` says where each slice of `values` goes.
@@ -217,7 +217,7 @@ inline Value scatter_slices(Value x, int axis, Value indices, const Operand& val
 
 /// Over `axes`, or over all if there are none.
 inline Value reduce(std::string_view op, Value x, const std::vector<int>& axes, bool keepdim) {
-  return x.draft->call(op, {x}, to_attribute(ReduceAxes{axes, keepdim})).front();
+  return x.draft().call(op, {x}, to_attribute(ReduceAxes{axes, keepdim})).front();
 }
 
 inline Value sum(Value x, const std::vector<int>& axes, bool keepdim = false) {
@@ -235,24 +235,24 @@ inline Value extreme(Value x, bool is_largest, const std::vector<int>& axes, boo
   return reduce(is_largest ? "jagrec.amax" : "jagrec.amin", comparable(x), axes, keepdim);
 }
 
-inline Value cumsum(Value x, int axis) { return x.draft->apply(CumulativeSum{x.axis(axis)}, {widened(x)}); }
+inline Value cumsum(Value x, int axis) { return x.draft().apply(CumulativeSum{x.axis(axis)}, {widened(x)}); }
 
 /// The positions of the `k` largest or smallest, best first.
 inline Value top_positions(Value x, const Dim& k, int axis, bool is_largest) {
-  SizedCall sized(x.draft->backend(), {comparable(x).traced()});
+  SizedCall sized(x.draft().backend(), {comparable(x).traced()});
   const TopIndices op{sized.bind(k), x.axis(axis), is_largest};
-  return x.draft->apply(op, sized);
+  return x.draft().apply(op, sized);
 }
 
 inline Value searchsorted(Value boundaries, const Operand& values, bool right) {
   const std::vector<Operand> both{boundaries, values};
   const DType dtype = is_floating(promote(both)) ? DType::float32 : DType::int64;
-  return boundaries.draft->apply(SearchSorted{right}, {cast(boundaries, dtype), values.as(dtype, *boundaries.draft)});
+  return boundaries.draft().apply(SearchSorted{right}, {cast(boundaries, dtype), values.as(dtype, boundaries.draft())});
 }
 
 /// Each position of a vector of counts, as many times as its count says: [2, 0, 1] gives [0, 0, 2].
 inline Value repeat_positions(Value counts, const std::optional<Dim>& total = std::nullopt) {
-  const Value slots = arange(*counts.draft, total ? *total : size_from(sum(counts, {})));
+  const Value slots = arange(counts.draft(), total ? *total : size_from(sum(counts, {})));
   return searchsorted(cumsum(counts, 0), slots, /*right=*/true);
 }
 
@@ -261,7 +261,7 @@ inline Values nonzero(Value x, const std::optional<Dim>& count = std::nullopt) {
   Value rest = repeat_positions(flatten(truth(x)), count);
   Values positions(x.rank());
   for (int axis = x.rank() - 1; axis > 0; --axis) {
-    const Value size = maximum(scalar_of(*x.draft, x.size(axis)), 1);
+    const Value size = maximum(scalar_of(x.draft(), x.size(axis)), 1);
     positions[axis] = remainder(rest, size);
     rest = floor_divide(rest, size);
   }
@@ -274,11 +274,11 @@ inline Value matmul(Value a, Value b) {
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, 1)), -1);
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
   if (!is_floating(a.dtype())) return sum(unsqueeze(widened(a), -1) * unsqueeze(b, -3), {-2});
-  return a.draft->apply(MatMul{}, {floats(a), floats(b)});
+  return a.draft().apply(MatMul{}, {floats(a), floats(b)});
 }
 
 inline Value linear(Value x, Value weight, Value bias = {}) {
-  return x.draft->apply(LinearOp{}, {floats(x), floats(weight), floats(bias)});
+  return x.draft().apply(LinearOp{}, {floats(x), floats(weight), floats(bias)});
 }
 
 /// The elements at which the positions along two axes differ by `offset`, as the last axis.
@@ -287,13 +287,13 @@ inline Value diagonal(Value x, Index offset, int first, int second) {
   second = x.axis(second);
   x = move_axis(move_axis(x, first, -1), second - (second > first ? 1 : 0), -1);
   x = slice(x, offset < 0 ? -2 : -1, std::abs(offset));
-  const Value steps = arange(*x.draft, smaller(*x.draft, x.size(-2), x.size(-1)));
-  return index_select(merge_axes(x, x.rank() - 2, x.rank()), -1, steps * scalar_of(*x.draft, x.size(-1) + 1));
+  const Value steps = arange(x.draft(), smaller(x.draft(), x.size(-2), x.size(-1)));
+  return index_select(merge_axes(x, x.rank() - 2, x.rank()), -1, steps * scalar_of(x.draft(), x.size(-1) + 1));
 }
 
 /// In place of an axis, one of `count` windows and one of their `size` elements.
 inline Value windows(Value x, int axis, const Dim& count, const Dim& size, Index stride, Index dilation = 1) {
-  Draft& draft = *x.draft;
+  Draft& draft = x.draft();
   return index_select(x, axis,
                       unsqueeze(scaled(arange(draft, count), stride), 1) + scaled(arange(draft, size), dilation));
 }

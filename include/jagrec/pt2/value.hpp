@@ -22,10 +22,17 @@ using TracedTensor = AnyTensor<Traced<Cpu>>;
 /// A tensor of the graph that an import builds. Unlike a traced Tensor, its element type is not part of its C++ type,
 /// so a lowering is written and compiled once. The default value stands for None.
 struct Value {
-  Draft* draft = nullptr;
+  Draft* owner = nullptr;
   ValueId id = no_value;
 
   bool present() const { return id != no_value; }
+
+  /// This and all that follow throw for None.
+  Draft& draft() const {
+    if (!present()) fail("", "expected a tensor, got None");
+    return *owner;
+  }
+
   inline TensorType type() const;
   inline TracedTensor traced() const;
   DType dtype() const { return type().dtype; }
@@ -149,14 +156,7 @@ class Draft {
   std::map<ValueId, std::string> weight_paths_;
 };
 
-inline TensorType Value::type() const {
-  if (!present()) fail("", "expected a tensor, got None");
-  return draft->graph().types[id];
-}
-
-inline TracedTensor Value::traced() const {
-  if (!present()) fail("", "expected a tensor, got None");
-  return traced_tensor(draft->backend(), id);
-}
+inline TensorType Value::type() const { return draft().graph().types[id]; }
+inline TracedTensor Value::traced() const { return traced_tensor(draft().backend(), id); }
 
 }  // namespace jagrec::detail::pt2

@@ -44,7 +44,7 @@ inline Value two_to_the(const Operand& exponent, Draft& draft) {
 
 /// PyTorch's `to`. A narrower integer type wraps, where `cast` would throw.
 inline Value convert(Value x, DType dtype) {
-  Draft& draft = *x.draft;
+  Draft& draft = x.draft();
   if (draft.wide_by_narrow.contains(x.id) && dtype == DType::int64) return draft.wide_by_narrow.at(x.id);
   if (x.dtype() == dtype) return x;
   if (draft.offsets_by_lengths.contains(x.id) && (dtype == DType::int32 || dtype == DType::int64)) {

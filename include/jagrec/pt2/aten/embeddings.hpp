@@ -11,11 +11,11 @@ namespace jagrec::detail::pt2 {
 
 /// The sum or the mean of the rows of each bag. `offsets` ends with the number of ids.
 inline Value pool(Value table, Value ids, Value offsets, Value id_weights, Pooling pooling) {
-  const std::string path = table.draft->path_of(table);
+  const std::string path = table.draft().path_of(table);
   if (table.dtype() == DType::float64) table = floats(table);
   if (table.type().shape.numel() != dynamic && table.type().shape.numel() > 0) {
     const auto op = plain_lookup(path.empty() ? "weight" : path, table.type(), pooling);
-    return table.draft->apply(op, {as_indices(ids), floats(id_weights), offsets, Value(), Value(), table});
+    return table.draft().apply(op, {as_indices(ids), floats(id_weights), offsets, Value(), Value(), table});
   }
   const Value rows = index_select(table, 0, ids);
   const Value total =

@@ -12,7 +12,7 @@ namespace jagrec::detail::pt2 {
 /// A negative index counts from the end.
 inline Value wrapped(Value indices, const Dim& size) {
   indices = widened(indices);
-  return where(indices < 0, indices + scalar_of(*indices.draft, size), indices);
+  return where(indices < 0, indices + scalar_of(indices.draft(), size), indices);
 }
 
 /// NumPy's advanced indexing, as one index along one axis.
@@ -48,7 +48,7 @@ struct Addressing {
     for (int i = 1; i < count; ++i) {
       // Looking an index up checks it, or one that is too large would name an element of the next row.
       const Dim size = x.size(axes[i]);
-      positions = positions * scalar_of(*x.draft, size) + index_select(arange(*x.draft, size), 0, parts[i]);
+      positions = positions * scalar_of(x.draft(), size) + index_select(arange(x.draft(), size), 0, parts[i]);
     }
   }
 
@@ -86,7 +86,7 @@ inline Results index_put(Call& c) {
 /// `x` cut to the sizes of `like`, but along `spared_axis`: PyTorch lets indices be smaller than what they index.
 inline Value cut_to(Value x, Value like, int spared_axis = -1) {
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const auto size_in_graph = [&](Value value) { return value.draft->graph().sizes_of(value.id)[axis]; };
+    const auto size_in_graph = [&](Value value) { return value.draft().graph().sizes_of(value.id)[axis]; };
     if (axis != spared_axis && !is_same_size(size_in_graph(x), size_in_graph(like))) {
       x = slice(x, axis, 0, like.size(axis));
     }

@@ -11,7 +11,7 @@
 // Norms, attention and losses.
 namespace jagrec::detail::pt2 {
 
-inline Value softmax(Value x, int axis) { return x.draft->apply(SoftmaxOp<false>{axis}, {floats(x)}); }
+inline Value softmax(Value x, int axis) { return x.draft().apply(SoftmaxOp<false>{axis}, {floats(x)}); }
 
 /// Zeros where `sees` is false, even in a line that sees nothing. Hence not −∞, with which that would be NaN.
 inline Value softmax_where(Value sees, Value x, int axis) {
@@ -25,7 +25,7 @@ inline Value per_channel_affine(Call& c, Value x) {
 }
 
 inline Value standardize(Value x, int first_axis, double eps, Value weight = {}, Value bias = {}) {
-  return x.draft->apply(Norm<true>{first_axis, static_cast<float>(eps)}, {floats(x), floats(weight), floats(bias)});
+  return x.draft().apply(Norm<true>{first_axis, static_cast<float>(eps)}, {floats(x), floats(weight), floats(bias)});
 }
 
 /// `batch_norm` and `instance_norm`. Without running statistics they take those of the batch, or of each sample.

@@ -28,7 +28,7 @@ struct Reducing {
   Value terms() const {
     Dim count = 1;
     for (const int axis : axes) count = count * x.size(axis);
-    return scalar_of(*x.draft, count);
+    return scalar_of(x.draft(), count);
   }
 
   /// `x` with the reduced axes as one, and last.
@@ -53,8 +53,8 @@ struct Reducing {
 
 inline Value product_of_lines(Value lines) {
   const Value ones =
-      full(*lines.draft, spliced(lines.sizes(), lines.rank() - 1, 1, Dims{1}), 1, widened(lines).dtype());
-  return scatter(ones, -1, full(*lines.draft, lines.sizes(), 0, DType::int64), lines, ScatterReduce::product);
+      full(lines.draft(), spliced(lines.sizes(), lines.rank() - 1, 1, Dims{1}), 1, widened(lines).dtype());
+  return scatter(ones, -1, full(lines.draft(), lines.sizes(), 0, DType::int64), lines, ScatterReduce::product);
 }
 
 /// Of the first such element in each line. NaN counts as the extreme either way.
@@ -100,7 +100,7 @@ inline Results max_or_min(Call& c) {
 /// it takes as many steps as 2^24 elements need.
 inline Value scan(Value x, int axis, const std::function<Value(Value earlier, Value later)>& combine) {
   constexpr Index longest_free_axis = Index{1} << 24;
-  const Value positions = arange(*x.draft, x.size(axis));
+  const Value positions = arange(x.draft(), x.size(axis));
   for (Index distance = 1; distance < x.size(axis).known().value_or(longest_free_axis); distance *= 2) {
     const Value earlier = index_select(x, axis, maximum(positions - distance, 0));
     x = where(aligned_to(positions >= distance, x.axis(axis), x.rank()), combine(earlier, x), x);

@@ -30,7 +30,7 @@ inline Values split(Value x, int axis, const std::vector<Dim>& sizes) {
     const Dim end = start + size;
     parts.push_back(slice(x, axis, start, end));
     // As a size of one term, since a long sum of symbols cannot be stored.
-    start = end.known() ? end : size_from(scalar_of(*x.draft, end));
+    start = end.known() ? end : size_from(scalar_of(x.draft(), end));
   }
   return parts;
 }
@@ -90,8 +90,8 @@ inline Value pad_axes(Value x, const std::vector<Dim>& widths, const std::string
       x = pad(x, axis, before, after, value);
       continue;
     }
-    const Value last = scalar_of(*x.draft, x.size(axis) - 1);
-    const Value at = arange(*x.draft, x.size(axis) + before + after) - scalar_of(*x.draft, before);
+    const Value last = scalar_of(x.draft(), x.size(axis) - 1);
+    const Value at = arange(x.draft(), x.size(axis) + before + after) - scalar_of(x.draft(), before);
     const Value sources = mode == "reflect"    ? last - abs(last - abs(at))
                           : mode == "circular" ? remainder(at, last + 1)
                                                : clamp(at, 0, last);
@@ -130,7 +130,7 @@ inline Value diagonal_of(Call& c, Value x) {
 }
 
 /// Each element's position in row-major order.
-inline Value numbered(Value x) { return reshape(arange(*x.draft, x.sizes().numel()), x.sizes()); }
+inline Value numbered(Value x) { return reshape(arange(x.draft(), x.sizes().numel()), x.sizes()); }
 
 /// `x` with `values` at these positions in row-major order.
 inline Value put(Value x, Value positions, Value values) {

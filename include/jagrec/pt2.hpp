@@ -83,6 +83,9 @@ inline Exported<Cpu> load_pt2(const std::filesystem::path& path, const Pt2Option
   namespace pt2 = detail::pt2;
   pt2::Importer::OwnRules rules;
   for (const auto& [op, lowering] : options.lowerings) {
+    if (op.find('.') == std::string::npos || op.find(':') != std::string::npos || op.starts_with("torch.ops.")) {
+      detail::fail("load_pt2", "expected an op's name in the form acme.clip or acme.clip.default, got ", op);
+    }
     rules[op] = [lowering = lowering](pt2::Call& call) {
       pt2::Values results;
       for (const TorchCall::Value& result : lowering(TorchCall(call))) results.push_back(call.draft().value_of(result));

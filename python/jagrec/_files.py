@@ -6,13 +6,10 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._arrays import Array
-from ._compare import compare
 from ._error import Error
 from ._ports import Port, Table
 from ._trees import Tree
 from ._values import Parts
-
-__all__ = ["Interface", "compare", "expect_path", "is_archive", "open_model", "read_reference", "save", "tables_of"]
 
 Path: TypeAlias = str | os.PathLike[str]
 

@@ -21,6 +21,8 @@ class Model:
     def inputs(self) -> list[_Fields]:
         """The fields of each `Port`."""
     def outputs(self) -> list[_Fields]: ...
+    def bounds(self) -> list[tuple[int, int | None, str]]:
+        """For each size of an input that is bounded: the least, the most, and both in words."""
     def input_spec(self) -> _Fields:
         """`(type, context, names, children)`. A part that is one port has the type "port"."""
     def output_spec(self) -> _Fields: ...

@@ -73,6 +73,8 @@ class Tree:
         bound = [*args, *[_LEFT_OUT] * (len(self._children) - len(args))]
         for name, value in kwargs.items():
             if name not in self._names:
+                if value is None:  # An optional parameter that the example left out.
+                    continue
                 expected = f"the arguments {', '.join(self._names)}" if self._names else "arguments by position"
                 raise Error(f"run: expected {expected}, got the keyword {name}")
             position = self._names.index(name)

@@ -54,6 +54,17 @@ inline nb::list describe_ports(const detail::Ports& ports) {
   return described;
 }
 
+inline nb::list describe_bounds(const Exported<>& model) {
+  const Keys paths = model.graph().input_spec().leaf_paths(detail::input_root);
+  nb::list described;
+  for (const SizeHint& hint : model.graph().hints()) {
+    if (hint.size.min == 0 && !hint.size.max) continue;
+    described.append(nb::make_tuple(hint.size.min, hint.size.max,
+                                    detail::text("at ", paths[hint.input], ", ", detail::describe_size(hint))));
+  }
+  return described;
+}
+
 inline nb::list describe_parameters(const Exported<>& model) {
   nb::list described;
   for (const auto& [path, tensor] : model.parameters()) {

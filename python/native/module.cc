@@ -43,6 +43,7 @@ void bind_models(nb::module_& module) {
       .def("tables", &describe_tables)
       .def("inputs", [](const Model& model) { return describe_ports(detail::input_ports(model.graph())); })
       .def("outputs", [](const Model& model) { return describe_ports(detail::output_ports(model.graph())); })
+      .def("bounds", &describe_bounds)
       .def("input_spec", [](const Model& model) { return describe_spec(model.graph().input_spec()); })
       .def("output_spec", [](const Model& model) { return describe_spec(model.graph().output_spec()); })
       .def("node_count", [](const Model& model) { return model.graph().nodes().size(); })
@@ -88,6 +89,7 @@ void bind_arrays(nb::module_& module) {
 }  // namespace jagrec::python
 
 NB_MODULE(_native, module) {
+  nanobind::set_leak_warnings(false);  // A program in a global variable may outlive the interpreter.
   const nanobind::object error_class = nanobind::module_::import_("jagrec._error").attr("Error");
   module.attr("Error") = error_class;
   nanobind::register_exception_translator(&jagrec::python::raise_error, error_class.ptr());

@@ -123,6 +123,17 @@ TEST_CASE("a Dict may leave out the entries that are not read") {
   CHECK(pipeline.step(Entries{{"a", {1}}}).item() == 0);
 }
 
+TEST_CASE("a std::map may stand for a Dict, and nullopt for what is not read") {
+  using Entries = Dict<Tensor<float>>;
+  const auto scaled = [](const auto& weight, const auto& entries) { return sum(entries["z"] * weight + entries["a"]); };
+  const Probe<Tensor<float>, decltype(scaled)> model{{3}, scaled};
+  const Program<> program = compile(trace(model, Entries{{"z", {1}}, {"unused", {1}}, {"a", {1}}}));
+  using Map = std::map<std::string, std::optional<Tensor<float>>>;
+  const Tensor<float> two{2};
+  CHECK(program.run<Tensor<float>>(Map{{"a", Tensor<float>{1}}, {"unused", std::nullopt}, {"z", two}}).item() == 7);
+  CHECK_ERROR("at args.0.a", program.run<Tensor<float>>(Map{{"a", std::nullopt}, {"z", two}}));
+}
+
 TEST_CASE("training and sharding leave a key that is not read optional") {
   const Ids example = Ids::from_lengths({"unused", "a"}, {3, 0}, {1, 1});
   const Ids request = Ids::from_lengths({"a"}, {6}, {1});

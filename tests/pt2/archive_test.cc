@@ -64,6 +64,22 @@ TEST_CASE("an archive without its modules' signatures takes their keys from the 
   CHECK(program.inputs()[1].required_keys == Keys{"user", "item"});
 }
 
+TEST_CASE("a guard about one size bounds it around the example's") {
+  const Attribute size = detail::parse_json(R"j({"as_expr": {"expr_str": "Symbol('s0')", "hint": {"as_int": 9}}})j");
+  const auto bounds_of = [&](const std::string& guard) {
+    const std::string program = R"({"range_constraints": {}, "guards_code": [")" + guard + R"("]})";
+    return detail::pt2::Guards(detail::parse_json(program)).bounds({"x", 0, size});
+  };
+  CHECK(bounds_of("L['x'].size()[0] <= 50") == DynamicSize{.max = 50});
+  CHECK(bounds_of("4 < L['x'].size()[0]") == DynamicSize{.min = 5});
+  CHECK(bounds_of("(L['x'].size()[0] + 127) // 128 == 1") == DynamicSize{.max = 128});
+  CHECK(bounds_of("L['x'].size()[0] != 4096") == DynamicSize{.max = 4095});
+  for (const char* dropped : {"L['x'].size()[0] != 1", "L['x'].size()[0] >= 2", "L['x'].size()[1] < 10",
+                              "L['x'].size()[0] < L['y'].size()[0]", "L['x'].stride()[0] < 10", "((("}) {
+    CHECK(bounds_of(dropped) == DynamicSize{});
+  }
+}
+
 TEST_CASE("an archive's weights are mapped, unless they are to be copied") {
   const auto storage_of = [](const Pt2Options& options) {
     return detail::state_of(load_pt2(recorded_archive("dlrm"), options).parameters().values().front()).storage;

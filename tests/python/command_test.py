@@ -122,6 +122,19 @@ class ScoreTest(Case):
         self.output_of("score", path, self.write(table.slice(0, 0)), output)
         self.assertEqual(pq.read_table(output).shape, (0, 2))
 
+    def test_reads_a_folder_in_order_and_a_key_from_another_column(self):
+        model, path = exported(Ranker)
+        table = ranker_table(20).rename_columns({"user": "member"})
+        (self.folder / "days").mkdir()
+        (self.folder / "days" / "_SUCCESS").touch()
+        for day in (2, 0, 1):
+            pq.write_table(table.slice(7 * day, 7), self.folder / "days" / f"part-{day}.parquet")
+        arguments = ("score", path, self.folder / "days", self.folder / "scores.parquet")
+        self.assert_fails("pass --input user=COLUMN", *arguments)
+        self.output_of(*arguments, "--input", "user=member")
+        expected = model(*ranker_request(20)).click.detach()[:, 0]
+        np.testing.assert_allclose(pq.read_table(arguments[-1])["click"], expected, atol=1e-5)
+
     def test_makes_a_tensor_of_several_columns(self):
         counts = np.arange(39).reshape(3, 13)
         ids = {f"cat_{i}": [i, 5, 10**12] for i in range(26)}
@@ -130,7 +143,7 @@ class ScoreTest(Case):
         self.output_of("score", DLRM, data, output, "--input", "args.0=int_0,int_[1-9],int_1?")
         np.testing.assert_array_equal(pq.read_table(output)["score"], jagrec.load(DLRM)(counts, ids))
         self.assert_fails("got 2 numbers from int_0, int_1", "score", DLRM, data, output, "--input", "0=int_0,int_1")
-        self.assert_fails("for one of the inputs [args.0]", "score", DLRM, data, output, "--input", "dense=int_0")
+        self.assert_fails("or one of the inputs [args.0]", "score", DLRM, data, output, "--input", "dense=int_0")
 
     def test_reads_bools_and_nested_lists_and_needs_no_column_that_is_not_read(self):
         columns = {

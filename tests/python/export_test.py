@@ -95,6 +95,41 @@ class ModelTest(ExportTestCase):
         self.assertNotIn("len", globals())
         self.assert_serves(program, model.eval(), *request(6))
 
+    def test_what_eval_and_forward_write_is_undone(self):
+        class Adapted(nn.Linear):
+            merged = False
+
+            def train(self, mode=True):
+                if mode == self.merged:
+                    self.weight.data += -0.1 if mode else 0.1
+                    self.bias.data = self.bias + (-0.3 if mode else 0.3)
+                    self.merged = not mode
+                return super().train(mode)
+
+        def forward(self, ids):
+            self.seen.index_add_(0, ids.flatten(), torch.ones(ids.numel()))
+            return self.head(self.table(ids))
+
+        table = nn.EmbeddingBag(10, 4, max_norm=1.0)
+        model = Function(forward, table=table, head=Adapted(4, 2))
+        model.register_buffer("seen", torch.zeros(300_000))
+        before = copy.deepcopy(model.state_dict())
+        program = self.exported(model, torch.randint(10, (4, 3)))
+        torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+        self.assertFalse(model.head.merged)
+        self.assert_serves(program, model.eval(), torch.randint(10, (30, 3)))
+
+    def test_ids_with_offsets_of_their_own_never_crash_the_check(self):
+        model = Function(lambda self, x, ids, at: x + self.table(ids, at), table=nn.EmbeddingBag(10, 2, mode="max"))
+        for ids in (torch.arange(10), torch.arange(4)):
+            program = self.exported(model, torch.randn(4, 2), ids, torch.tensor([0, 1, 1, 3]))
+            self.assert_serves(program, model, torch.randn(4, 2), ids.flip(0), torch.tensor([0, 2, 3, 3]))
+
+    def test_a_free_size_may_be_a_window_or_go_into_a_logarithm(self):
+        model = Function(lambda _, x: nn.functional.max_pool1d(x, x.size(2)) / math.log(x.size(2) + 1))
+        program = self.exported(model, torch.randn(3, 2, 5), free_axes={"0": [2]})
+        self.assert_serves(program, model, torch.randn(4, 2, 9))
+
     def test_any_example_gives_a_file_for_every_batch(self):
         model = ranker().eval()
         for example in (request(1), request(3, most=0), request(3, least=1, most=1)):
@@ -243,7 +278,7 @@ class InterfaceTest(ExportTestCase):
             [port.name for port in program.inputs], ["args.request.x", "args.request.history", "args.keyed"]
         )
         args = make(5)
-        actual, expected = program(*args, scale=2), Model()(*args, scale=2)
+        actual, expected = program(*args, scale=2, bias=None), Model()(*args, scale=2)
         self.assert_same([actual.top.values, actual.top.indices], list(expected.top))
         self.assert_same(actual.rest, expected.rest)
         with self.assertRaisesRegex(jagrec.Error, "scale"):
@@ -264,10 +299,27 @@ class InterfaceTest(ExportTestCase):
             self.exported(model, batch(1), torch.randn(5, 8)), model, batch(1, most=9), torch.randn(9, 8)
         )
 
+    def test_a_model_that_needs_a_first_row_exports_with_a_warning(self):
+        model = Function(lambda _, x: x[:1] * x)
+        with self.assertWarnsRegex(UserWarning, "refuses an empty batch"):
+            program = self.exported(model, torch.randn(4, 2))
+        self.assert_serves(program, model, torch.randn(9, 2))
+
     def test_a_branch_on_a_size_bounds_it(self):
-        program = self.exported(Function(lambda _, x: x * 2 if x.size(0) <= 50 else x), torch.randn(4, 2))
+        def bounded(words, forward, *example):
+            with self.assertWarnsRegex(UserWarning, words):
+                return self.exported(Function(forward, bags=bags()), *example)
+
+        x, ids = torch.randn(4, 2), batch(4)
+        program = bounded("0 to 50$", lambda _, x: x * 2 if x.size(0) <= 50 else x, x)
         with self.assertRaisesRegex(jagrec.Error, "0 to 50, got 51"):
             program(torch.randn(51, 2))
+        bounded("0 to 31$", lambda _, x: x * 2 if x.size(0) == 32 else x, x)
+        bounded("0 to 100$", lambda _, x: x * 2 if x.numel() > 200 else x, x)
+        bounded("0 to 64$", lambda self, ids: self.bags(ids).values() * (2 if ids.stride() > 64 else 1), ids)
+        program = bounded("0 to 128$", lambda self, ids: torch.cat(self.bags(ids).values().split(128)), ids)
+        with self.assertRaisesRegex(jagrec.Error, "0 to 128, got 129"):
+            program(batch(129))
 
     def test_the_reference_request_is_optional_and_small(self):
         def verify():
@@ -322,6 +374,17 @@ class RefusalTest(ExportTestCase):
         for test in (lambda size: size % 2 == 0, lambda size: size == 100):
             model = Function(lambda _, x, test=test: x * 2 if test(x[x > 0].size(0)) else x)
             self.assertIn("branches or loops on its data", self.refusal(model, x))
+
+        def recovers(_, x):
+            try:
+                assert x.min() >= 0
+            except AssertionError:
+                return x * 0
+            return x.sqrt()
+
+        self.assertIn("branches or loops on its data", self.refusal(Function(recovers), x.abs()))
+        chunks = Function(lambda self, ids: [self.bags(ids) for _ in range(0, ids.stride(), 128)], bags=bags())
+        self.assertRegex(self.refusal(chunks, batch(4)), "fixes an axis .*offsets, a size of 4 to 4")
         loops = self.refusal(Function(lambda _, x: torch.stack([x[i] for i in range(len(x))])), x)
         self.assertRegex(loops, r"(?s)fixes axis 0 of 0 at 4.*export_test.py:\d+: loops = ")
 
@@ -350,6 +413,9 @@ class RefusalTest(ExportTestCase):
         self.assertIn("0 is scripted", self.refusal(nn.Sequential(torch.jit.trace(model, x)), x))
         self.assertRegex(self.refusal(nn.Identity(), x.short()), "at input, .* got torch.int16")
         self.assertIn("expected a torch.nn.Module", self.refusal(model.state_dict(), x))
+        self.assertIn("free_axes: expected a list", self.refusal(model, x, free_axes={"input": 1}))
+        self.assertIn("tolerance: expected a number", self.refusal(model, x, tolerance="1e-3"))
+        self.assertIn("lowerings: expected an op", self.refusal(model, x, lowerings={"aten.sum": sum}))
         with self.assertRaisesRegex(jagrec.Error, "cannot write it: No such file"):
             jagrec.export(model, x, self.folder / "missing" / "model.safetensors")
 
@@ -420,13 +486,13 @@ class PrivatePartsTest(unittest.TestCase):
         with self.assertRaises(GuardOnDataDependentSymNode):
             (unknown == 0).node.guard_bool("", 0)
         self.assertIs(nn.modules.transformer._detect_is_causal_mask(None, is_causal=None, size=None), False)
+        self.assertIsInstance(torch.export.export(nn.ReLU(), (torch.zeros(2),))._guards_code, list)
         for name in ("_forward_hooks", "_forward_pre_hooks", "_modules", "_buffers"):
             self.assertIsInstance(vars(nn.Module())[name], dict)
 
         # Only jagrec_torch uses these.
         with self.assertRaises(RuntimeError):
             torch._check(False)
-        self.assertIsInstance(torch.export.export(nn.ReLU(), (torch.zeros(2),))._guards_code, list)
         for name in ("tree_flatten", "tree_flatten_with_path", "tree_leaves", "tree_unflatten", "GetAttrKey"):
             self.assertTrue(callable(getattr(_pytree, name)))
         spec = _pytree.tree_structure((1, [2]))

@@ -20,7 +20,7 @@ import torchrec
 
 import jagrec
 from jagrec import _arrays, _arrow, _files
-from jagrec._files import compare
+from jagrec._compare import compare
 from served_models import DLRM, EVERY_OP, Batch, Nested, Ranker, Scores, exported, nested_request, ranker_request
 
 

@@ -2,6 +2,7 @@
 
 import tempfile
 import unittest
+import warnings
 from pathlib import Path
 
 import torch
@@ -14,6 +15,8 @@ class ExportTestCase(unittest.TestCase):
     def setUp(self):
         torch.manual_seed(0)
         torch.set_num_threads(1)
+        self.enterContext(warnings.catch_warnings())
+        warnings.filterwarnings("error", "the model branches or loops on a size")
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.path = self.folder / "model.safetensors"
 

@@ -141,6 +141,18 @@ TEST_CASE("unflatten refuses a spec or leaves that do not fit") {
   CHECK_ERROR("total length of 5", pytree::unflatten<Ids>(jagged, Leaves{Tensor<Index>{7}, Tensor<Index>{0, 5}}));
 }
 
+TEST_CASE("a struct stands for a Python record with the same fields") {
+  const auto flat = pytree::flatten(std::tuple(Tensor<float>{1}, Tensor<float>{2}));
+  pytree::Spec record = flat.spec;
+  record.names = {"left", "right"};
+  CHECK(pytree::unflatten<Pair>(record, flat.leaves).right.item() == 2);
+  CHECK_ERROR("[left, right], got [up, down]", pytree::unflatten<OtherPair>(record, flat.leaves));
+
+  std::vector<AnyTensor<Cpu>> leaves;
+  detail::FlattenLike<detail::LeafSink<Cpu>>{{"run"}, {leaves}}.walk(record, Pair{{3}, {4}}, {});
+  CHECK(leaves.at(1).as<float>().item() == 4);
+}
+
 TEST_CASE("fields listed out of order are refused") {
   CHECK_ERROR("order of their declaration", pytree::flatten(Swapped{}));
 }

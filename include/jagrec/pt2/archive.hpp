@@ -86,7 +86,7 @@ class Archive {
     if (!tensor.type().present()) tensor = read_tensor(stored, type, config["tensor_meta"]);
     return tensor;
   } catch (const Error& error) {
-    fail(error.kind(), path, error.what());
+    fail(kind_in_file(error), path, error.what());
   }
 
   /// The JSON that TorchRec keeps in each `ir_metadata` buffer, by its module's path.

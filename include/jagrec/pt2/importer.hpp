@@ -126,10 +126,6 @@ class Importer {
   }
 
   void lower(const FxNode& node, const std::set<std::string>& needed) {
-    // A weight that cannot be read is the file's fault, and not the op's.
-    for (const std::string& name : node.reads()) {
-      if (import_.weight_paths.contains(name)) import_.find(name);
-    }
     try {
       const Results results = apply_rule(node);
       for (std::size_t i = 0; i < node.results.size(); ++i) {
@@ -138,7 +134,7 @@ class Importer {
         import_.bind(node.results[i], conformed(results.items[i], graph_.tensor_meta(node.results[i])));
       }
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::bad_request) throw;
+      if (error.kind() != ErrorKind::bad_request) throw;  // A weight that cannot be read is not the op's fault.
       expect_at_most("graph", max_graph_nodes, "nodes", std::ssize(draft_.graph().nodes) + 1);
       refusals_.add(node, error.what());
       for (const std::string& result : node.results) add_stand_in(result);

@@ -1,21 +1,22 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "jagrec/pt2/guards.hpp"
 #include "jagrec/pt2/trees.hpp"
 
 namespace jagrec::detail::pt2 {
 
 /// Makes the model's arguments the graph's inputs. A size is free where the archive has a symbol for it.
-///
-/// Of the archive's guards it keeps the bounds of sizes, and that two are equal. PyTorch also assumes that a free size
-/// is at least 2, which its graphs almost never need, so that is left out.
+/// It keeps their bounds, and that two sizes of tensors are equal.
 class InputBuilder {
  public:
-  explicit InputBuilder(Import& import) : import_(import) {}
+  explicit InputBuilder(Import& import) : import_(import), guards_(import.archive.program()) {}
 
   /// `items` are the leaves of the arguments.
   void add(const Attribute::List& items) {
@@ -47,7 +48,10 @@ class InputBuilder {
     const Attribute::List sizes = meta["sizes"].list();
     std::vector<SizeHint> hints;
     for (int axis = 0; axis < std::ssize(sizes); ++axis) {
-      const DynamicSize size = constraints_of(formula_of(sizes[axis]));
+      DynamicSize size = guards_.bounds({name, axis, sizes[axis]});
+      if (const std::string formula = formula_of(sizes[axis]); !formula.empty() && uses_[formula] > 1) {
+        size.name = names_.try_emplace(formula, names_.empty() ? "batch" : text("size", names_.size())).first->second;
+      }
       if (size != DynamicSize{}) hints.push_back({.axis = axis, .size = size});
     }
     const Value input = import_.draft.add_input(type_of(meta), hints);
@@ -55,24 +59,28 @@ class InputBuilder {
     return input;
   }
 
-  /// Only a size that is a symbol by itself has any.
-  DynamicSize constraints_of(const std::string& formula) {
-    constexpr std::string_view opening = "Symbol('";
-    if (!formula.starts_with(opening)) return {};
-    const std::string symbol = formula.substr(opening.size(), formula.find('\'', opening.size()) - opening.size());
-    DynamicSize size;
-    if (uses_[formula] > 1) {
-      size.name = names_.try_emplace(symbol, names_.empty() ? "batch" : text("size", names_.size())).first->second;
+  /// On the offsets, which give the number of samples, or in a variable batch that of bags.
+  std::vector<SizeHint> bag_hints(const pytree::Spec& spec, const Attribute::List& items) const {
+    const bool is_variable = items.size() > BatchChild::strides && !name_in(items[BatchChild::strides]).empty();
+    const Index keys = spec.type == jagged_type || is_variable ? 1 : std::max<Index>(spec.context.keys().size(), 1);
+    SizeHint hint{.scale = keys, .offset = 1};
+    for (const std::size_t child : {BatchChild::lengths, BatchChild::offsets}) {
+      const std::string name = name_in(items[child]);
+      if (name.empty()) continue;
+      const Attribute::List sizes = meta_of(name)["sizes"].list();
+      if (sizes.empty()) fail(name, "expected a vector, got a scalar");
+      const Guards::Axis axis{name, static_cast<int>(sizes.size()) - 1, sizes.back(), sizes.size() == 1 ? keys : 1,
+                              child == BatchChild::offsets ? 1 : 0};
+      if (const std::optional<Index> size = fixed_size(sizes.back())) {
+        const Index count = std::max<Index>(*size - axis.offset, 0) / axis.scale;
+        return {{.kind = SizeKind::static_size, .size{"", count, count}, .scale = keys, .offset = 1}};
+      }
+      if (hint.size == DynamicSize{}) hint.size = guards_.bounds(axis);
     }
-    const Attribute range = field_or_null(import_.archive.program()["range_constraints"], symbol);
-    const Attribute least = field_or_null(range, "min_val");
-    const Attribute most = field_or_null(range, "max_val");
-    if (!least.is_null() && least.integer() > 2) size.min = least.integer();
-    if (!most.is_null() && most.integer() < max_elements) size.max = most.integer();
-    return size;
+    return hint.size == DynamicSize{} ? std::vector<SizeHint>() : std::vector{hint};
   }
 
-  /// The number of values is always free. The number of bags is if it was in the archive, whose graph may rely on it.
+  /// The number of values is free even where the archive fixed it, since lookups do not care.
   Tree add_batch(const pytree::Spec& spec, const Attribute::List& items) {
     Draft& draft = import_.draft;
     const auto type_at = [&](std::size_t child) {
@@ -82,14 +90,15 @@ class InputBuilder {
     Values slots(items.size());
     for (std::size_t child = 0; child < items.size(); ++child) {
       TensorType type = type_at(child);
-      std::vector<SizeHint> hints;
-      if (child == BatchChild::offsets) {
-        const Index count = type.present() ? type.shape.numel() : offset_size(lengths.shape.numel(), 1);
-        if (count != dynamic) hints.push_back({.kind = SizeKind::static_size, .size{"", count, count}});
-        type = {DType::int64, {count}};
-      }
+      if (child == BatchChild::offsets) type = {DType::int64, {dynamic}};
       if (child == BatchChild::lengths || !type.present()) continue;
       if (child < BatchChild::lengths) type.shape = type.shape.with_size(0, dynamic);
+      std::vector<SizeHint> hints = child == BatchChild::offsets ? bag_hints(spec, items) : std::vector<SizeHint>();
+      for (int axis = 0; child != BatchChild::offsets && axis < type.shape.rank(); ++axis) {
+        const std::string name = name_in(items[child]);
+        const DynamicSize size = guards_.bounds({name, axis, meta_of(name)["sizes"].list()[axis]});
+        if (size != DynamicSize{}) hints.push_back({.axis = axis, .size = size});
+      }
       if (child != BatchChild::values) type.dtype = child == BatchChild::weights ? DType::float32 : DType::int64;
       slots[child] = draft.add_input(type, hints);
     }
@@ -111,6 +120,7 @@ class InputBuilder {
   }
 
   Import& import_;
+  Guards guards_;
   std::map<std::string, Index> uses_;  // How many axes of the inputs have each formula.
   std::map<std::string, std::string> names_;
 };

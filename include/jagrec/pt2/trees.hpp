@@ -20,6 +20,7 @@ struct BatchChild {
   static constexpr std::size_t weights = 1;
   static constexpr std::size_t lengths = 2;
   static constexpr std::size_t offsets = 3;
+  static constexpr std::size_t strides = 4;
 };
 
 inline bool is_jagged(const pytree::Spec& spec) { return spec.type == jagged_type || spec.type == keyed_jagged_type; }
@@ -108,7 +109,7 @@ inline Tree batch_of(pytree::Spec spec, Values slots) {
   tree.spec.children.clear();
   for (std::size_t child = 0; child < slots.size(); ++child) {
     tree.spec.children.push_back(slot_spec(slots[child].present()));
-    if (slots[child].present()) tree.leaves.push_back(child > BatchChild::offsets ? wide(slots[child]) : slots[child]);
+    if (slots[child].present()) tree.leaves.push_back(child >= BatchChild::strides ? wide(slots[child]) : slots[child]);
   }
   return tree;
 }

@@ -66,6 +66,18 @@ struct SpecMatcher {
     if (spec.type != type) differ(path, spec.type, type);
   }
 
+  /// Whether the spec is of a Python record, such as a dataclass, for which the struct `T` may stand. Throws if their
+  /// fields differ.
+  template <class T>
+  bool is_record_of(const pytree::Spec& spec, const Path& path) const {
+    if constexpr (HasFields<T>) {
+      if (spec.type != "tuple" || spec.names.empty()) return false;
+      if (spec.names != field_names<T>()) differ(path, text("the fields ", spec.names), field_names<T>());
+      return true;
+    }
+    return false;
+  }
+
   void expect_children(const pytree::Spec& spec, Index count, const Path& path) const {
     if (std::ssize(spec.children) != count) differ(path, text(spec.children.size(), " items"), count);
   }
@@ -101,15 +113,21 @@ struct FlattenLike : SpecMatcher {
     } else if constexpr (OptionalTree<T>) {
       if (tree) {
         walk(spec, *tree, path);
-      } else {
+      } else if (!sink.skip(spec)) {
         expect_type(spec, none_type, path);
       }
     } else if constexpr (Branch<T>) {
       using Traits = pytree::traits<T>;
+      if (is_record_of<T>(spec, path)) return walk_children(spec, tree, path);
       expect_type(spec, Traits::name, path);
       if (has_context(tree, spec)) return walk_children(spec, tree, path);
       if constexpr (is_instance<T, Dict>) {
         walk_entries(spec, tree, path);
+      } else if constexpr (requires {
+                             typename T::mapped_type;
+                             requires Traits::name == "dict";
+                           }) {
+        walk_entries(spec, Dict(Traits::context(tree), Traits::children(tree)), path);
       } else if constexpr (requires { &Traits::conform; }) {
         walk_children(spec, conform(spec, tree, path), path);
       } else {
@@ -174,6 +192,9 @@ struct Unflatten : SpecMatcher {
     } else if constexpr (OptionalTree<T>) {
       return spec.type == none_type ? T() : T(build<typename T::value_type>(spec, path));
     } else if constexpr (Branch<T>) {
+      if constexpr (std::same_as<ContextOf<T>, Keys>) {
+        if (is_record_of<T>(spec, path)) return build_branch<T>(spec.names, spec, path);
+      }
       expect_type(spec, pytree::traits<T>::name, path);
       return build_branch<T>(context_in<T>(spec), spec, path);
     } else {

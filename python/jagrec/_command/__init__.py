@@ -85,7 +85,7 @@ def _make_parser() -> argparse.ArgumentParser:
             action="append",
             default=[],
             metavar="NAME=COLUMN,...",
-            help="a tensor input's columns, or patterns such as 'count_*' (default: the column of its name)",
+            help="a key's column, or a tensor's columns, which may be like 'count_*' (default: its own name)",
         )
         command.add_argument("--threads", type=_count, default=1, help="threads that share each op (default: 1)")
 
@@ -111,7 +111,7 @@ def _make_parser() -> argparse.ArgumentParser:
     command.set_defaults(run=_quantize)
 
     command = add_command("score", "score each row of a Parquet or Arrow file")
-    command.add_argument("data", help="a Parquet or Arrow IPC file, with a row for each sample")
+    command.add_argument("data", help="a Parquet file or folder, or an Arrow IPC file, with a row for each sample")
     command.add_argument("output", help="the .parquet or .arrow file to write")
     command.add_argument("--keep", action="append", default=[], metavar="COLUMN,...", help="columns to copy over")
     command.add_argument("--batch", type=_count, default=4096, help="rows in each call (default: 4096)")
@@ -120,7 +120,9 @@ def _make_parser() -> argparse.ArgumentParser:
 
     command = add_command("bench", "time a model, and each of its steps")
     command.add_argument("--data", metavar="FILE", help="as for score (default: the reference request, or random ids)")
-    command.add_argument("--batch", type=_count, help="samples in each request (default: the reference's, or 1)")
+    command.add_argument(
+        "--batch", type=_count, help="samples in each request (default: the reference's, or the fewest)"
+    )
     command.add_argument("--seconds", type=_amount, default=2.0, help="how long to run (default: 2)")
     add_run_options(command)
     command.set_defaults(run=bench)

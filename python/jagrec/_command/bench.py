@@ -72,7 +72,7 @@ def _make_requests(
     model: _native.Model, interface: Interface, options: argparse.Namespace
 ) -> tuple[list[Request], str]:
     """The requests, and in words where they are from."""
-    samples = options.batch or 1
+    samples = options.batch or max([1, *(least for least, *_ in model.bounds())])
     if options.data is not None:
         return _read_requests(interface, options, samples), f"rows from {options.data}"
     reference = read_reference(options.model, interface)

@@ -21,38 +21,50 @@ class InputColumns:
     def __init__(self, ports: Sequence[Port], names: Sequence[str], choices: Sequence[str]) -> None:
         """`choices` are the values of `--input`. Raises with every column that is missing."""
         available = ColumnNames(names)
-        chosen = dict(_parse_choice(choice, ports, available) for choice in choices)
+        keys = {key for port in ports if port.keys for key in available.wanted_by(port)}
+        pairs = [choice.partition("=")[::2] for choice in choices]
+        renamed = {name: column for name, column in pairs if name in keys}
+        chosen = dict(_parse_choice(name, listed, ports, available) for name, listed in pairs if name not in keys)
         self._readers = [PortReader(port) for port in ports]
-        self._names_of_port: list[list[str] | None] = []
+        #: For each input, the names that it reads and their columns. None if it is left out.
+        self._sources: list[list[tuple[str, str]] | None] = []
         hint = ""
         for port in ports:
             wanted = chosen.get(port.name) or available.wanted_by(port)
-            is_missing = any(available.find(name) is None for name in wanted)
-            is_left_out = is_missing and port.is_optional and port.name not in chosen
-            self._names_of_port.append(None if is_left_out else wanted)
-            if is_missing and not is_left_out and port.kind == "tensor" and port.name not in chosen:
-                hint = f". To make an input of other columns, pass --input {wanted[0]}=COLUMN,..."
+            sources = [(name, renamed.get(name, name) if port.keys else name) for name in wanted]
+            missing = [name for name, column in sources if available.find(column) is None]
+            is_left_out = missing and port.is_optional and port.name not in chosen
+            self._sources.append(None if is_left_out else sources)
+            if missing and not is_left_out and port.name not in chosen:
+                hint = f". To make an input of other columns, pass --input {missing[0]}=COLUMN"
+                hint += ",..." if port.kind == "tensor" else ""
+        columns = [column for sources in self._sources for _, column in sources or []]
         try:
-            found = available.find_all([name for wanted in self._names_of_port for name in wanted or []])
+            self._as_in_file = dict(zip(columns, (names[at] for at in available.find_all(columns)), strict=True))
         except Error as error:
             raise Error(f"{error}{hint}") from None
-        self.used = list(dict.fromkeys(names[column] for column in found))
+        self.used = list(dict.fromkeys(self._as_in_file.values()))
 
     def read(self, batch: Any) -> list[Parts | None]:
-        plain = import_pyarrow().record_batch({name: _as_flat_numbers(name, batch[name]) for name in self.used})
-        return [
-            None if names is None else reader.read(read_input(plain, reader.port, names))
-            for reader, names in zip(self._readers, self._names_of_port, strict=True)
-        ]
+        flat = {name: _as_flat_numbers(name, batch[name]) for name in self.used}
+
+        def read_one(reader: PortReader, sources: list[tuple[str, str]]) -> Parts:
+            # A keyed input takes its keys from the names. For another, messages should name the file's column.
+            in_file = [(name, self._as_in_file[column]) for name, column in sources]
+            named = [(name if reader.port.keys else column, flat[column]) for name, column in in_file]
+            plain = import_pyarrow().record_batch(dict(named))
+            return reader.read(read_input(plain, reader.port, [name for name, _ in named]))
+
+        pairs = zip(self._readers, self._sources, strict=True)
+        return [None if sources is None else read_one(reader, sources) for reader, sources in pairs]
 
 
-def _parse_choice(choice: str, ports: Sequence[Port], available: ColumnNames) -> tuple[str, list[str]]:
-    name, _, listed = choice.partition("=")
+def _parse_choice(name: str, listed: str, ports: Sequence[Port], available: ColumnNames) -> tuple[str, list[str]]:
     unkeyed = [port for port in ports if port.kind in ("tensor", "JaggedTensor")]
     matches = [port for port in unkeyed if name in (port.name, port.short_name, port.name.rpartition(".")[2])]
     if len(matches) != 1 or not listed:
         known = ", ".join(port.name for port in unkeyed)
-        raise Error(f"--input: expected NAME=COLUMN,... for one of the inputs [{known}], got {choice}")
+        raise Error(f"--input: expected NAME=COLUMN,... for a key or one of the inputs [{known}], got {name}={listed}")
     port = matches[0]
     columns = match_columns(listed, available)
     if port.kind == "JaggedTensor" and len(columns) != (2 if port.is_weighted else 1):

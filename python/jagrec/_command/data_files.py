@@ -4,11 +4,14 @@ import contextlib
 import importlib
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._error import Error
+
+#: Gives record batches that have at least these columns, of about so many rows.
+_Reader: TypeAlias = Callable[[Sequence[str], int], Iterable[Any]]
 
 
 def import_pyarrow(module: str = "pyarrow") -> Any:
@@ -29,26 +32,12 @@ def _errors_naming(path: object) -> Iterator[None]:
 
 
 class DataFile:
-    """A Parquet file, or an Arrow IPC file or stream, whatever its name."""
+    """A Parquet file or a folder of them, or an Arrow IPC file or stream, whatever its name."""
 
     def __init__(self, path: str) -> None:
-        pyarrow = import_pyarrow()
         self._path = path
         with _errors_naming(path):
-            with open(path, "rb") as file:
-                start = file.read(6)
-            self._is_parquet = start.startswith(b"PAR1")
-            if self._is_parquet:
-                # By default pyarrow reads a row group's columns whole.
-                parquet = import_pyarrow("pyarrow.parquet")
-                self._reader = parquet.ParquetFile(pyarrow.OSFile(path), buffer_size=1 << 16, pre_buffer=False)
-            elif start == b"ARROW1":
-                self._reader = pyarrow.ipc.open_file(pyarrow.memory_map(path))
-            elif start.startswith(b"\xff\xff\xff\xff"):
-                self._reader = pyarrow.ipc.open_stream(pyarrow.memory_map(path))
-            else:
-                raise Error(f"{path}: expected a Parquet or Arrow IPC file, got something else", "bad_file")
-        self.schema = self._reader.schema_arrow if self._is_parquet else self._reader.schema
+            self.schema, self._read = _open_folder(path) if os.path.isdir(path) else _open_file(path)
 
     def no_rows(self, columns: Sequence[str]) -> Any:
         """An empty record batch of these columns."""
@@ -57,17 +46,38 @@ class DataFile:
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[Any]:
         """Record batches of these columns, with 1 to `rows` rows each."""
         with _errors_naming(self._path):
-            if self._is_parquet:
-                stored = self._reader.iter_batches(rows, columns=columns, use_threads=False)
-            elif hasattr(self._reader, "num_record_batches"):
-                stored = map(self._reader.get_batch, range(self._reader.num_record_batches))
-            else:
-                stored = self._reader
-            for whole in stored:
+            for whole in self._read(columns, rows):
                 batch = whole.select(columns)
                 batch.validate(full=True)  # An IPC file is mapped, and nothing else has checked its offsets.
                 for first in range(0, batch.num_rows, rows):
                     yield batch.slice(first, rows)
+
+
+def _open_file(path: str) -> tuple[Any, _Reader]:
+    pyarrow = import_pyarrow()
+    with open(path, "rb") as file:
+        start = file.read(6)
+    if start.startswith(b"PAR1"):
+        # By default pyarrow reads a row group's columns whole.
+        parquet = import_pyarrow("pyarrow.parquet")
+        stored = parquet.ParquetFile(pyarrow.OSFile(path), buffer_size=1 << 16, pre_buffer=False)
+        return stored.schema_arrow, lambda columns, rows: stored.iter_batches(rows, columns=columns, use_threads=False)
+    if start == b"ARROW1":
+        stored = pyarrow.ipc.open_file(pyarrow.memory_map(path))
+        return stored.schema, lambda *_: map(stored.get_batch, range(stored.num_record_batches))
+    if start.startswith(b"\xff\xff\xff\xff"):
+        stored = pyarrow.ipc.open_stream(pyarrow.memory_map(path))
+        return stored.schema, lambda *_: stored
+    raise Error(f"{path}: expected a Parquet or Arrow IPC file, got something else", "bad_file")
+
+
+def _open_folder(path: str) -> tuple[Any, _Reader]:
+    """As Spark writes one. The files are read in the order of their paths."""
+    stored = import_pyarrow("pyarrow.dataset").dataset(path, format="parquet", partitioning="hive")
+    if not stored.files:
+        raise Error(f"{path}: expected Parquet files in the folder, got none", "bad_file")
+    in_turn = {"use_threads": False, "fragment_readahead": 1, "batch_readahead": 1}
+    return stored.schema, lambda columns, rows: stored.to_batches(columns, batch_size=rows, **in_turn)
 
 
 def write_batches(path: Path, batches: Iterator[Any]) -> int:

@@ -14,9 +14,10 @@ Request = list[Parts | None]
 
 
 def samples_in(request: Request, ports: Sequence[Port]) -> int | None:
-    """The batch size, if the inputs whose sizes are free agree on one."""
+    """The batch size, if the inputs whose sizes are free agree on one. One user's features go with any."""
     counts = {_samples_in(parts, port) for parts, port in zip(request, ports, strict=True) if parts} - {None}
-    return counts.pop() if len(counts) == 1 else None
+    shared = {1} if len(counts) > 1 else set()
+    return (counts - shared).pop() if len(counts - shared) == 1 else None
 
 
 def _samples_in(parts: Parts, port: Port) -> int | None:
@@ -43,7 +44,7 @@ def resized(request: Request, ports: Sequence[Port], samples: int) -> Request:
         raise Error("bench: cannot tell the reference request's samples apart; leave out --batch, or pass --data")
     chosen = np.arange(samples) % own
     return [
-        None if parts is None else PortReader(port).read(_take(parts, port, chosen))
+        parts if parts is None or _samples_in(parts, port) != own else PortReader(port).read(_take(parts, port, chosen))
         for parts, port in zip(request, ports, strict=True)
     ]
 

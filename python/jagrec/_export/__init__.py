@@ -56,6 +56,15 @@ def export(
     if not isinstance(path, str | os.PathLike):
         raise Error(f"export: expected a path, got {type(path).__name__}")
 
+    if not isinstance(tolerance, int | float | None) or not (tolerance or 0) >= 0:
+        raise Error(f"export: tolerance: expected a number of 0 or more, got {tolerance!r}")
+    for name, axes in (free_axes or {}).items():
+        if not isinstance(axes, Sequence) or not all(isinstance(axis, int) for axis in axes):
+            raise Error(f'export: free_axes: expected a list of axes for "{name}", got {axes!r}')
+    for op, lowering in (lowerings or {}).items():
+        if not (hasattr(op, "overloads") or hasattr(op, "overloadpacket")) or not callable(lowering):
+            raise Error(f"export: lowerings: expected an op of torch.ops and a function, got {op!r}: {lowering!r}")
+
     from .exporter import Exporter
 
     positional = args if type(args) is tuple else (args,)

@@ -4,6 +4,7 @@
 
 import contextlib
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from .._error import Error
 from .._program import Program
 from .._values import kind_of
 from .example import Example
-from .rewrites import WITHOUT_SIDE_EFFECTS, Rewriting
+from .rewrites import FOR_CHECKING, Rewriting
+from .state import changes_undone
 from .trees import map_tensors, tree_of
 
 _REFERENCE_SAMPLES = 2
@@ -33,27 +35,33 @@ class Check:
     """What the model gives for each of those batches."""
 
     def __init__(self, model: torch.nn.Module, example: Example) -> None:
-        def run(batch: Example) -> Case:
-            # On copies, since a model may write to its arguments, and TorchRec fills in their caches.
-            with Rewriting(WITHOUT_SIDE_EFFECTS):
-                result = batch.call(model, map_tensors(batch.arguments, torch.clone))
-            arguments = map_tensors(tuple(batch.arguments.values()), torch.Tensor.cpu)
-            return Case(batch.samples, arguments, map_tensors(result, lambda tensor: tensor.detach().cpu().clone()))
-
+        self.model = model
         try:
-            self.cases = [run(example)]
+            self.cases = [self._case_of(example)]
         except Exception as error:
             raise Error(f"export: the model itself fails on the example: {type(error).__name__}: {error}") from error
         count = example.samples
         repeated = [row % count for row in range(min(2 * count + 1, _MOST_SAMPLES), 0, -1)]
-        for rows in ([], [0], range(min(count, _REFERENCE_SAMPLES)), repeated):
-            if len(rows) not in (case.samples for case in self.cases):
-                # The model may refuse an empty batch, and a cut of ids with separate offsets may not be valid.
-                with contextlib.suppress(Exception):
-                    self.cases.append(run(example.cut(rows)))
+        by_size = {len(rows): rows for rows in (repeated, [], [0], range(min(count, _REFERENCE_SAMPLES)))}
+        cuts = [example.cut(by_size[size]) for size in sorted(by_size) if size != count]
+        #: A cut of offsets may not fit the ids, and some kernels then crash. So the file tries these first.
+        self.doubtful = cuts if example.has_flat_inputs() else []
+        for cut in [] if self.doubtful else cuts:
+            self._add_case(cut)
         if any(part.is_jagged for part in example.parts):
-            with contextlib.suppress(Exception):
-                self.cases.append(run(example.without_ids())._replace(note=" with empty bags"))
+            self._add_case(example.without_ids(), " with empty bags")
+
+    def _case_of(self, batch: Example, note: str = "") -> Case:
+        # On copies, since a model may write to its arguments, and TorchRec fills in their caches.
+        with changes_undone(self.model), Rewriting(FOR_CHECKING):
+            result = batch.call(self.model, map_tensors(batch.arguments, torch.clone))
+            expected = map_tensors(result, lambda tensor: tensor.detach().cpu().clone())
+        return Case(batch.samples, _arguments_of(batch), expected, note)
+
+    def _add_case(self, batch: Example, note: str = "") -> None:
+        """Unless the model refuses it, as many do an empty batch."""
+        with contextlib.suppress(Exception):
+            self.cases.append(self._case_of(batch, note))
 
     def reference(self) -> tuple[tuple[Any, ...], Any]:
         """The smallest request with several samples, if there is one, and its result."""
@@ -62,12 +70,20 @@ class Check:
 
     def run(self, program: Program, tolerance: float) -> tuple[tuple[int, ...], float]:
         """Returns the batch sizes and the largest difference. Raises Error if that is beyond the tolerance."""
+        for cut in self.doubtful:
+            with contextlib.suppress(Error):
+                program(*_arguments_of(cut))
+                self._add_case(cut)
         largest = 0.0
+        sizes = set()
         for case in self.cases:
             batch = f"a batch of {case.samples}{case.note}"
             try:
                 actual = program(*case.arguments)
             except Error as error:
+                if case.samples == 0:  # PyTorch takes x[:1] to have a row.
+                    warnings.warn(f"the file refuses an empty batch: {error}", stacklevel=5)
+                    continue
                 raise Error(f"export: on {batch} the model runs, and the file fails: {error}") from None
             for path, difference in _differences(actual, case.expected, case.samples).items():
                 if not difference <= tolerance:
@@ -77,7 +93,12 @@ class Check:
                         f"tolerance is {tolerance:g}. The model may be random, or branch on a size or on its state"
                     )
                 largest = max(largest, difference)
-        return tuple(sorted({case.samples for case in self.cases})), largest
+            sizes.add(case.samples)
+        return tuple(sorted(sizes)), largest
+
+
+def _arguments_of(batch: Example) -> Any:
+    return map_tensors(tuple(batch.arguments.values()), torch.Tensor.cpu)
 
 
 def _is_result(value: Any) -> bool:

@@ -68,6 +68,12 @@ class Example:
         shape = list(part.value.shape)
         return shape.index(self.samples) if self.samples in shape[: 1 if self.samples == 1 else 2] else None
 
+    def has_flat_inputs(self) -> bool:
+        """Whether a tensor has several rows and no batch axis, as ids have beside their offsets."""
+        return any(
+            self.size_of(part) > 1 for part in self.parts if not part.is_jagged and self.batch_axis(part) is None
+        )
+
     def cut(self, rows: Sequence[int]) -> "Example":
         """The arguments for those samples. What does not have the batch's size stays whole."""
         chosen = torch.tensor(list(rows), dtype=torch.int64)

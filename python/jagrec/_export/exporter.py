@@ -12,11 +12,13 @@ from typing import Any
 import torch
 
 from .. import _files, _native
+from .._compare import compare
 from .._error import Error
 from .._program import load
 from .check import Check
 from .example import Example
-from .patching import in_eval_mode, quietly
+from .patching import quietly
+from .state import changes_undone, in_eval_mode
 from .tracing import PREFIX, Trace
 from .weights import Weights
 
@@ -49,7 +51,8 @@ class Exporter:
             # Beside the target, so that the file can be checked first, and then take its place at once.
             with tempfile.TemporaryDirectory(prefix=".jagrec-", dir=target.parent) as folder:
                 draft = Path(folder, target.name)
-                checked = self._write_and_check(draft, tolerance, keeps_reference, shows_progress)
+                with in_eval_mode(self.model):
+                    checked = self._write_and_check(draft, tolerance, keeps_reference, shows_progress)
                 if target.exists():
                     draft.chmod(target.stat().st_mode & 0o777)
                 os.replace(draft, target)
@@ -60,7 +63,7 @@ class Exporter:
     def _write_and_check(
         self, draft: Path, tolerance: float | None, keeps_reference: bool, shows_progress: bool
     ) -> tuple[tuple[int, ...], float]:
-        with in_eval_mode(self.model), quietly():
+        with changes_undone(self.model), quietly():
             trace = Trace(self.model, self.example, self.free_axes)
             imported, weights = self._import(trace, draft.with_name("program.pt2"))
         chunks = weights.streamer([name for name, *_ in imported.parameters()], shows_progress)
@@ -69,14 +72,14 @@ class Exporter:
             tolerance = 1e-2 if dtypes & {torch.float16, torch.bfloat16} else 1e-4
         if torch.float64 in _computed_dtypes(trace.program):
             warnings.warn("the model computes in float64, which jagrec does in float32", stacklevel=4)
+        _report_bounds(imported)
 
-        with in_eval_mode(self.model):
-            check = Check(self.model, self.example)
+        check = Check(self.model, self.example)
         reference = check.reference() if keeps_reference else None
         _files.save(imported, draft, reference=reference, chunks=chunks)
         program = load(draft, copy_weights=False)
         checked = check.run(program, tolerance)
-        if reference is not None and _files.compare(program(*reference[0]), reference[1]) > _REFERENCE_SLACK:
+        if reference is not None and compare(program(*reference[0]), reference[1]) > _REFERENCE_SLACK:
             written = _files.open_model(draft, verify_weights=False)
             _files.save(written, draft, reference=(reference[0], program(*reference[0])))
         return checked
@@ -103,10 +106,12 @@ class Exporter:
                 return attempt(trace.program)
             except Error as error:
                 refusal = error
+        guards = list(trace.program._guards_code)
         try:
             simplified = trace.program.run_decompositions(self._decompositions(str(refusal)))
         except Exception as error:
             raise Error(str(refusal) or f"export: PyTorch cannot apply the lowerings: {error}") from error
+        simplified._guards_code = guards  # Those that simplifying adds are about strides, not the model's branches.
         return attempt(simplified)
 
     def _decompositions(self, refusal: str) -> Any:
@@ -120,6 +125,16 @@ class Exporter:
             overloads = [getattr(op, name) for name in op.overloads()] if hasattr(op, "overloads") else [op]
             table.update(dict.fromkeys(overloads, lowering))
         return table
+
+
+def _report_bounds(imported: _native.Model) -> None:
+    """One user's features stay at one sample, which is no surprise."""
+    bounds = [(least == most, words) for least, most, words in imported.bounds() if (least, most) != (1, 1)]
+    limits = "; ".join(words for _, words in bounds)
+    if any(is_fixed for is_fixed, _ in bounds):
+        raise Error(f"export: the model fixes an axis ({limits}). It may loop over it, or make a number of its size")
+    if bounds:
+        warnings.warn(f"the model branches or loops on a size, so the file takes only: {limits}", stacklevel=5)
 
 
 def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:

@@ -1,6 +1,4 @@
-"""Changes that last only while a model is traced or checked."""
-
-# mypy: disable-error-code="import-not-found"
+"""Changes that last only while a model is traced."""
 
 import contextlib
 import functools
@@ -10,11 +8,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
-
-import torch
-
-#: A buffer up to this size is taken for a counter or a statistic, which a forward may change.
-_LARGEST_STATE = 1 << 20
 
 
 class Patches(contextlib.ExitStack[Any]):
@@ -54,43 +47,3 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(level)
-
-
-@contextlib.contextmanager
-def in_eval_mode(model: torch.nn.Module) -> Iterator[None]:
-    """Afterwards each module has its mode again, and whatever a forward cached, registered or counted is undone."""
-    saved = []
-    for module in model.modules():
-        attributes = vars(module)
-        containers = [each for each in attributes.values() if isinstance(each, dict | list | set)]
-        saved += [(container, container.copy()) for container in (attributes, *containers)]
-    state = [buffer for buffer in model.buffers() if type(buffer) is torch.Tensor and buffer.nbytes <= _LARGEST_STATE]
-    contents = [buffer.clone() for buffer in state]
-    fast_path = torch.backends.mha.get_fastpath_enabled()
-    try:
-        # That path is never traced, and gives other numbers than the traced one at padded positions.
-        torch.backends.mha.set_fastpath_enabled(False)
-        model.eval()
-        with torch.no_grad():
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fast_path)
-        for container, entries in saved:
-            _restore(container, entries)
-        with torch.no_grad():
-            for buffer, before in zip(state, contents, strict=True):
-                if not buffer.is_meta and buffer.shape == before.shape and not torch.equal(buffer, before):
-                    buffer.copy_(before)
-
-
-def _restore(container: Any, entries: Any) -> None:
-    def identities(items: Any) -> list[int]:
-        return list(map(id, [*items, *items.values()] if isinstance(items, dict) else items))
-
-    if identities(container) == identities(entries):
-        return
-    if isinstance(container, list):
-        container[:] = entries
-    else:
-        container.clear()
-        container.update(entries)

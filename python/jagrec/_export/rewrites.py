@@ -38,6 +38,34 @@ def _embedding(
     return torch.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
 
 
+def _embedding_bag(input: torch.Tensor, weight: torch.Tensor, **options: Any) -> Any:
+    """With `max_norm`, pools a table of the shortened rows."""
+    if options["max_norm"] is None or options["padding_idx"] is not None:
+        return NotImplemented
+    rows = _embedding(input.flatten(), weight, None, options["max_norm"], options["norm_type"])
+    places = torch.arange(input.numel(), dtype=input.dtype, device=input.device).view_as(input)
+    return functional.embedding_bag(places, rows, **options | {"max_norm": None})
+
+
+def _checked_embedding_bag(input: torch.Tensor, weight: torch.Tensor, **options: Any) -> Any:
+    """PyTorch's kernel trusts the offsets, which a cut of the example may have left empty or out of order."""
+    offsets = options["offsets"]
+    if offsets is not None and (offsets.diff().lt(0).any() or (offsets.numel() == 0 and input.numel() > 0)):
+        raise ValueError("the offsets of an EmbeddingBag are empty, or they fall")
+    return _embedding_bag(input, weight, **options)
+
+
+def _pool_whole_axis(reduce: Callable[..., torch.Tensor]) -> Callable[..., Any]:
+    """For `max_pool1d(x, x.size(2))`, whose window PyTorch takes only as a plain number."""
+
+    def pool(input: torch.Tensor, kernel_size: Any, *args: Any, **options: Any) -> Any:
+        is_whole = isinstance(kernel_size, torch.SymInt) and str(kernel_size) == str(input.size(-1))
+        is_plain = not args and not options.get("padding") and not options.get("return_indices")
+        return reduce(input, -1, keepdim=True) if is_whole and is_plain else NotImplemented
+
+    return pool
+
+
 def _take_along_dim(input: torch.Tensor, indices: torch.Tensor, dim: int | None = None) -> torch.Tensor:
     if dim is None:
         return input.flatten()[indices.flatten()]
@@ -54,13 +82,20 @@ def _fill_diagonal(matrix: torch.Tensor, fill_value: Any, wrap: bool = False) ->
     return matrix.masked_fill_(rows[:, None] == columns, fill_value)
 
 
-#: For the check too, so that it leaves the weights alone.
-WITHOUT_SIDE_EFFECTS: dict[Any, Callable[..., Any]] = {functional.embedding: _embedding}
+#: These leave the tables alone.
+FOR_CHECKING: dict[Any, Callable[..., Any]] = {
+    functional.embedding: _embedding,
+    functional.embedding_bag: _checked_embedding_bag,
+}
 
-#: A trace loses track of `x.data`, and the others would fix the sizes of their arguments.
-FOR_TRACING = WITHOUT_SIDE_EFFECTS | {
+#: A trace loses track of `x.data`, and those after it would fix the sizes of their arguments.
+FOR_TRACING: dict[Any, Callable[..., Any]] = {
+    functional.embedding: _embedding,
+    functional.embedding_bag: _embedding_bag,
     torch.Tensor.data.__get__: torch.Tensor.detach,
     torch.take_along_dim: _take_along_dim,
     torch.Tensor.take_along_dim: _take_along_dim,
     torch.Tensor.fill_diagonal_: _fill_diagonal,
+    functional.max_pool1d: _pool_whole_axis(torch.amax),
+    functional.avg_pool1d: _pool_whole_axis(torch.mean),
 }

@@ -33,6 +33,8 @@ def answer_that_passes(*, is_equality: bool = False) -> bool | None:
         and not str(frame.f_globals.get("__name__")).startswith(_MESSENGERS)
     )
     for node in ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))):
+        if isinstance(node, ast.Try) and node.handlers and node.lineno <= line < node.handlers[0].lineno:
+            return None  # The model goes on if the test fails.
         if isinstance(node, ast.Assert | ast.If) and node.lineno <= line <= (node.test.end_lineno or 0):
             validates = isinstance(node, ast.Assert) or isinstance(node.body[0], ast.Raise)
             answers = _answers_for(node.test, isinstance(node, ast.Assert), is_equality)

@@ -1,4 +1,4 @@
-"""Lets a model's own code pass free sizes through Python's `len`, `int`, `float` and `math.sqrt`.
+"""Lets a model's own code pass free sizes through Python's `len`, `int`, `float`, `math.sqrt` and `math.log`.
 
 Python requires each of those to give a plain number, which would fix the size at the example's. So the model's modules
 see other functions under those names while it is traced.
@@ -6,6 +6,7 @@ see other functions under those names while it is traced.
 
 # mypy: disable-error-code="import-not-found"
 
+import functools
 import inspect
 import math
 import sys
@@ -74,6 +75,13 @@ def free_conversions(patches: Patches, namespaces: list[dict[str, Any]]) -> None
     replace_everywhere(
         patches, namespaces, math, "sqrt", lambda x: torch.sym_float(x) ** 0.5 if _is_symbolic(x) else NotImplemented
     )
+    for name in ("log", "log2", "log10", "log1p"):
+        replace_everywhere(patches, namespaces, math, name, functools.partial(_as_tensor_function, name))
+
+
+def _as_tensor_function(name: str, number: Any, *base: Any) -> Any:
+    """PyTorch has no formula for it, so the result is a tensor with no axes."""
+    return getattr(torch, name)(torch.ones(()) * number) if _is_symbolic(number) and not base else NotImplemented
 
 
 def _is_symbolic(item: Any) -> bool:

@@ -34,8 +34,11 @@ class _Wrapper(torch.nn.Module):
         self.model = model
         self.call = call
 
-    def forward(self, *leaves: Any) -> tuple[Any, ...]:
+    def run(self, *leaves: Any) -> tuple[Any, ...]:
         return tuple(self.call(self.model, leaves))
+
+    # PyTorch takes the line of any function named forward for the source of an op.
+    forward = run
 
 
 class Trace:

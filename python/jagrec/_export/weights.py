@@ -13,6 +13,7 @@ import torch
 from .._arrays import Array
 from .._error import Error
 from .patching import Patches
+from .state import has_elements
 
 #: What gives the real rows of a stand-in, by that one's address.
 Sources: TypeAlias = dict[int, Callable[[], Iterator[torch.Tensor]]]
@@ -36,8 +37,7 @@ class Weights:
         self.sizes = {}
         for name, tensor in (program.state_dict | program.constants).items():
             path = name.removeprefix(prefix)
-            is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-            if is_plain and not tensor.is_meta and not tensor.is_quantized:
+            if has_elements(tensor):
                 self.readers[path] = sources.get(tensor.data_ptr(), functools.partial(pieces_of, tensor))
                 self.sizes[path] = tensor.nbytes
 
@@ -55,7 +55,7 @@ class Weights:
     def streamer(self, paths: list[str], shows_progress: bool) -> Callable[[str], Iterator[Array]]:
         """What gives the bytes of each of those weights. Raises Error unless all have elements."""
         if missing := [path for path in paths if path not in self.readers]:
-            raise Error(f"export: expected plain tensors with elements, got sharded or meta ones: {', '.join(missing)}")
+            raise Error(f"export: expected plain tensors, got sharded, sparse or meta ones: {', '.join(missing)}")
         total = sum(self.sizes[path] for path in paths)
         progress = _Progress(total if shows_progress and total > _QUIET_BYTES else 0)
 

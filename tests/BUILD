@@ -222,11 +222,6 @@ doctest_suite(
 
 doctest_bundle(
     name = "kernel_suites",
-    # The sweeps over every shape are slow under TSan, and other cases share out the same kernels among threads.
-    args = select({
-        "//third_party:tsan": ["'--test-case-exclude=every width*,every format*,products are exact*'"],
-        "//conditions:default": [],
-    }),
     copts = [],  # The kernels are tested at -O2, as users build them.
     library = "//:jagrec",
     suites = {

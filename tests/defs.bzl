@@ -13,7 +13,7 @@ def doctest_suite(name, srcs = [], deps = [], copts = _QUICK_TO_COMPILE, size = 
     """The suite in name.cc. It gets no -m flags, like most users' programs, so kernels are chosen at run time."""
     cc_test(name = name, srcs = [name + ".cc"] + srcs, copts = copts, size = size, deps = [":support", library] + deps, **kwargs)
 
-def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, library = "//:compiled", tags = [], args = []):
+def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, library = "//:compiled", tags = []):
     """Suites as one translation unit, so that the library is compiled once for all. Each is also a manual target.
 
     Args:
@@ -23,7 +23,6 @@ def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, library =
       copts: of the test.
       library: //:jagrec for suites that include the bodies of kernels.
       tags: of the test.
-      args: of the test.
     """
     for suite, attributes in suites.items():
         doctest_suite(name = suite, tags = tags + ["manual"], library = library, **(attributes | {"srcs": attributes.get("srcs", []) + srcs}))
@@ -47,7 +46,6 @@ def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, library =
         name = name,
         size = "large",
         srcs = srcs,
-        args = args,
         copts = copts,
         data = _union(suites, "data"),
         deps = [":support", name + "_cases"],

@@ -1,5 +1,7 @@
 // Every pooling kernel that this processor runs, against a naive reference.
 
+#include <map>
+
 #include "tests/support/batches.hpp"
 #include "tests/support/instruction_sets.hpp"
 
@@ -33,11 +35,8 @@ std::vector<double> naive_lookup(const EmbeddingBagCollection<>& bags, const Key
   pooled.resize(batch.stride() * total_width);
   Index column = 0;
   for (const EmbeddingBagConfig& table : bags.embedding_bag_configs()) {
-    std::vector<double> rows;
-    rows.reserve(table.num_embeddings * table.embedding_dim);
-    for (Index i = 0; i < table.num_embeddings * table.embedding_dim; ++i) {
-      rows.push_back(number_at(bags.weight(table.name), table, i / table.embedding_dim, i % table.embedding_dim));
-    }
+    const AnyTensor<> weight = bags.weight(table.name);
+    std::map<Index, std::vector<double>> rows;  // Only those that are used, each decoded once.
     for (const std::string& feature : table.feature_names) {
       const JaggedTensor<Id> jagged = batch[feature];
       const Ints offsets = jagged.offsets().to_vector();
@@ -47,7 +46,9 @@ std::vector<double> naive_lookup(const EmbeddingBagCollection<>& bags, const Key
         for (Index i = offsets[bag]; i < offsets[bag + 1]; ++i) {
           double scale = bags.is_weighted() ? jagged.weights().data()[i] : 1;
           if (table.pooling == Pooling::mean) scale /= static_cast<double>(offsets[bag + 1] - offsets[bag]);
-          const double* const row = &rows[jagged.values().data()[i] * table.embedding_dim];
+          const Index id = jagged.values().data()[i];
+          std::vector<double>& row = rows[id];
+          for (Index d = std::ssize(row); d < table.embedding_dim; ++d) row.push_back(number_at(weight, table, id, d));
           double* const out = &pooled[sample * total_width + column];
           for (Index d = 0; d < table.embedding_dim; ++d) out[d] += scale * row[d];
         }
@@ -175,11 +176,12 @@ TEST_CASE("bags of one id match the reference, and a bad one among them is found
   lengths[samples + 3] = 0;
   lengths[samples + 4] = 2;
   const Ids batch = Ids::from_lengths(bags.output_keys(), ids, lengths);
+  const std::vector<double> expected = naive_lookup(bags, batch);
   ids[4 * samples - 1] = 9000;
   for (const InstructionSet set : supported_sets()) {
     for (const int threads : {1, 3}) {
       const Cpu cpu({.threads = threads, .instruction_set = set});
-      CHECK(distance(bags(to(batch, cpu)).values().to_vector(), naive_lookup(bags, batch)) < 4e-6);
+      CHECK(distance(bags(to(batch, cpu)).values().to_vector(), expected) < 4e-6);
       CHECK_ERROR("sample 800", bags(to(batch.with_values(Tensor<Index>(ids)), cpu)));
     }
   }

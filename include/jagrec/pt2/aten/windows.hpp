@@ -71,6 +71,7 @@ inline Results convolution(Call& c) {
   const bool is_batched = c.self().rank() == weight.rank();
   const Value x = floats(is_batched ? c.self() : unsqueeze(c.self(), 0));
   std::vector<Window> along;
+  along.reserve(spatial);
   for (int axis = 0; axis < spatial; ++axis)
     along.push_back(window_at(c, axis, spatial, weight.fixed_size(axis + 2), 1));
   const Value patches = unfold_windows(x, along, 0, 0);

@@ -57,8 +57,10 @@ inline DType dtype_of_code(Index code) {
                                              {5, DType::int64},   {6, DType::float16},  {7, DType::float32},
                                              {8, DType::float64}, {12, DType::boolean}, {13, DType::bfloat16}};
   if (dtypes.contains(code)) return dtypes.at(code);
+  static const std::map<Index, std::string> others{
+      {3, "int16"}, {9, "complex32"}, {10, "complex64"}, {11, "complex128"}};
   fail("dtype", "expected a float of 16 to 64 bits, int32, int64, int8, uint8 or bool, got ",
-       code == 3 ? "int16" : text("PyTorch's type number ", code));
+       others.contains(code) ? others.at(code) : text("PyTorch's type number ", code));
 }
 
 /// A size that does not depend on the inputs.

@@ -106,6 +106,7 @@ DATA_DEPENDENT = {
     "repeat_by_lengths": lambda t: (t.x.repeat_interleave(t.lengths, dim=0), torch.repeat_interleave(t.lengths)),
     "bincount": lambda t: (t.label.bincount(minlength=6), t.label.bincount(t.v, minlength=6)),
     "unique": lambda t: t.ints.unique(return_inverse=True, return_counts=True),
+    "unique_consecutive": lambda t: t.halves.unique_consecutive(return_inverse=True, return_counts=True),
 }
 
 CASES = {"views": VIEWS, "copies": COPIES, "factories": FACTORIES, "data_dependent": DATA_DEPENDENT}

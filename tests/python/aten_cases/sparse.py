@@ -58,6 +58,12 @@ FBGEMM = {
     "dense_to_jagged": lambda t: fbgemm.dense_to_jagged(t.seq, [offsets(t)])[0],
     "dense_to_jagged_total": lambda t: fbgemm.dense_to_jagged(t.seq, [offsets(t)], t.lengths.sum().item())[0],
     "offsets_range": lambda t: fbgemm.offsets_range(offsets(t)[:-1], jagged(t, t.x).numel()),
+    "segment_reduce": lambda t: tuple(
+        torch.segment_reduce(jagged(t, t.seq), how, lengths=t.lengths, initial=initial, unsafe=True)
+        for how in ("sum", "mean", "max", "min", "prod")
+        for initial in (None, 0.5)
+    ),
+    "segment_reduce_offsets": lambda t: torch.segment_reduce(jagged(t, t.x), "max", offsets=offsets(t)[1:]),
     "segment_sum_csr": lambda t: fbgemm.segment_sum_csr(1, offsets(t).int(), jagged(t, t.x)),
     "permute_2D_sparse_data": permuted_bags,
     "add": lambda t: fbgemm.jagged_dense_elementwise_add(jagged(t, t.seq), [offsets(t)], t.seq.cos()),

@@ -5,9 +5,11 @@
 #include <functional>
 #include <limits>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "jagrec/pt2/aten/numbers.hpp"
+#include "jagrec/pt2/bags.hpp"
 
 // Reductions, scans, sorts and searches.
 namespace jagrec::detail::pt2 {
@@ -108,7 +110,29 @@ inline Value scan(Value x, int axis, const std::function<Value(Value earlier, Va
   return x;
 }
 
+/// One result for each run of rows. An empty run gives `initial`, or else what its reduction starts from.
+inline Results segment_reduce(Call& c) {
+  using enum ScatterReduce;
+  c.ignore({"unsafe"});
+  const Value bounds = c.tensor(c.has("lengths") ? "lengths" : "offsets");
+  if (bounds.rank() != 1 || c.integer("axis") != 0) fail("", "expected segments along the first axis");
+  const Value offsets = c.has("lengths") ? offsets_of(bounds) : wide(bounds);
+  const Value lengths = lengths_of(offsets);
+  const Value rows = index_select(c.self(), 0, values_of_bags(offsets, arange(c.draft(), lengths.size(0))));
+
+  static const Dict<std::pair<ScatterReduce, double>> reductions{{"sum", {sum, 0}},
+                                                                 {"mean", {sum, 0}},
+                                                                 {"prod", {product, 1}},
+                                                                 {"max", {max, -infinity}},
+                                                                 {"min", {min, infinity}}};
+  const auto [how, neutral] = reductions[c.string("reduce")];
+  const Value total = reduce_bags(rows, offsets - slice(offsets, 0, 0, 1), c.number("initial", neutral), how);
+  if (c.string("reduce") != "mean") return total;
+  return total / aligned_to(c.has("initial") ? maximum(lengths, 1) : lengths, 0, total.rank());
+}
+
 inline void add_reductions(Lowerings& table) {
+  table.add("segment_reduce", segment_reduce);
   table.add("sum", [](Call& c) -> Results { return Reducing(c).sum(Reducing(c).x); });
   table.add("mean", [](Call& c) -> Results {
     const Reducing r(c);
@@ -189,6 +213,18 @@ inline Results unique(Call& c) {
   return Values{distinct, searchsorted(distinct, c.self(), false), searchsorted(sorted, distinct, true) - starts};
 }
 
+/// As `unique`, for runs of equal elements.
+inline Results unique_consecutive(Call& c) {
+  c.ignore({"return_inverse", "return_counts"});
+  const Value x = flatten(c.self());
+  const Value places = arange(c.draft(), x.size(0));
+  const Value is_first = eq(places, 0) | ne(x, index_select(x, 0, maximum(places - 1, 0)));
+  const Value starts = nonzero(is_first).front();
+  const Value runs = searchsorted(starts, places, /*right=*/true) - 1;
+  const Value counts = searchsorted(runs, arange(c.draft(), starts.size(0)), /*right=*/true) - starts;
+  return Values{index_select(x, 0, starts), reshape(runs, c.self().sizes()), counts};
+}
+
 inline void add_ordering(Lowerings& table) {
   table.add("sort argsort", [](Call& c) -> Results {
     c.ignore({"stable"});
@@ -223,6 +259,7 @@ inline void add_ordering(Lowerings& table) {
     return c.flag("invert") ? logical_not(is_member) : is_member;
   });
   table.add("_unique _unique2", unique);
+  table.add("unique_consecutive", unique_consecutive);
 }
 
 }  // namespace jagrec::detail::pt2

@@ -157,8 +157,9 @@ class ScoreTest(Case):
 
     def test_refuses_an_output_whose_rows_are_not_the_samples(self):
         table = pa.table({"args.0": [[1, 2]], "a": [1], "b": [2], "a_weights": [0.5], "b_weights": [2]})
+        data = self.write(table)
         self.assert_fails(
-            "for each of 1 samples, got 2", "score", EVERY_OP, self.write(table), self.folder / "out.arrow"
+            f"{data}: expected the model to give a row", "score", EVERY_OP, data, self.folder / "out.arrow"
         )
 
     def test_names_what_is_wrong_and_leaves_the_old_output(self):

@@ -14,6 +14,7 @@ import unittest
 import warnings
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
@@ -118,6 +119,15 @@ class ModelTest(ExportTestCase):
         self.assertFalse(model.head.merged)
         self.assert_serves(program, model.eval(), torch.randint(10, (30, 3)))
 
+    def test_a_weight_may_be_normalised_again_in_each_call(self):
+        def forward(self, ids):
+            self.table.weight.data = nn.functional.normalize(self.table.weight.data)
+            return self.table(ids)
+
+        model, ids = Function(forward, table=nn.Embedding(10, 4)), torch.arange(10)
+        model(ids)
+        self.assert_serves(self.exported(model, ids[:3]), model, ids)
+
     def test_ids_with_offsets_of_their_own_never_crash_the_check(self):
         model = Function(lambda self, x, ids, at: x + self.table(ids, at), table=nn.EmbeddingBag(10, 2, mode="max"))
         for ids in (torch.arange(10), torch.arange(4)):
@@ -185,6 +195,57 @@ class ModelTest(ExportTestCase):
         (lengths, indexed, scores), expected = program(ids), model(ids)
         self.assert_same([lengths, indexed.values(), scores], [expected[0], expected[1].values(), expected[2]])
         self.assertEqual(indexed.weights().tolist(), ids["b"].values().tolist())
+
+    def test_a_write_to_a_batch_or_to_a_part_of_it_changes_both(self):
+        def through_keys(ids):
+            for number, jagged in enumerate(ids.to_dict().values()):
+                jagged.values().clamp_(max=5 + number)
+
+        def through_a_split(ids):
+            early = ids["b"]
+            ids.split([1, 1])[1]["b"].values()[:] = 9 - early.values()
+            return early.values()
+
+        def through_the_whole(ids):
+            early = ids["a"]
+            ids.values().remainder_(3)
+            return early.values()
+
+        def through_a_copy(ids):
+            ids.permute([0, 1]).values().zero_()
+
+        def forward(self, ids):
+            early, pooled = self.write(ids), self.bags(ids)
+            nn.functional.hardtanh(ids["b"].lengths(), 1, 2, inplace=True)
+            return early, pooled, ids.lengths()
+
+        variable = KeyedJaggedTensor(
+            KEYS,
+            torch.tensor([9, 8, 7, 6, 9]),
+            lengths=torch.tensor([2, 1, 0, 2]),
+            stride_per_key_per_rank=[[1], [3]],
+            inverse_indices=(KEYS, torch.tensor([[0, 0, 0], [0, 1, 2]])),
+        )
+        for write in (through_keys, through_a_split, through_the_whole, through_a_copy):
+            for example, other in ((batch(3, most=0), batch(20)), (variable, variable)):
+                with self.subTest(write.__name__, variable=other is variable):
+                    model = Function(forward, bags=bags(), write=write)
+                    self.assert_serves(self.exported(model, example), model, copy.deepcopy(other))
+
+    def test_pairs_chosen_by_a_mask_go_through_a_batch_norm(self):
+        def forward(self, x):
+            return self.norm(torch.masked_select(x @ x.mT, self.mask).view(-1, 3))
+
+        model = Function(forward, mask=torch.ones(3, 3).triu(1).bool(), norm=nn.BatchNorm1d(3)).eval()
+        self.assert_serves(self.exported(model, torch.randn(4, 3, 2)), model, torch.randn(7, 3, 2))
+
+    def test_positions_from_numpy_and_heads_along_the_batch(self):
+        def forward(self, x):
+            x = x + self.positions(torch.LongTensor(np.tile(np.arange(x.size(1)), [x.shape[0], 1])))
+            return torch.cat(torch.cat(x.split(2, 2)).tanh().split(x.size(0)), 2)
+
+        model = Function(forward, positions=nn.Embedding(3, 4))
+        self.assert_serves(self.exported(model, torch.randn(5, 3, 4)), model, torch.randn(2, 3, 4))
 
     def test_packed_sequences_go_through_every_kind_of_recurrent_layer(self):
         def forward(self, x, lengths):
@@ -298,6 +359,30 @@ class InterfaceTest(ExportTestCase):
             self.exported(model, batch(1), torch.randn(5, 8)), model, batch(1, most=9), torch.randn(9, 8)
         )
 
+    def test_the_result_says_which_axis_is_the_batch(self):
+        def forward(self, x, offsets, ids):
+            return torch.cat([x, *(self.table(each, offsets[i]) for i, each in enumerate(ids))], 1)
+
+        def make(samples, count):
+            return torch.randn(samples, 3), torch.arange(samples).repeat(2, 1), torch.randint(10, (2, count))
+
+        model = Function(forward, table=nn.EmbeddingBag(10, 2))
+        self.assert_serves(self.exported(model, *make(6, 6)), model, *make(9, 9))
+        (x, offsets, ids), (*others, other_ids) = make(6, 9), make(3, 5)
+        self.assert_serves(self.exported(model, x, offsets, list(ids)), model, *others, list(other_ids))
+        with self.assertWarnsRegex(UserWarning, "no result has a free size, and 0 is not taken"):
+            self.exported(model, x[:1], offsets[:, :1], list(ids))
+
+        steps_first = Function(lambda self, x: self.rnn(x)[0][-1], rnn=nn.GRU(2, 3))
+        self.assert_serves(self.exported(steps_first, torch.randn(5, 4, 2)), steps_first, torch.randn(5, 9, 2))
+        over_the_batch = Function(lambda _, x: x.sum(0))
+        self.assert_serves(self.exported(over_the_batch, torch.randn(5, 4)), over_the_batch, torch.randn(9, 4))
+
+    def test_a_test_for_an_empty_selection_is_warned_of(self):
+        model = Function(lambda _, x: x * 0 if x[x > 0].size(0) == 0 else x + 1)
+        with self.assertWarnsRegex(UserWarning, r"(?s)side for 2 or more.*export_test.py:\d+: model = "):
+            self.exported(model, torch.rand(4))
+
     def test_a_model_that_needs_a_first_row_exports_with_a_warning(self):
         model = Function(lambda _, x: x[:1] * x)
         with self.assertWarnsRegex(UserWarning, "refuses an empty batch"):
@@ -386,6 +471,14 @@ class RefusalTest(ExportTestCase):
         self.assertRegex(self.refusal(chunks, batch(4)), "fixes an axis .*offsets, a size of 4 to 4")
         loops = self.refusal(Function(lambda _, x: torch.stack([x[i] for i in range(len(x))])), x)
         self.assertRegex(loops, r"(?s)fixes axis 0 of 0 at 4.*export_test.py:\d+: loops = ")
+        iterates = self.refusal(Function(lambda _, x: torch.stack([row * 2 for row in x])), x)
+        self.assertRegex(iterates, r"(?s)fixes axis 0 of 0 at 4.*export_test.py:\d+: iterates = ")
+
+        def assigns(_, x):
+            x.data = x.data.clamp(max=100)
+            return x
+
+        self.assertRegex(self.refusal(Function(assigns), x), r"(?s)assignment to .data.*: x.data = ")
 
     def test_a_branch_that_the_example_did_not_take_fails_the_check(self):
         model = Function(lambda _, x: x * 2 if x.size(0) != 1 else x)
@@ -394,7 +487,8 @@ class RefusalTest(ExportTestCase):
         def forward(self, ids):
             return self.bags(ids).values() + (1 if ids["a"].values().numel() == 0 else 0)
 
-        self.assertIn("with empty bags", self.refusal(Function(forward, bags=bags()), batch(4, least=1)))
+        with self.assertWarnsRegex(UserWarning, "depends on its data"):
+            self.assertIn("with empty bags", self.refusal(Function(forward, bags=bags()), batch(4, least=1)))
 
     def test_state_randomness_and_missing_weights_are_refused(self):
         x = torch.randn(4, 2)
@@ -417,52 +511,6 @@ class RefusalTest(ExportTestCase):
         self.assertIn("lowerings: expected an op", self.refusal(model, x, lowerings={"aten.sum": sum}))
         with self.assertRaisesRegex(jagrec.Error, "cannot write it: No such file"):
             jagrec.export(model, x, self.folder / "missing" / "model.safetensors")
-
-
-class PrivatePartsTest(unittest.TestCase):
-    """Every private or experimental name of PyTorch's and TorchRec's that python/ uses. A new release may move one."""
-
-    def test_pytorch(self):
-        from torch.fx.experimental import _config
-        from torch.fx.experimental.sym_node import SymNode
-        from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
-        from torch.utils import _pytree
-
-        self.assertIs(_config.backed_size_oblivious, False)
-        unknown = ShapeEnv().create_unbacked_symint()
-        self.assertIsInstance(unknown.node, SymNode)
-        self.assertEqual([symbol.name for symbol in unknown.node.expr.free_symbols], ["u0"])
-        with self.assertRaises(GuardOnDataDependentSymNode):
-            (unknown == 0).node.guard_bool("", 0)
-        self.assertIs(nn.modules.transformer._detect_is_causal_mask(None, is_causal=None, size=None), False)
-        self.assertIsInstance(torch.export.export(nn.ReLU(), (torch.zeros(2),))._guards_code, list)
-        for name in ("_forward_hooks", "_forward_pre_hooks", "_modules", "_buffers"):
-            self.assertIsInstance(vars(nn.Module())[name], dict)
-
-        # Only jagrec_torch uses these.
-        with self.assertRaises(RuntimeError):
-            torch._check(False)
-        for name in ("tree_flatten", "tree_flatten_with_path", "tree_leaves", "tree_unflatten", "GetAttrKey"):
-            self.assertTrue(callable(getattr(_pytree, name)))
-        spec = _pytree.tree_structure((1, [2]))
-        self.assertEqual(_pytree.treespec_loads(_pytree.treespec_dumps(spec)), spec)
-
-    def test_torchrec(self):
-        from torchrec import quant
-        from torchrec.modules.feature_processor_ import PositionWeightedModule
-        from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
-
-        self.assertIsNone(batch(1)._stride_per_key_per_rank)
-        regroup = KTRegroupAsDict([["a"]], ["x"])
-        self.assertEqual((regroup._groups, regroup._keys, regroup._emb_dtype), ([["a"]], ["x"], None))
-        self.assertIs(PositionWeightedModule(2)._pre_processed, False)
-        tables = [EmbeddingBagConfig(10, 8, "t", DataType.INT8, feature_names=["a"])]
-        processed = FeatureProcessedEmbeddingBagCollection(
-            EmbeddingBagCollection(tables, is_weighted=True), {"a": PositionWeightedModule(2)}
-        )
-        self.assertEqual(set(processed._modules), {"_embedding_bag_collection", "_feature_processors"})
-        quantized = quant.EmbeddingBagCollection(tables, False, torch.device("cpu"))
-        self.assertEqual((list(quantized._key_to_tables.values()), len(quantized._emb_modules)), ([tables], 1))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ class ExportTestCase(unittest.TestCase):
         torch.manual_seed(0)
         torch.set_num_threads(1)
         self.enterContext(warnings.catch_warnings())
-        warnings.filterwarnings("error", "the model branches or loops on a size")
+        warnings.filterwarnings("error", "the model branches or loops on a size|the model branches on|no result has")
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.path = self.folder / "model.safetensors"
 

@@ -65,7 +65,8 @@ def _make_batch(columns: list[tuple[str, Any]], rows: int) -> Any:
         if name in by_name:
             raise Error(f'expected columns with names of their own, got "{name}" both kept and as an output')
         if len(column) != rows:
-            raise Error(f'expected a row of "{name}" for each of {rows} samples, got {len(column)}')
+            message = f'expected the model to give a row of "{name}" for each of {rows} samples, got {len(column)}'
+            raise Error(message, "bad_file")
         by_name[name] = column
     return import_pyarrow().record_batch(by_name)
 

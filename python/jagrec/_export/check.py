@@ -5,6 +5,7 @@
 import contextlib
 import math
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,11 +53,7 @@ class Check:
             self._add_case(example.without_ids(), " with empty bags")
 
     def _case_of(self, batch: Example, note: str = "") -> Case:
-        # On copies, since a model may write to its arguments, and TorchRec fills in their caches.
-        with changes_undone(self.model), Rewriting(FOR_CHECKING):
-            result = batch.call(self.model, map_tensors(batch.arguments, torch.clone))
-            expected = map_tensors(result, lambda tensor: tensor.detach().cpu().clone())
-        return Case(batch.samples, _arguments_of(batch), expected, note)
+        return Case(batch.samples, _arguments_of(batch), result_of(self.model, batch), note)
 
     def _add_case(self, batch: Example, note: str = "") -> None:
         """Unless the model refuses it, as many do an empty batch."""
@@ -85,16 +82,22 @@ class Check:
                     warnings.warn(f"the file refuses an empty batch: {error}", stacklevel=5)
                     continue
                 raise Error(f"export: on {batch} the model runs, and the file fails: {error}") from None
-            for path, difference in _differences(actual, case.expected, case.samples).items():
-                if not difference <= tolerance:
-                    amount = "in shape or in integers" if math.isinf(difference) else f"by {difference:.2g}"
+            for path, ours, theirs in _pairs(actual, case.expected, case.samples):
+                if not (difference := compare(ours, theirs)) <= tolerance:
                     raise Error(
-                        f"export: on {batch}, {path} differs from the model's {amount}, where the "
-                        f"tolerance is {tolerance:g}. The model may be random, or branch on a size or on its state"
+                        f"export: on {batch}, {path} differs from the model's {_how(ours, theirs, tolerance)}. "
+                        f"The model may be random, branch on a size or on its state, or sort equal values"
                     )
                 largest = max(largest, difference)
             sizes.add(case.samples)
         return tuple(sorted(sizes)), largest
+
+
+def result_of(model: torch.nn.Module, batch: Example) -> Any:
+    """It runs on copies, since a model may write to its arguments, and TorchRec fills in their caches."""
+    with changes_undone(model), Rewriting(FOR_CHECKING):
+        result = batch.call(model, map_tensors(batch.arguments, torch.clone))
+        return map_tensors(result, lambda tensor: tensor.detach().cpu().clone())
 
 
 def _arguments_of(batch: Example) -> Any:
@@ -105,16 +108,27 @@ def _is_result(value: Any) -> bool:
     return isinstance(value, np.ndarray) or kind_of(value) is not None
 
 
-def _differences(actual: Any, expected: Any, samples: int) -> dict[str, float]:
-    """For each leaf, by its path."""
+def _pairs(actual: Any, expected: Any, samples: int) -> Iterator[tuple[str, Any, Any]]:
+    """The path of each leaf that is to be compared, and both its values."""
     ours, theirs = (tree_of(each, "result", is_leaf=_is_result).leaves() for each in (actual, expected))
     if [leaf.path for leaf in ours] != [leaf.path for leaf in theirs]:
-        return {"result": math.inf}
-    differences = {}
+        yield "result", [leaf.path for leaf in ours], [leaf.path for leaf in theirs]
+        return
     for mine, other in zip(ours, theirs, strict=True):
         a, b = mine.value, other.value
-        # A bare squeeze() drops a batch axis of 1, which a graph keeps.
-        if samples == 1 and torch.is_tensor(b) and getattr(a, "ndim", b.ndim) != b.ndim:
-            a, b = a.squeeze(), b.squeeze()
-        differences[mine.path] = compare(a, b)
-    return differences
+        if isinstance(a, np.ndarray) and torch.is_tensor(b):
+            if samples == 0 and a.size == b.numel() == 0:  # x.split(len(x)) gives one piece of an empty batch.
+                continue
+            if samples == 1 and a.ndim != b.ndim:  # A bare squeeze() drops a batch axis of 1, which a graph keeps.
+                a, b = a.squeeze(), b.squeeze()
+        yield mine.path, a, b
+
+
+def _how(ours: Any, theirs: Any, tolerance: float) -> str:
+    if math.isfinite(difference := compare(ours, theirs)):
+        return f"by {difference:.2g}, where the tolerance is {tolerance:g}"
+    if not isinstance(ours, np.ndarray) or not torch.is_tensor(theirs):
+        return "in its structure or its integers"
+    if ours.shape != theirs.shape:
+        return f"in shape: {list(ours.shape)} for {list(theirs.shape)}"
+    return "in a NaN or an infinity" if theirs.is_floating_point() else "in its integers"

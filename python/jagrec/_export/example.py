@@ -37,6 +37,18 @@ class Example:
         # A size of 1 beside others is what they share, as one user's features are.
         return strides[0] if strides else max(counts, key=lambda size: (size > 1, counts[size]))
 
+    def counted_by(self, result: Any) -> "Example":
+        """With the samples that the model's result has, where no jagged type gives their number."""
+        shapes = [part.value.shape for part in _parts_of(tree_of(result)) if not part.is_jagged]
+        if any(part.is_jagged and self.size_of(part) > 1 for part in self.parts):
+            return self
+        candidates = set(map(self.size_of, self.parts)) - {0, 1}
+        if candidates and not any(size in shape for size in candidates for shape in shapes):  # As in [steps, batch].
+            candidates = {size for part in self.parts if not part.is_jagged for size in part.value.shape[1:2]} - {0, 1}
+        found = [shape[0] for shape in shapes if shape and shape[0] in candidates]
+        samples = found[0] if found and self.samples not in found else self.samples
+        return Example(self.arguments, self.positional_count, samples)
+
     @classmethod
     def of_call(cls, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Example":
         signature = inspect.signature(model.forward)

@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="import-not-found"
 
+import contextlib
 import os
 import tempfile
 import warnings
@@ -15,7 +16,7 @@ from .. import _files, _native
 from .._compare import compare
 from .._error import Error
 from .._program import load
-from .check import Check
+from .check import Check, result_of
 from .example import Example
 from .patching import quietly
 from .state import changes_undone, in_eval_mode
@@ -63,6 +64,8 @@ class Exporter:
     def _write_and_check(
         self, draft: Path, tolerance: float | None, keeps_reference: bool, shows_progress: bool
     ) -> tuple[tuple[int, ...], float]:
+        with contextlib.suppress(Exception):  # The trace or the check says more of a model that fails.
+            self.example = self.example.counted_by(result_of(self.model, self.example))
         with changes_undone(self.model), quietly():
             trace = Trace(self.model, self.example, self.free_axes)
             imported, weights = self._import(trace, draft.with_name("program.pt2"))
@@ -73,6 +76,7 @@ class Exporter:
         if torch.float64 in _computed_dtypes(trace.program):
             warnings.warn("the model computes in float64, which jagrec does in float32", stacklevel=4)
         _report_bounds(imported)
+        _report_assumptions(trace)
 
         check = Check(self.model, self.example)
         reference = check.reference() if keeps_reference else None
@@ -135,6 +139,19 @@ def _report_bounds(imported: _native.Model) -> None:
         raise Error(f"export: the model fixes an axis ({limits}). It may loop over it, or make a number of its size")
     if bounds:
         warnings.warn(f"the model branches or loops on a size, so the file takes only: {limits}", stacklevel=5)
+
+
+def _report_assumptions(trace: Trace) -> None:
+    """Those that the check cannot test."""
+    for line in trace.branches:
+        message = "the model branches on a size that depends on its data, and the file takes the side for 2 or more"
+        warnings.warn(f"{message}\n  at {line}", stacklevel=5)
+    shapes = [each.shape for node in trace.program.graph.output_node().all_input_nodes for each in _tensors_of(node)]
+    if not any(isinstance(size, torch.SymInt) for shape in shapes for size in shape):
+        rows = {shape[0] for shape in shapes if shape} - {trace.example.samples}
+        if paths := [part.path for part in trace.example.parts if trace.example.size_of(part) in rows]:
+            message = f"no result has a free size, and {paths[0]} is not taken to have the batch's"
+            warnings.warn(f"{message}. If it does, give an example of several samples", stacklevel=5)
 
 
 def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:

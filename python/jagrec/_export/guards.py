@@ -13,9 +13,10 @@ import torch
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.nn.modules import transformer
+from torch.utils._sympy.functions import FloorDiv
 
 from .patching import Patches
-from .source import answer_that_passes
+from .source import answer_that_passes, is_asked_by_model, own_line
 
 #: What the sizes of the arguments are taken to exceed, in a question that is also about them.
 _LARGE = 1 << 20
@@ -29,9 +30,12 @@ class DataQuestions(torch.overrides.TorchFunctionMode):
 
     def __init__(self, patches: Patches) -> None:
         super().__init__()
-        #: The symbols in the shapes so far, and those among the arguments of the op that is being traced.
+        #: The sizes in the shapes so far, and their symbols.
         self.sizes: set[Any] = set()
-        self.arguments: set[Any] = set()
+        #: Likewise, among the arguments of the op that is being traced. None between ops.
+        self.arguments: set[Any] | None = None
+        #: The model's own lines that were told that a size is more than 1.
+        self.branches: dict[str, None] = {}
         self.original = SymNode.guard_bool
         patches.replace(SymNode, "guard_bool", self._guard_bool)
         # It compares a mask with the causal one, only to pass a hint beside that mask.
@@ -40,13 +44,13 @@ class DataQuestions(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in _COMPARISONS and (answer := answer_that_passes()) is not None:
             return answer
-        self.arguments = _symbols_in([*args, *(kwargs or {}).values()])
+        self.arguments = _sizes_in([*args, *(kwargs or {}).values()])
         try:
             result = function(*args, **kwargs or {})
         finally:
-            self.arguments = set()
+            self.arguments = None
         for tensor in filter(torch.is_tensor, result if isinstance(result, tuple | list) else [result]):
-            self.sizes |= _symbols_in(tensor.shape)
+            self.sizes |= _sizes_in(tensor.shape)
         return result
 
     def _guard_bool(self, node: Any, file: str, line: int) -> bool:
@@ -54,20 +58,30 @@ class DataQuestions(torch.overrides.TorchFunctionMode):
             return bool(self.original(node, file, line))
         except GuardOnDataDependentSymNode:
             symbols = node.expr.free_symbols
-            settled = node.expr.xreplace({symbol: _at_least_two(symbol) for symbol in symbols})
-            if settled in (sympy.true, sympy.false) and symbols <= self.sizes | self.arguments:
+            answer = answer_that_passes(is_equality=isinstance(node.expr, sympy.Eq))
+            # A size such as that of x[mask].view(-1, 6) is a quotient, whose dividend being 2 would settle nothing.
+            quotients = {size for size in node.expr.atoms(FloorDiv) & self.sizes if _is_from_data(size)}
+            settled = node.expr.xreplace({size: _at_least_two(size) for size in symbols | quotients})
+            if settled in (sympy.true, sympy.false) and symbols <= self.sizes | (self.arguments or set()):
+                if self.arguments is None and answer is None and is_asked_by_model():
+                    self.branches[own_line()] = None
                 return bool(settled)
-            if (answer := answer_that_passes(is_equality=isinstance(node.expr, sympy.Eq))) is None:
+            if answer is None:
                 raise
             return answer
 
 
-def _at_least_two(symbol: Any) -> Any:
-    """PyTorch's name for a size of an argument begins with s. A batch size is a quotient of one."""
-    return sympy.Dummy(integer=True, nonnegative=True) + (_LARGE if symbol.name.startswith("s") else 2)
+def _is_from_data(size: Any) -> bool:
+    """PyTorch's name for a size of an argument begins with s."""
+    return not all(symbol.name.startswith("s") for symbol in size.free_symbols)
 
 
-def _symbols_in(item: Any) -> set[Any]:
+def _at_least_two(size: Any) -> Any:
+    """A batch size is a quotient of a size of an argument, which must so be larger."""
+    return sympy.Dummy(integer=True, nonnegative=True) + (2 if _is_from_data(size) else _LARGE)
+
+
+def _sizes_in(item: Any) -> set[Any]:
     if isinstance(item, torch.SymInt):
-        return set(item.node.expr.free_symbols)
-    return set().union(*map(_symbols_in, item)) if isinstance(item, tuple | list) else set()
+        return {item.node.expr, *item.node.expr.free_symbols}
+    return set().union(*map(_sizes_in, item)) if isinstance(item, tuple | list) else set()

@@ -82,6 +82,13 @@ def _fill_diagonal(matrix: torch.Tensor, fill_value: Any, wrap: bool = False) ->
     return matrix.masked_fill_(rows[:, None] == columns, fill_value)
 
 
+def _assign_data(tensor: torch.Tensor, _data: torch.Tensor) -> Any:
+    """A trace misses it. For a weight that is harmless if the check passes, as when it is normalised once more."""
+    if not isinstance(tensor, torch.nn.Parameter):
+        raise TypeError("a trace misses an assignment to .data; assign to the variable itself, or use copy_()")
+    return NotImplemented
+
+
 #: These leave the tables alone.
 FOR_CHECKING: dict[Any, Callable[..., Any]] = {
     functional.embedding: _embedding,
@@ -93,6 +100,7 @@ FOR_TRACING: dict[Any, Callable[..., Any]] = {
     functional.embedding: _embedding,
     functional.embedding_bag: _embedding_bag,
     torch.Tensor.data.__get__: torch.Tensor.detach,
+    torch.Tensor.data.__set__: _assign_data,
     torch.take_along_dim: _take_along_dim,
     torch.Tensor.take_along_dim: _take_along_dim,
     torch.Tensor.fill_diagonal_: _fill_diagonal,

@@ -4,6 +4,7 @@ import ast
 import linecache
 import sys
 import traceback
+from types import FrameType
 
 #: Packages that are never the model's own code.
 LIBRARIES = frozenset({"torch", "torchrec", "fbgemm_gpu", "numpy", "sympy", "jagrec", *sys.stdlib_module_names})
@@ -16,9 +17,27 @@ def own_line(error: BaseException | None = None) -> str:
     """`model.py:12: x = f(x)`, where the error was raised, or else where the model is now. Empty if there is none."""
     places = traceback.walk_stack(None) if error is None else reversed(list(traceback.walk_tb(error.__traceback__)))
     for frame, line in places:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in LIBRARIES:
+        if _is_own(frame):
             return f"{frame.f_code.co_filename}:{line}: {linecache.getline(frame.f_code.co_filename, line).strip()}"
     return ""
+
+
+def _is_own(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in LIBRARIES
+
+
+def _asker() -> tuple[FrameType, int]:
+    return next(
+        (frame, line)
+        for frame, line in traceback.walk_stack(None)
+        if frame.f_code.co_name not in ("__bool__", "__torch_function__")
+        and not str(frame.f_globals.get("__name__")).startswith(_MESSENGERS)
+    )
+
+
+def is_asked_by_model() -> bool:
+    """Whether the question that is being answered comes from the model's own code, and not from a library's."""
+    return _is_own(_asker()[0])
 
 
 def answer_that_passes(*, is_equality: bool = False) -> bool | None:
@@ -26,12 +45,7 @@ def answer_that_passes(*, is_equality: bool = False) -> bool | None:
 
     `a.shape != b.shape` asks whether each pair of sizes is equal, so `is_equality` says that the question is such.
     """
-    frame, line = next(
-        (frame, line)
-        for frame, line in traceback.walk_stack(None)
-        if frame.f_code.co_name not in ("__bool__", "__torch_function__")
-        and not str(frame.f_globals.get("__name__")).startswith(_MESSENGERS)
-    )
+    frame, line = _asker()
     for node in ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))):
         if isinstance(node, ast.Try) and node.handlers and node.lineno <= line < node.handlers[0].lineno:
             return None  # The model goes on if the test fails.

@@ -7,6 +7,7 @@ quicker to trace and to run, and which jagrec's passes understand.
 # mypy: disable-error-code="import-not-found"
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,13 +16,14 @@ from torchrec.sparse.jagged_tensor import ComputeKJTToJTDict, JaggedTensor, Keye
 from .opaque import FromData, Result, call_op
 from .patching import Patches
 from .trees import tree_of
+from .views import Views
 
 
-def replace_methods(patches: Patches) -> None:
-    patches.replace(KeyedJaggedTensor, "__getitem__", _feature)
+def replace_methods(patches: Patches, views: Views) -> None:
+    patches.replace(KeyedJaggedTensor, "__getitem__", partial(_feature, views))
     patches.replace(KeyedJaggedTensor, "to_dict", _to_dict)
     patches.replace(KeyedJaggedTensor, "permute", _permute)
-    patches.replace(KeyedJaggedTensor, "split", _split)
+    patches.replace(KeyedJaggedTensor, "split", partial(_split, views))
     patches.replace(KeyedJaggedTensor, "concat", _concat)
     patches.replace(KeyedJaggedTensor, "from_jt_dict", _from_jt_dict)
     patches.replace(KeyedJaggedTensor, "sync", lambda batch: batch)
@@ -109,30 +111,50 @@ def _take_keys(batches: Sequence[Any], indices: Sequence[int], keys: Sequence[st
     )
 
 
-def _feature(batch: KeyedJaggedTensor, key: str) -> JaggedTensor:
+def _view(views: Views, batch: KeyedJaggedTensor, keys: range) -> KeyedJaggedTensor:
+    """Some keys that lie side by side, which share their memory with the batch."""
+    if len(keys) == len(batch.keys()):
+        return batch
+    part = _permute(batch, keys)
+
+    def first_bag() -> torch.Tensor:
+        _, _, offsets, strides, _ = operands_of(batch)
+        return offsets.new_ones(1) * (keys.start * batch.stride() if strides is None else strides[: keys.start].sum())
+
+    def first_value() -> torch.Tensor:
+        return batch.offsets().index_select(0, first_bag())
+
+    views.add(batch.values(), part.values(), keys, first_value)
+    if batch.weights_or_none() is not None:
+        views.add(batch.weights(), part.weights(), keys, first_value)
+    if batch.lengths_or_none() is not None and batch.lengths().dim() == 1:
+        views.add(batch.lengths(), part.lengths(), keys, first_bag)
+    return part
+
+
+def _feature(views: Views, batch: KeyedJaggedTensor, key: str) -> JaggedTensor:
     # Kept with the batch, so that PyTorch knows two reads of one key to have one size.
     features = vars(batch).setdefault("jagrec_features", {})
     if key not in features:
         if key not in batch.keys():
             raise KeyError(key)
-        one = _permute(batch, [batch.keys().index(key)])
+        index = batch.keys().index(key)
+        one = _view(views, batch, range(index, index + 1))
         features[key] = JaggedTensor(one.values(), one.weights_or_none(), one.lengths(), one.offsets())
     return features[key]
 
 
 def _to_dict(batch: KeyedJaggedTensor, compute_offsets: bool = True) -> dict[str, JaggedTensor]:
-    return {key: _feature(batch, key) for key in batch.keys()}
+    return {key: batch[key] for key in batch.keys()}
 
 
 def _permute(batch: KeyedJaggedTensor, indices: Sequence[int], *_args: Any, **_options: Any) -> KeyedJaggedTensor:
-    if list(indices) == list(range(len(batch.keys()))):
-        return batch
     return _take_keys([batch], indices, [batch.keys()[index] for index in indices])
 
 
-def _split(batch: KeyedJaggedTensor, segments: Sequence[int]) -> list[KeyedJaggedTensor]:
+def _split(views: Views, batch: KeyedJaggedTensor, segments: Sequence[int]) -> list[KeyedJaggedTensor]:
     starts = [sum(segments[:number]) for number in range(len(segments))]
-    return [_permute(batch, range(start, start + count)) for start, count in zip(starts, segments, strict=True)]
+    return [_view(views, batch, range(start, start + count)) for start, count in zip(starts, segments, strict=True)]
 
 
 def _concat(kjt_list: Sequence[KeyedJaggedTensor]) -> KeyedJaggedTensor:

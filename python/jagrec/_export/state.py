@@ -4,12 +4,14 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-_IN_PLACE = re.compile(r"[a-z].*_|__(setitem|iadd|isub|imul|idiv|itruediv|ifloordiv|imod|ipow|iand|ior|ixor)__")
+_IN_PLACE = re.compile(
+    r"[a-z].*_|__(setitem|iadd|isub|imul|idiv|itruediv|ifloordiv|imod|ipow|iand|ior|ixor|i[lr]shift)__"
+)
 
 
 @contextlib.contextmanager
@@ -56,6 +58,15 @@ def has_elements(item: Any) -> bool:
     return is_plain and not item.is_meta and not item.is_quantized
 
 
+def written_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
+    """The arguments that a call of one of PyTorch's functions may change."""
+    name = getattr(function, "__name__", "").partition(".")[0]
+    written = [*args[:1]] if _IN_PLACE.fullmatch(name) or kwargs.get("inplace") else [kwargs.get("out")]
+    if name in ("batch_norm", "instance_norm"):
+        written = [*args, *kwargs.values()]
+    return list(filter(torch.is_tensor, written))
+
+
 class _CopyBeforeWriting(torch.overrides.TorchFunctionMode):
     """Copies only what is about to change, since the tables may fill the memory."""
 
@@ -66,11 +77,7 @@ class _CopyBeforeWriting(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        name = getattr(function, "__name__", "").partition(".")[0]
-        written = [*args[:1]] if _IN_PLACE.fullmatch(name) else [kwargs.get("out")]
-        if name in ("batch_norm", "instance_norm"):
-            written = [*args, *kwargs.values()]
-        for tensor in filter(has_elements, written):
+        for tensor in filter(has_elements, written_by(function, args, kwargs)):
             if _address(tensor) in self.addresses and _address(tensor) not in self.copies:
                 self.copies[_address(tensor)] = (tensor.untyped_storage(), tensor.untyped_storage().clone())
         return function(*args, **kwargs)

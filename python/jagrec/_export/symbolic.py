@@ -1,4 +1,4 @@
-"""Lets a model's own code pass free sizes through Python's `len`, `int`, `float`, `math.sqrt` and `math.log`.
+"""Lets a model's own code pass free sizes through Python's `len`, `int`, `float`, `math.sqrt` and the like.
 
 Python requires each of those to give a plain number, which would fix the size at the example's. So the model's modules
 see other functions under those names while it is traced.
@@ -13,6 +13,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from .patching import Patches
@@ -77,6 +78,13 @@ def free_conversions(patches: Patches, namespaces: list[dict[str, Any]]) -> None
     )
     for name in ("log", "log2", "log10", "log1p"):
         replace_everywhere(patches, namespaces, math, name, functools.partial(_as_tensor_function, name))
+    replace_everywhere(patches, namespaces, np, "tile", _tile)
+
+
+def _tile(A: Any, reps: Any) -> Any:
+    """Positions for each sample are often made so, and then turned into a tensor."""
+    counts = reps if isinstance(reps, tuple | list) else [reps]
+    return torch.as_tensor(np.asarray(A)).tile(counts) if any(map(_is_symbolic, counts)) else NotImplemented
 
 
 def _as_tensor_function(name: str, number: Any, *base: Any) -> Any:

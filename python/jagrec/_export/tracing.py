@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="import-not-found", allow-subclassing-any
 
+import functools
 import json
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 from torch.fx.experimental import _config as tracing_config
+from torch.fx.experimental.sym_node import SymNode
 
 from .._error import Error
 from . import packed, rewrites, symbolic
@@ -17,6 +19,7 @@ from .guards import DataQuestions
 from .patching import Patches
 from .source import own_line
 from .trees import Node, tree_of
+from .views import Views
 from .weights import Sources
 
 #: What the wrapper puts before every path of the model's.
@@ -50,7 +53,10 @@ class Trace:
         self.inputs = tree_of(self.example.arguments, normalize=True)
         self.result = tree_of(None)
         self.sources: Sources = {}
-        self.fixed_at = ""
+        #: By a free size's value in the example, the line that first made a plain number of it.
+        self.fixed_at: dict[int, str] = {}
+        #: The lines that branch on a size that depends on the data.
+        self.branches: list[str] = []
         self.free_axes = self._choose_free_axes(free_axes)
         try:
             self.program = self._export(frees_conversions=False)
@@ -76,6 +82,7 @@ class Trace:
     def _choose_free_axes(self, asked: Mapping[str, Sequence[int]]) -> dict[str, dict[int, bool]]:
         """For each leaf's path, its free axes, and whether the model must leave each free."""
         free: dict[str, dict[int, bool]] = {}
+        is_batch_first = self.example.samples in map(self.example.size_of, self.example.parts)
         for part in self.example.parts:
             if part.is_jagged:
                 values, weights, _, offsets, *variable = part.leaves()
@@ -84,7 +91,7 @@ class Trace:
                     free[offsets.path] = {0: True}
                 free |= {inverse.path: {1: True} for inverse in variable[1:]}
             elif (axis := self.example.batch_axis(part)) is not None:
-                free[part.path] = {axis: axis == 0}
+                free[part.path] = {axis: axis == 0} if is_batch_first else {0: False, axis: False}
             elif part.value.dim() > 0 and part.value.size(0) != 1:
                 free[part.path] = {0: False}
         tensors = {part.path: part.value for part in self.example.parts if not part.is_jagged}
@@ -101,8 +108,10 @@ class Trace:
         values = tuple(map(_stand_in_for, leaves, axes))
         # Without that setting, PyTorch takes a free size to be at least 2.
         with Patches() as patches, tracing_config.patch(backed_size_oblivious=True):
-            self._patch(patches, frees_conversions)
-            program = torch.export.export(_Wrapper(self.model, self._call), values, dynamic_shapes=(shapes,))
+            views = Views()
+            self._patch(patches, views, frees_conversions)
+            wrapper = _Wrapper(self.model, functools.partial(self._call, views))
+            program = torch.export.export(wrapper, values, dynamic_shapes=(shapes,))
 
         placeholders = program.graph.find_nodes(op="placeholder")[-len(leaves) :]
         for leaf, placeholder, free in zip(leaves, placeholders, axes, strict=True):
@@ -112,38 +121,38 @@ class Trace:
                     raise self._fixed_size_error(leaf.path, axis, size, frees_conversions)
         return program
 
-    def _patch(self, patches: Patches, frees_conversions: bool) -> None:
+    def _patch(self, patches: Patches, views: Views, frees_conversions: bool) -> None:
         namespaces = symbolic.namespaces_of(self.model)
         symbolic.free_len(patches, namespaces)
         packed.keep_sequences_padded(patches, namespaces)
         if frees_conversions:
             symbolic.free_conversions(patches, namespaces)
-            for conversion in ("__int__", "__index__"):
-                patches.replace(torch.SymInt, conversion, self._note_fixing)
+            patches.replace(SymNode, "guard_int", self._note_fixing)
         if "torchrec" in sys.modules:
             from . import quantized, sparse_modules, sparse_types
 
-            sparse_types.replace_methods(patches)
+            sparse_types.replace_methods(patches, views)
             symbolic.replace_everywhere(
                 patches, namespaces, torch.nn.utils.rnn, "pad_sequence", sparse_types.pad_sequence
             )
             sparse_modules.replace_forwards(patches)
             quantized.replace_collections(patches, self.model, self.sources)
 
-    def _call(self, model: torch.nn.Module, leaves: Sequence[Any]) -> list[Any]:
+    def _call(self, views: Views, model: torch.nn.Module, leaves: Sequence[Any]) -> list[Any]:
         by_path = {leaf.path: value for leaf, value in zip(self.inputs.leaves(), leaves, strict=True)}
         for part in (part for part in self.example.parts if part.is_jagged):
             from .sparse_types import lengths_dtype, lengths_from
 
             _, _, lengths, offsets, *_ = part.leaves()
             by_path[lengths.path] = lengths_from(by_path[offsets.path], lengths_dtype(part.value))
-        with Patches() as patches, DataQuestions(patches), rewrites.Rewriting(rewrites.FOR_TRACING):
+        with Patches() as patches, DataQuestions(patches) as asked, views, rewrites.Rewriting(rewrites.FOR_TRACING):
             self.result = tree_of(self.example.call(model, self.inputs.rebuild(iter(by_path.values()))), "result")
+        self.branches = list(asked.branches)
         return [leaf.value for leaf in self.result.leaves()]
 
-    def _note_fixing(self, size: Any) -> Any:
-        if not str(size).isdigit():
-            self.fixed_at = self.fixed_at or own_line()
+    def _note_fixing(self, size: Any, *_place: Any) -> Any:
+        if size.expr.free_symbols and size.hint is not None:
+            self.fixed_at.setdefault(int(size.hint), own_line())
         return NotImplemented
 
     def _fixed_size_error(self, path: str, axis: int, size: Any, is_final: bool) -> Exception:
@@ -151,7 +160,8 @@ class Trace:
             f"export: the model fixes axis {axis} of {path} at {size}, so it would serve no other size. It may loop "
             f"over that axis, make a Python number of its size, or combine it with a tensor of a fixed size"
         )
-        return (Error if is_final else ValueError)(message + (f"\n  at {self.fixed_at}" if self.fixed_at else ""))
+        line = self.fixed_at.get(int(size)) or next(iter(self.fixed_at.values()), "")
+        return (Error if is_final else ValueError)(message + (f"\n  at {line}" if line else ""))
 
 
 def _stand_in_for(leaf: Node, free_axes: Mapping[int, bool]) -> Any:

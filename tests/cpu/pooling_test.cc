@@ -35,7 +35,7 @@ std::vector<double> naive_lookup(const EmbeddingBagCollection<>& bags, const Key
   pooled.resize(batch.stride() * total_width);
   Index column = 0;
   for (const EmbeddingBagConfig& table : bags.embedding_bag_configs()) {
-    const AnyTensor<> weight = bags.weight(table.name);
+    const AnyTensor<>& weight = bags.weight(table.name);
     std::map<Index, std::vector<double>> rows;  // Only those that are used, each decoded once.
     for (const std::string& feature : table.feature_names) {
       const JaggedTensor<Id> jagged = batch[feature];

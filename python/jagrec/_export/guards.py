@@ -58,15 +58,16 @@ class DataQuestions(torch.overrides.TorchFunctionMode):
             return bool(self.original(node, file, line))
         except GuardOnDataDependentSymNode:
             symbols = node.expr.free_symbols
-            answer = answer_that_passes(is_equality=isinstance(node.expr, sympy.Eq))
+            is_equality = isinstance(node.expr, sympy.Eq)
             # A size such as that of x[mask].view(-1, 6) is a quotient, whose dividend being 2 would settle nothing.
             quotients = {size for size in node.expr.atoms(FloorDiv) & self.sizes if _is_from_data(size)}
             settled = node.expr.xreplace({size: _at_least_two(size) for size in symbols | quotients})
             if settled in (sympy.true, sympy.false) and symbols <= self.sizes | (self.arguments or set()):
-                if self.arguments is None and answer is None and is_asked_by_model():
+                is_own = self.arguments is None and is_asked_by_model()
+                if is_own and answer_that_passes(is_equality=is_equality) is None:
                     self.branches[own_line()] = None
                 return bool(settled)
-            if answer is None:
+            if (answer := answer_that_passes(is_equality=is_equality)) is None:
                 raise
             return answer
 

@@ -4,14 +4,14 @@
 
 import itertools
 import statistics
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
 
-import native
 import numpy as np
-import torch
 
 THREADS = (1, 2)
 IDS = ("zipf", "uniform")
@@ -28,26 +28,7 @@ class Contender(Protocol):
         """The arrays of the last run."""
 
 
-@dataclass
-class Peer:
-    """A contender in Python. `written` and `unread` pick tensors out of what `run` returns."""
-
-    run: Callable[[int], Any]
-    written: Callable[[Any], Sequence[torch.Tensor]] = lambda _: []
-    unread: Callable[[Any], Sequence[torch.Tensor]] = lambda _: []
-    prepare: Callable[[int], None] = lambda _: None
-    last: Any = None
-
-    def time(self, turn: int) -> float:
-        self.prepare(turn)
-        start = time.perf_counter()
-        self.last = self.run(turn)
-        running = time.perf_counter() - start
-        spans = [(tensor.data_ptr(), tensor.nbytes) for tensor in self.written(self.last)]
-        return running + float(native.seconds_to_read(spans))
-
-    def results(self) -> list[Any]:
-        return [tensor.detach().numpy() for tensor in (*self.written(self.last), *self.unread(self.last))]
+AnyContender = TypeVar("AnyContender", bound=Contender)
 
 
 @dataclass(frozen=True)
@@ -65,12 +46,8 @@ class Row:
     baseline: str
     ratio: float
     our_seconds: float
-
-
-def cpu_of(threads: int) -> Any:
-    """Sets PyTorch's threads, and returns jagrec's backend with as many."""
-    torch.set_num_threads(threads)
-    return native.Cpu(threads)
+    details: Mapping[str, float | str] = field(default_factory=dict)
+    """More fields for its JSON."""
 
 
 def expect_agreement(ours: Contender, peers: Sequence[Contender], tolerance: float = 1e-5) -> None:
@@ -85,9 +62,31 @@ def expect_agreement(ours: Contender, peers: Sequence[Contender], tolerance: flo
                 raise RuntimeError(f"outputs disagree by {error}, where {allowed} is allowed")
 
 
-def _burst(contender: Contender, seconds: float, least_runs: int) -> list[float]:
-    """Times a run of runs, once the last contender's threads are asleep and this one's caches are warm."""
+def _others_are_running() -> bool:
+    """Whether any other thread of this process is."""
+    for thread in Path("/proc/self/task").iterdir():
+        try:
+            state = (thread / "stat").read_text().rpartition(")")[2].split()[0]
+        except OSError:  # It has ended.
+            continue
+        if state == "R" and int(thread.name) != threading.get_native_id():
+            return True
+    return False
+
+
+def _wait_for_quiet() -> None:
+    """A runtime's threads spin after a job, and ONNX Runtime's do so for tens of milliseconds."""
+    deadline = time.perf_counter() + 5
     time.sleep(0.002)
+    while _others_are_running():
+        if time.perf_counter() > deadline:
+            raise RuntimeError("a contender's threads are still spinning after 5 seconds")
+        time.sleep(0.002)
+
+
+def burst(contender: Contender, seconds: float, least_runs: int) -> list[float]:
+    """Times a run of runs, once the last contender's threads are asleep and this one's caches are warm."""
+    _wait_for_quiet()
     warm_at = time.perf_counter() + seconds / 4
     while True:
         contender.time(next(_turns))
@@ -100,12 +99,12 @@ def _burst(contender: Contender, seconds: float, least_runs: int) -> list[float]
     return samples
 
 
-def fastest(settings: Sequence[Contender]) -> Contender:
+def fastest(settings: Sequence[AnyContender]) -> AnyContender:
     if len(settings) == 1:
         return settings[0]
 
     def one_round(among: Sequence[Contender]) -> list[float]:
-        return [statistics.median(_burst(setting, 0.008, 1)) for setting in among]
+        return [statistics.median(burst(setting, 0.008, 1)) for setting in among]
 
     first = one_round(settings)
     hopeful = [setting for setting, seconds in zip(settings, first, strict=True) if seconds < 3 * min(first)]
@@ -114,7 +113,7 @@ def fastest(settings: Sequence[Contender]) -> Contender:
 
 def take_turns(contenders: Sequence[Contender], rounds: int, least_runs: int) -> list[list[list[float]]]:
     """For each contender, its samples in each round."""
-    by_round = [[_burst(contender, 0.02, least_runs) for contender in contenders] for _ in range(rounds)]
+    by_round = [[burst(contender, 0.02, least_runs) for contender in contenders] for _ in range(rounds)]
     return [list(bursts) for bursts in zip(*by_round, strict=True)]
 
 
@@ -123,7 +122,7 @@ def compare(
 ) -> list[Row]:
     """Each baseline gets its fastest setting. Medians, within a round and then of the rounds, drop preempted runs."""
     contenders = [ours, *map(fastest, baselines.values())]
-    mine, *others = [np.array([np.median(burst) for burst in own]) for own in take_turns(contenders, rounds, 1)]
+    mine, *others = [np.array([np.median(samples) for samples in own]) for own in take_turns(contenders, rounds, 1)]
     return [
         Row(setting, name, float(np.median(theirs / mine)), float(np.median(mine)))
         for name, theirs in zip(baselines, others, strict=True)

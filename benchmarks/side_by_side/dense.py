@@ -8,8 +8,9 @@ from typing import Any
 
 import native
 import torch
+from native_contest import Peer, cpu_of
 
-from contest import THREADS, Peer, Row, Setting, compare, cpu_of, expect_agreement
+from contest import THREADS, Row, Setting, compare, expect_agreement
 
 BATCH, LENGTH, WIDTH = 64, 50, 64
 

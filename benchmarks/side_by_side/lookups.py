@@ -8,9 +8,10 @@ from typing import Any
 
 import native
 import torch
+from native_contest import Peer, cpu_of
 
 import torchrec_peers
-from contest import IDS, THREADS, Peer, Row, Setting, compare, cpu_of, expect_agreement
+from contest import IDS, THREADS, Row, Setting, compare, expect_agreement
 
 FORMATS = {
     "mlperf": ["fp32", "fp16", "int8", "int4"],

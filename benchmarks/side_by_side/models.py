@@ -9,13 +9,14 @@ from typing import Any
 import native
 import numpy as np
 import torch
+from native_contest import Peer, cpu_of
 from torch.utils.mkldnn import to_mkldnn
 from torchrec import EmbeddingBagCollection
 from torchrec.models.dlrm import DLRM
 from torchrec.optim import RowWiseAdagrad
 
 import torchrec_peers
-from contest import IDS, THREADS, Peer, Row, Setting, compare, cpu_of, expect_agreement, fastest, take_turns
+from contest import IDS, THREADS, Row, Setting, compare, expect_agreement, fastest, take_turns
 from lookups import ROTATED_IDS
 
 # The dense layers of MLPerf's DLRM.

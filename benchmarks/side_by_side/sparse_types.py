@@ -10,10 +10,11 @@ from typing import Any
 import native
 import numpy as np
 import torch
+from native_contest import Peer, cpu_of
 from torch.utils import _pytree
 from torchrec import KeyedJaggedTensor, KeyedTensor
 
-from contest import THREADS, Peer, Row, Setting, compare, cpu_of, expect_agreement
+from contest import THREADS, Row, Setting, compare, expect_agreement
 from torchrec_peers import regroupers, two_groups
 
 

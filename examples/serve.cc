@@ -61,7 +61,7 @@ std::vector<double> serve(const jagrec::LiveProgram<>& program, std::uint64_t se
 
 /// With copied weights, nothing that is done to the file can reach the model that is serving.
 jagrec::Program<> load_program(const std::filesystem::path& path) {
-  return jagrec::compile(jagrec::load(path, {.copy_weights = true}));
+  return jagrec::compile(jagrec::load(path, {.copy_weights = true}), {.for_serving = true});
 }
 
 void save_untrained_model(const std::filesystem::path& path) {

@@ -68,7 +68,7 @@ const jagrec_port* listed(const CPorts* ports, int64_t* count) {
 Program<Cpu> compile_file(const char* path, const LoadOptions<Cpu>& options) {
   const Exported<Cpu> model = load(path, options);
   try {
-    return compile(model);
+    return compile(model, {.for_serving = true});
   } catch (const Error& error) {
     fail(kind_in_file(error), "compile", path, ": ", error.what());
   }

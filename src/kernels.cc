@@ -10,6 +10,7 @@
 #include "jagrec/cpu/lookup.ipp"
 #include "jagrec/cpu/lookup_gradient.ipp"
 #include "jagrec/cpu/normalize.ipp"
+#include "jagrec/cpu/packed_linear.ipp"
 #include "jagrec/cpu/padding.ipp"
 #include "jagrec/cpu/permute.ipp"
 #include "jagrec/cpu/position_weights.ipp"

@@ -9,9 +9,12 @@
 #include "jagrec/ops/elementwise_op.ipp"
 #include "jagrec/runtime/compile.hpp"
 #include "jagrec/runtime/executor.ipp"
+#include "jagrec/runtime/executor_tiles.ipp"
 #include "jagrec/runtime/live_program.ipp"
 #include "jagrec/runtime/plan.ipp"
 #include "jagrec/runtime/ports.ipp"
+#include "jagrec/runtime/serving_plans.ipp"
+#include "jagrec/runtime/users.ipp"
 
 namespace jagrec {
 

@@ -110,6 +110,7 @@ doctest_bundle(
         "runtime/c_api_test": {"deps": ["//:c"]},
         "runtime/flat_run_test": {},
         "runtime/plan_test": {},
+        "runtime/random_serving_test": {},
         "runtime/workspace_test": {},
     },
 )
@@ -122,6 +123,7 @@ doctest_bundle(
         "core/tensor_test": {},
         "datasets/criteo_test": {},
         "datasets/movielens_test": {},
+        "deploy/quantize_dense_test": {},
         "deploy/quantize_test": {},
         "deploy/reference_test": {"deps": ["@nlohmann_json//:json"]},
         "graph/hints_test": {},
@@ -183,6 +185,7 @@ doctest_bundle(
         "ops/functions_test": {},
         "ops/lost_numbers_test": {},
         "passes/input_needs_test": {"deps": [":sharding_cases"]},
+        "runtime/for_serving_test": {"deps": ["//examples:models"]},
         "runtime/serving_test": {},
         "torchrec/replay_test": {
             "data": ["torchrec/answers.jsonl"],
@@ -226,6 +229,7 @@ doctest_bundle(
     library = "//:jagrec",
     suites = {
         "cpu/matrix_kernels_test": {},
+        "cpu/packed_products_test": {},
         "cpu/pooling_test": {},
         "cpu/update_kernels_test": {},
     },

@@ -152,6 +152,16 @@ Model model_of(const TorchRecCheckpoint& checkpoint, const ImportOptions& option
   return fill(jagrec::DLRM_DCN<Backend>(bags, checkpoint.config(), checkpoint.cross_net(), backend));
 }
 
+template <class B>
+jagrec::Exported<B> with_dense_format(const jagrec::Exported<B>& model, const std::string& name) {
+  if (name == "fp32") return model;
+  if constexpr (std::same_as<B, jagrec::Cpu>) {
+    return jagrec::quantize_dense(model, format_named(name));
+  } else {
+    throw std::runtime_error("--dense-dtype " + name + " is for serving on a CPU: import with //examples:dlrm");
+  }
+}
+
 /// The weights are copied, so that a file that is overwritten while a log is being scored changes nothing.
 Model load(const std::string& path, const Backend& backend) {
   return jagrec::load<Backend>(path, {.copy_weights = true, .backend = backend});
@@ -198,7 +208,7 @@ void import_checkpoint(const ImportOptions& options, int gpu) {
   const Backend backend = make_backend({}, gpu);
   const Model model = [&] {
     try {
-      return model_of(TorchRecCheckpoint(tensors), options, backend);
+      return with_dense_format(model_of(TorchRecCheckpoint(tensors), options, backend), options.dense_dtype);
     } catch (const std::exception& error) {
       throw std::runtime_error(options.checkpoint.front() + ": " +
                                with_flag(error.what(), "StateDictOptions::layout", "--layout"));

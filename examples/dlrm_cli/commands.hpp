@@ -47,6 +47,7 @@ struct ImportOptions {
   float dense_shift = default_dense_shift;
   /// Of quantized tables. Empty finds it from their bytes.
   std::string layout{};
+  std::string dense_dtype = "fp32";
 };
 
 struct PredictOptions {

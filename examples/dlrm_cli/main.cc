@@ -84,6 +84,8 @@ CLI::App& add_import(CLI::App& app, dlrm::ImportOptions& options) {
       .add_option("--dtype", options.dtype,
                   "How to store the tables, by default as the checkpoint does; for quantized ones, their format")
       ->check(CLI::IsMember({"fp32", "fp16", "bf16", "int8", "int4"}));
+  command.add_option("--dense-dtype", options.dense_dtype, "How to store the linear layers, all but the last")
+      ->check(CLI::IsMember({"fp32", "bf16", "int8"}));
   command.add_option("--layout", options.layout, "Who quantized the tables, if their bytes do not show it")
       ->check(CLI::IsMember({"torchrec", "jagrec"}));
   command.add_option("--dense-shift", options.dense_shift, "The model was trained on ln(max(count + N, 1))")

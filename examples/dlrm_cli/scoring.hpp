@@ -23,7 +23,7 @@ class Scorer {
  public:
   /// The model is a whole one, or this rank's part of one that is sharded over `world`.
   Scorer(const jagrec::Exported<Backend>& model, Backend backend, const jagrec::Communicator& world = {})
-      : program_(jagrec::compile(model)), backend_(std::move(backend)), workspace_(world) {}
+      : program_(jagrec::compile(model, {.for_serving = true})), backend_(std::move(backend)), workspace_(world) {}
 
   std::vector<float> operator()(const Batch& batch) {
     std::vector<float> probabilities =

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <exception>
@@ -48,15 +49,19 @@ void serve(const TwoTower<jagrec::Cpu>& model, const jagrec::MovieLens& data, co
   maker.add(history.seen, candidates);
   const Ids<jagrec::Cpu> variable = maker.build();
   const Ids<jagrec::Cpu> fixed = variable.expand();
-  const jagrec::Program<> program = jagrec::compile(jagrec::trace(model, variable));
+  const jagrec::Program<> program = jagrec::compile(jagrec::trace(model, variable), {.for_serving = true});
   const auto scores = program.run<Floats<jagrec::Cpu>>(variable);
-  if (scores != model(fixed)) throw std::logic_error("the variable batch and the fixed one gave different scores");
+  const auto is_close = [](float a, float b) { return std::abs(a - b) <= 1e-5F * (1 + std::abs(b)); };
+  if (!std::ranges::equal(scores.to_vector(), model(fixed).to_vector(), is_close)) {
+    throw std::logic_error("the variable batch and the fixed one gave different scores");
+  }
 
   std::cout << std::setprecision(0) << "user " << history.user << " against " << variable.stride() << " candidates:\n"
             << "  variable batch: " << variable.values().numel() << " ids, " << median_microseconds(program, variable)
             << " us\n"
             << "  fixed batch: " << fixed.values().numel() << " ids, "
-            << median_microseconds(jagrec::compile(jagrec::trace(model, fixed)), fixed) << " us, the same scores\n";
+            << median_microseconds(jagrec::compile(jagrec::trace(model, fixed), {.for_serving = true}), fixed)
+            << " us, the same scores\n";
   for (const Index place : best_of(candidates, scores.to_vector(), 5)) {
     const jagrec::MovieLens::Movie& movie = data.movies[place];
     std::cout << "  - " << (movie.title.empty() ? "movie " + std::to_string(movie.id) : movie.title) << '\n';

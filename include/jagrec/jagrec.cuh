@@ -3,5 +3,6 @@
 // <jagrec/jagrec.hpp> with the Cuda backend. It also needs cuBLAS.
 
 #include "jagrec/cuda/linear.cuh"
+#include "jagrec/cuda/quantized_linear.cuh"
 #include "jagrec/jagrec.hpp"
 #include "jagrec/sparse.cuh"

@@ -8,6 +8,7 @@
 
 #include "jagrec/cpu/kernels.hpp"
 #include "jagrec/deploy/quantize.hpp"
+#include "jagrec/deploy/quantize_dense.hpp"
 #include "jagrec/deploy/reference.hpp"
 #include "jagrec/dist/save.hpp"
 #include "jagrec/graph/dot.hpp"

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from . import _native
 from ._arrays import Array
 from ._error import Error
-from ._ports import Port, Table
+from ._ports import Layer, Port, Table
 from ._trees import Tree
 from ._values import Parts
 
@@ -26,6 +26,10 @@ class Interface:
 
 def tables_of(model: _native.Model) -> list[Table]:
     return [Table(*fields) for fields in model.tables()]
+
+
+def layers_of(model: _native.Model) -> list[Layer]:
+    return [Layer(*fields) for fields in model.layers()]
 
 
 def expect_path(operation: str, path: object) -> None:

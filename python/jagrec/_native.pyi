@@ -18,6 +18,8 @@ class Model:
         """The path, dtype and shape of each weight, in the file's order."""
     def tables(self) -> list[_Fields]:
         """The fields of a `Table` for each weight that a lookup reads."""
+    def layers(self) -> list[_Fields]:
+        """The fields of a `Layer` for each weight that a product reads."""
     def inputs(self) -> list[_Fields]:
         """The fields of each `Port`."""
     def outputs(self) -> list[_Fields]: ...
@@ -30,7 +32,7 @@ class Model:
     def graph_text(self) -> str: ...
     def graph_dot(self) -> str: ...
     def quantized(self, formats: Sequence[str], /) -> Model:
-        """With each of `tables()` in its format, unless it must be left as it is."""
+        """With each of `tables()`, and then of `layers()`, in its format, unless it must be left as it is."""
     def save(
         self,
         path: _Path,
@@ -46,6 +48,9 @@ class Runner:
     def run(self, inputs: list[Parts | None], /) -> list[Parts]: ...
     def time_steps(self, inputs: list[Parts | None], /) -> list[tuple[str, str, float]]:
         """Runs once, and gives each step's op, the type of its first output, and its seconds."""
+    def describe_steps(self, shared: Sequence[str], /) -> list[tuple[str, str, bool, str, int, int]]:
+        """For a request that shares these keys and tensors: each step's op, the type of its first output, and whether
+        it runs once for each user. Then for a linear layer its weight's path, the inputs that it reads, and all."""
     def verify(self, path: _Path, tolerance: float, /) -> float: ...
 
 class ArrowTable:

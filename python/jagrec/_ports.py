@@ -1,4 +1,4 @@
-"""What a model says of its inputs, outputs and tables."""
+"""What a model says of its inputs, outputs, tables and layers."""
 
 from dataclasses import dataclass, field
 
@@ -49,5 +49,17 @@ class Table:
     width: int
     format: str
     bytes: int
+    other_reader: str
+    """What else reads it, and so keeps it from being quantized."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A weight that linear layers read."""
+
+    path: str
+    in_features: int
+    out_features: int
+    format: str
     other_reader: str
     """What else reads it, and so keeps it from being quantized."""

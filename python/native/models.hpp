@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "jagrec/deploy/quantize.hpp"
+#include "jagrec/deploy/quantize_dense.hpp"
 #include "jagrec/deploy/reference.hpp"
 #include "jagrec/ops/rejections.hpp"
 #include "values.hpp"
@@ -93,11 +94,21 @@ inline nb::list describe_tables(const Exported<>& model) {
   return described;
 }
 
+inline nb::list describe_layers(const Exported<>& model) {
+  nb::list described;
+  for (const auto& [value, layer] : detail::layers_of(model.graph())) {
+    described.append(nb::make_tuple(layer.path, layer.in_features, layer.out_features, detail::text(layer.data_type),
+                                    layer.other_reader));
+  }
+  return described;
+}
+
+/// The formats of the tables, and then of the layers.
 inline Exported<> quantized(const Exported<>& model, const std::vector<std::string>& formats) {
   const nb::gil_scoped_release released;
   std::size_t next = 0;
-  const auto format_of = [&](const detail::GraphTable& /*table*/) { return named<DataType>(formats.at(next++)); };
-  return detail::quantize_tables(model, format_of);
+  const auto format_of = [&](const auto& /*weight*/) { return named<DataType>(formats.at(next++)); };
+  return quantize_dense(detail::quantize_tables(model, format_of), format_of);
 }
 
 /// Writes the arrays that `chunks(name)` yields. The caller does not hold the GIL.

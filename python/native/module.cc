@@ -41,6 +41,7 @@ void bind_models(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def("parameters", &describe_parameters)
       .def("tables", &describe_tables)
+      .def("layers", &describe_layers)
       .def("inputs", [](const Model& model) { return describe_ports(detail::input_ports(model.graph())); })
       .def("outputs", [](const Model& model) { return describe_ports(detail::output_ports(model.graph())); })
       .def("bounds", &describe_bounds)
@@ -64,6 +65,7 @@ void bind_models(nb::module_& module) {
       .def(nb::init<const Model&, int>(), WithoutGil())
       .def("run", &Runner::run)
       .def("time_steps", &Runner::time_steps)
+      .def("describe_steps", &Runner::describe_steps)
       .def("verify", &Runner::verify, WithoutGil());
 }
 

@@ -17,7 +17,8 @@ class Runner {
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
 
-  Runner(const Exported<>& model, int threads) : cpu_({.threads = threads}), program_(compile(model)) {}
+  Runner(const Exported<>& model, int threads)
+      : cpu_({.threads = threads}), program_(compile(model, {.for_serving = true})) {}
 
   /// From the Parts of each input to those of each output.
   nb::list run(const nb::list& inputs) {
@@ -39,6 +40,16 @@ class Runner {
     nb::list steps;
     for (const detail::StepTime& step : times) {
       steps.append(nb::make_tuple(std::string(step.op), detail::text(step.first_output), step.seconds));
+    }
+    return steps;
+  }
+
+  /// Gives `(op, the type of its first output, runs once, weight, inputs read, inputs)` for each step.
+  nb::list describe_steps(const std::vector<std::string>& shared) const {
+    nb::list steps;
+    for (const detail::StepSummary& step : detail::ProgramAccess::serving_plans(program_)->describe(shared)) {
+      steps.append(nb::make_tuple(step.op, detail::text(step.output), step.runs_once, step.weight, step.inputs_read,
+                                  step.inputs));
     }
     return steps;
   }

@@ -178,6 +178,14 @@ TEST_CASE_FIXTURE(Sandbox, "import stores tables in the format asked for, and fe
   }
 }
 
+TEST_CASE_FIXTURE(Sandbox, "import stores the linear layers in the format asked for") {
+  for (const std::string dtype : {"bf16", "int8"}) {
+    const double error = error_of_import(*this, recorded("dlrm.safetensors") + " --dense-dtype " + dtype, "dlrm.txt");
+    CHECK((error > 1e-6 && error < 0.01));
+    CHECK(read_file(folder / "model").find(dtype == "int8" ? "\"I8\"" : "\"BF16\"") != std::string::npos);
+  }
+}
+
 TEST_CASE_FIXTURE(Sandbox, "import takes a DLRM that TorchRec has quantized, if it is told the format") {
   CHECK(error_of_import(*this, recorded("int8.safetensors") + " --dtype int8", "int8.txt") < 1e-6);
   check_refused(dlrm("import --out model --checkpoint " + recorded("int8.safetensors")),

@@ -87,7 +87,7 @@ class ModelTest(Case):
         self.assertRegex(report, r"converted 2 tables.*\n.*scores changed by at most")
         self.assertRegex(self.output_of("inspect", path), r"users.weight +300 +16 +int4")
         self.assertIn("differ by at most 0\n", self.output_of("verify", path))
-        self.assert_fails("got a mixture", "quantize", source, path, "--tables", "int8", "--tables", "users=int4")
+        self.assert_fails("got int8 and int4", "quantize", source, path, "--tables", "int8", "--tables", "int4")
 
     def test_bench_times_data_the_reference_or_random_requests(self):
         path = exported(Ranker)[1]

@@ -331,7 +331,7 @@ class QuantizeTest(Case):
         self.assertEqual(jagrec.quantize(path, path, dense="fp32").score_change, 0)
         self.assert_error("got ['other']; have", jagrec.quantize, path, path, {"other": "int8"})
         self.assert_error("got 'int3'", jagrec.quantize, path, path, "int3")
-        self.assert_error("only tables can be quantized", jagrec.quantize, path, path, dense="int8")
+        self.assert_error("among int8, bf16, fp32, got 'int4'", jagrec.quantize, path, path, dense="int4")
         self.assertEqual(Path(path).read_bytes(), before)
 
 

@@ -1,4 +1,4 @@
-"""Exports each model of the zoo in one call, and compares it with PyTorch on new batches."""
+"""Exports each model of the zoo in one call, and compares it with PyTorch on new batches and ranking requests."""
 
 import importlib
 import inspect
@@ -10,9 +10,12 @@ import torchrec.models
 
 from support import ExportTestCase
 from zoo import MODELS
+from zoo.requests import Request
 
 # They end in a bare squeeze(), which drops a batch axis of 1 in PyTorch, and not in a graph.
 SQUEEZED = {"two_tower", "wide_and_deep", "caser"}
+# Their keys have bags of equal lengths, so a request cannot share just some.
+ALL_KEYS_ALIGNED = {"hstu"}
 
 
 class ZooTest(ExportTestCase):
@@ -28,6 +31,11 @@ class ZooTest(ExportTestCase):
                     self.assert_same(ours.squeeze(), theirs.squeeze())
             else:
                 self.assert_serves(program, model, *args)
+        for users, share in (([0] * 5, 1), ([1, 0, 0, 2, 1, 2, 0], 0.5), ([0] * 4, 0.5)):
+            chance = 1 if name in ALL_KEYS_ALIGNED else share
+            fixed, variable = Request(users, lambda chance=chance: torch.rand(()) < chance).both(make_args(len(users)))
+            with torch.no_grad():
+                self.assert_same(program(*variable), model(*fixed))
 
     def test_it_has_every_model_of_torchrec(self):
         found = pkgutil.walk_packages(torchrec.models.__path__, "torchrec.models.")

@@ -269,6 +269,25 @@ def scatter_cases():
         yield Case("jagrec.size_from_data", lambda n: torch.empty(int(n), 0, dtype=torch.uint8), [torch.tensor(size)])
 
 
+def quantized_cases():
+    def quantized_linear(x, weight, scales, bias):
+        """PyTorch has no op that rounds each row in its own range, so this spells it out."""
+        if weight.dtype == torch.bfloat16:
+            rounded = x.bfloat16().float()
+        else:
+            step = (x.amax(-1, keepdim=True).clamp(min=0) - x.amin(-1, keepdim=True).clamp(max=0)) / 252
+            rounded = (x / step).round().nan_to_num() * step
+        return functional.linear(rounded, weight.float() * (1 if scales is None else scales[:, None]), bias)
+
+    for shape in [(5,), (7, 5), (2, 2, 5), (0, 5)]:
+        bias = floats(3) if len(shape) != 2 else None
+        codes, scales = integers(3, 5, low=-128, high=128, dtype=torch.int8), floats(3) / 128
+        for operands in ([codes, scales, bias], [floats(3, 5).bfloat16(), None, bias]):
+            yield Case("jagrec.quantized_linear", quantized_linear, [floats(*shape), *operands], has_gradient=False)
+    rows = torch.stack([torch.zeros(5), floats(5, low=1), floats(5, high=-1)])
+    yield Case("jagrec.quantized_linear", quantized_linear, [rows, codes, scales, None], has_gradient=False)
+
+
 def dense_cases():
     for cases in (shape_cases, constant_cases, reduction_cases, index_cases, product_cases, scatter_cases):
         yield from cases()

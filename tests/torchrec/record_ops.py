@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import torch
-from dense_op_cases import dense_cases, elementwise_cases
+from dense_op_cases import dense_cases, elementwise_cases, quantized_cases
 from sparse_op_cases import sparse_cases
 
 STEP = 1 / 128  # As in tests/ops/op_cases.hpp.
@@ -73,4 +73,5 @@ def record(case):
 
 torch.manual_seed(0)
 table = Path("../../include/jagrec/ops/elementwise_table.inc").read_text()
-Path(sys.argv[1]).write_text("".join(map(record, [*elementwise_cases(table), *dense_cases(), *sparse_cases()])))
+cases = [*elementwise_cases(table), *dense_cases(), *sparse_cases(), *quantized_cases()]
+Path(sys.argv[1]).write_text("".join(map(record, cases)))

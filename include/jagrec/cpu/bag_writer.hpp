@@ -100,6 +100,11 @@ class BagWriter {
     if (pass_ == Pass::copy) offsets_[bags_] = values_;
   }
 
+  void add_empty_bags(Index count) {
+    if (pass_ == Pass::copy) std::fill_n(offsets_ + bags_ + 1, count, values_);
+    bags_ += count;
+  }
+
   /// Adds `count` of a key's stored bags, from `first` on.
   [[gnu::noinline]] void add_bags(const BagSource& from, Index key, Index first, Index count) {
     const Index* const offsets = from.offsets(key) + first;

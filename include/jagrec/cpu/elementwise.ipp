@@ -2,16 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstdint>
 
-#include "jagrec/cpu/simd/sets.hpp"
-#include "jagrec/formats/elements.hpp"
-#include "jagrec/ops/elementwise_op.hpp"
+#include "jagrec/cpu/elementwise_kernels.hpp"
 #include "jagrec/ops/rejections.hpp"
-
-#define JAGREC_KERNELS "jagrec/cpu/elementwise.inc"
-#include "jagrec/cpu/simd/for_each_set.inc"
 
 namespace jagrec::detail {
 
@@ -28,12 +22,14 @@ class ElementwiseCall {
     const auto apply = JAGREC_KERNEL_FOR(set_, apply_to_floats<>);
     alignas(cache_line_bytes) float tiles[Elementwise::register_count][tile_size];
     const float* registers[Elementwise::register_count];
+    Index loaded_until[Elementwise::most_operands] = {};
     for (Index first = begin; first < end; first += tile_size) {
       const Index count = std::min(tile_size, end - first);
       const Index padded = whole_lines(count);
       for (std::size_t i = 0; i < operands_.size(); ++i) {
-        // A scalar's tile is the same each time.
-        if (first == begin || operands_[i].shape.rank() > 0) registers[i] = load_floats(i, first, count, tiles[i]);
+        if (first + count <= loaded_until[i]) continue;
+        registers[i] = load_floats(i, first, count, tiles[i]);
+        loaded_until[i] = repeats_until(strides_[i], first);
       }
       const bool writes_output = output_.dtype == DType::float32 && count == padded;
       float* result = nullptr;
@@ -67,6 +63,14 @@ class ElementwiseCall {
 
  private:
   static constexpr Index tile_size = 256;
+
+  /// How far the tiles of an operand are the same as the one at `first`, as those of a scalar or of a short row are.
+  static Index repeats_until(const Strides& strides, Index first) {
+    const bool has_short_rows = strides.rank > 1 && strides.steps[1] == 0 && tile_size % strides.sizes[0] == 0;
+    if (strides.run_step() != 0 && !has_short_rows) return 0;
+    const Index period = strides.sizes[0] * (has_short_rows ? strides.sizes[1] : 1);
+    return first - first % period + period;
+  }
 
   /// An operand's elements, up to a whole cache line: in its own memory if they lie there in order, or else in `tile`.
   const float* load_floats(std::size_t operand, Index first, Index count, float* tile) const {

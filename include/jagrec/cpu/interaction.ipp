@@ -6,6 +6,7 @@
 #include "jagrec/cpu/eigen.hpp"
 #include "jagrec/cpu/product/kernels.hpp"
 #include "jagrec/ops/interaction.hpp"
+#include "jagrec/ops/pair_dots.hpp"
 #include "jagrec/ops/reshape.hpp"
 
 namespace jagrec::detail {
@@ -63,6 +64,30 @@ JAGREC_INLINE void kernel(const Interaction& /*op*/, const Cpu& cpu, const Kerne
       JAGREC_KERNEL_FOR(set, multiply_by_dots)(products.part(0, column, column + 3, 4));
     float* out = std::copy_n(vectors, width, call.outputs[0].data<float>() + row * call.outputs[0].shape[1]);
     for (Index i = 0; i + 1 < count; ++i) out = std::copy(pairs + i * count + i + 1, pairs + (i + 1) * count, out);
+  });
+}
+
+JAGREC_INLINE void kernel(const PairDots& op, const Cpu& cpu, const KernelCall& call) {
+  const Index width = op.attributes().width;
+  const Index product_count = std::ssize(op.blocks()) * PairDots::block_size * PairDots::block_size;
+  const Index vector_count = whole_lines(std::ssize(op.vectors()));
+  float* const all_products = call.scratch.take<float>(product_count * cpu.threads()).data();
+  const float** const all_vectors = call.scratch.take<const float*>(vector_count * cpu.threads()).data();
+  const auto multiply = JAGREC_KERNEL_FOR(cpu.instruction_set(), dot_blocks);
+  const TensorRef& output = call.outputs[0];
+  const Index columns = output.shape[1];
+  cpu.parallel_for(output.shape[0], grain_for(product_count * width / 16), [&](Index begin, Index end, int worker) {
+    float* const products = all_products + worker * product_count;
+    const float** const vectors = all_vectors + worker * vector_count;
+    for (Index row = begin; row < end; ++row) {
+      for (const float** vector = vectors; const VectorPlace& place : op.vectors()) {
+        const TensorRef& matrix = call.operands[place.operand];
+        const Index* const sizes = matrix.shape.begin();
+        *vector++ = matrix.data<const float>() + (sizes[0] > 1 ? row * sizes[1] : 0) + place.column;
+      }
+      multiply(vectors, op.blocks(), width, products);
+      for (float* to = output.data<float>() + row * columns; const Index place : op.places()) *to++ = products[place];
+    }
   });
 }
 

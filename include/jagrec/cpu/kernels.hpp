@@ -8,6 +8,7 @@
 #include "jagrec/cpu/linear.ipp"
 #include "jagrec/cpu/lookup_gradient.ipp"
 #include "jagrec/cpu/normalize.ipp"
+#include "jagrec/cpu/packed_linear.ipp"
 #include "jagrec/cpu/primitives.ipp"
 #include "jagrec/cpu/sparse_kernels.hpp"
 #include "jagrec/cpu/update.ipp"

@@ -10,6 +10,7 @@
 
 #include "jagrec/cpu/bag_writer.hpp"
 #include "jagrec/ops/samples.hpp"
+#include "jagrec/ops/spread.hpp"
 
 namespace jagrec::detail {
 
@@ -107,6 +108,30 @@ inline void rearrange(const ExpandSamples& op, BagWriter& out) {
   });
 }
 
+inline void rearrange(const SideOfBatch& op, BagWriter& out, const TensorRef* listed) {
+  const BagSource batch = out.unchecked_input(0, op.key_count);
+  batch.expect_rectangular();
+  for (const Index key : op.kept) batch.check_key(key);
+  const Index samples = listed != nullptr ? listed->shape[0] : batch.stride();
+  out.write([&] {
+    auto kept = op.kept.begin();
+    for (Index key = 0; key < op.key_count; ++key) {
+      if (kept == op.kept.end() || *kept != key) {
+        out.add_empty_bags(samples);
+        continue;
+      }
+      ++kept;
+      if (listed == nullptr && batch.has_bags_in_order(key)) {
+        out.add_key(batch, key);
+        continue;
+      }
+      for (Index i = 0; i < samples; ++i) {
+        out.add_bags(batch, key, batch.bag_of(key, listed != nullptr ? listed->data<const Index>()[i] : i), 1);
+      }
+    }
+  });
+}
+
 /// A bag's values and weights as bytes: bags are the same if these are, so NaN matches itself and -0 is not 0.
 struct BagBytes {
   std::string_view values;
@@ -171,6 +196,11 @@ JAGREC_INLINE void kernel(const JoinSamples& op, const Cpu& cpu, const KernelCal
 
 JAGREC_INLINE void kernel(const ExpandSamples& op, const Cpu& cpu, const KernelCall& call) {
   run_rearranging(op, cpu, call);
+}
+
+JAGREC_INLINE void kernel(const SideOfBatch& op, const Cpu& cpu, const KernelCall& call) {
+  BagWriter writer(SideOfBatch::name, cpu, call, BagWriter::Direction::forward);
+  rearrange(op, writer, std::ssize(call.operands) > JaggedSlot::count ? &call.operands.back() : nullptr);
 }
 
 JAGREC_INLINE void kernel(const DeduplicateSamples& op, const Cpu& cpu, const KernelCall& call) {

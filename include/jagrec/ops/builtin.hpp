@@ -16,6 +16,7 @@
 #include "jagrec/ops/padding.hpp"
 #include "jagrec/ops/permute.hpp"
 #include "jagrec/ops/position_weights.hpp"
+#include "jagrec/ops/quantized_linear.hpp"
 #include "jagrec/ops/reduce.hpp"
 #include "jagrec/ops/regroup.hpp"
 #include "jagrec/ops/reshape.hpp"
@@ -56,7 +57,7 @@ Table library_ops() {
   ops.template add<CumulativeSum, TopIndices, SearchSorted, SoftmaxOp<false>, SoftmaxOp<true>, Norm<false>,
                    Norm<true>>();
   add_elementwise_ops(ops);
-  if constexpr (WithProducts) ops.template add<LinearOp, MatMul>();
+  if constexpr (WithProducts) ops.template add<LinearOp, QuantizedLinear, MatMul>();
   return ops;
 }
 

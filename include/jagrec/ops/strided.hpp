@@ -43,6 +43,15 @@ struct PermuteAxes {
 
   int source_of(int axis) const { return axis_from_front(name, axes[axis], static_cast<int>(axes.size())); }
 
+  /// Whether it only swaps the last two axes.
+  bool is_transpose() const {
+    const auto last = static_cast<int>(axes.size()) - 1;
+    for (int axis = 0; axis < last; ++axis) {
+      if (source_of(axis) != (axis == last - 1 ? last : axis)) return false;
+    }
+    return last > 0;
+  }
+
   void infer(const Signature& types) const {
     types.expect_operands(1);
     const Dims from = types.sizes(0);

@@ -15,6 +15,10 @@
 #include "jagrec/runtime/conform.hpp"
 #include "jagrec/runtime/program.hpp"
 
+#ifndef JAGREC_SEPARATE_COMPILATION
+#include "jagrec/runtime/serving_plans.ipp"
+#endif
+
 namespace jagrec {
 namespace detail {
 
@@ -35,6 +39,13 @@ Program<B>::Program(Exported<B> exported, const CompileOptions& options) : expor
     if (!parameter.is_deferred()) continue;
     detail::fail("compile", "expected weights with elements, got a deferred ", path, "; materialize the model first");
   }
+  if constexpr (std::same_as<B, Cpu>) {
+    if (options.for_serving) {
+      serving_ = std::make_shared<const detail::ServingPlans>(exported_, options.fuse);
+      plan_ = {serving_, &serving_->plain()};
+      return;
+    }
+  }
   // Constants live with the first weight. A GPU's graph without weights does not say which device it is for.
   const bool has_weights = parameters().size() > 0;
   const B backend = has_weights ? detail::on_heap(parameters().values().front().backend()) : B{};
@@ -43,8 +54,9 @@ Program<B>::Program(Exported<B> exported, const CompileOptions& options) : expor
   const detail::PlanOptions planning{.fuses_elementwise = options.fuse,
                                      .folds_transposes = options.fuse && !detail::Queued<B>,
                                      .folds_constants = has_weights || !detail::Queued<B>};
-  plan_ = std::make_shared<const detail::Plan>(
-      detail::make_plan(graph(), detail::ops_of(exported_.ops()), {&backend, allocate}, planning));
+  plan_ = std::make_shared<const detail::Plan>(detail::make_plan(graph(), detail::ops_of(exported_.ops()),
+                                                                 detail::states_of(parameters().values()),
+                                                                 {&backend, allocate}, planning));
 }
 
 template <Eager B>
@@ -88,10 +100,16 @@ void Program<B>::run_ports(Workspace<B>& workspace) const {
   const B backend = first == nullptr ? B{} : first->backend();
   const B allocator = workspace.outlives_request_ ? detail::on_heap(backend) : backend;
   workspace.use_with(backend);
-  workspace.executor_.begin(*plan_);
-  for (std::size_t i = 0; i < weights.size(); ++i)
-    workspace.executor_.bind(static_cast<ValueId>(i), detail::ref_of(weights[i]));
-  bind_inputs(workspace);
+  const detail::SharedPlan* const shared = take_inputs(workspace);
+  const detail::Plan& plan = shared != nullptr ? shared->plan : *plan_;
+  workspace.executor_.begin(plan);
+  bind_inputs(workspace, plan);
+  if (shared != nullptr) {
+    detail::bind_users(workspace.executor_, *shared, workspace.users_);
+    detail::expand_hinted_sizes(workspace.hinted_, graph().hints(), *shared, workspace.given_,
+                                workspace.users_.samples());
+  }
+  detail::HintChecker("run", graph().input_spec(), workspace.hinted_).check(graph().hints(), plan.first_hint_with_name);
 
   // The weights' queue is not held until the end, which would make the streams that share them take turns.
   detail::QueueOrder<B> weights_order(backend);
@@ -103,50 +121,70 @@ void Program<B>::run_ports(Workspace<B>& workspace) const {
   weights_order.start();
   inputs_order.start();
   const auto allocate = [&](Index bytes) { return allocator.allocate(bytes); };
-  workspace.executor_.run(*plan_, {&backend, allocate}, workspace.outlives_request_);
+  workspace.executor_.run(plan, {&backend, allocate}, workspace.outlives_request_);
   inputs_order.finish();
-  collect_results(workspace, allocator);
+  collect_results(workspace, plan, allocator);
 }
 
 template <Eager B>
-void Program<B>::bind_inputs(Workspace<B>& workspace) const {
+const detail::SharedPlan* Program<B>::take_inputs(Workspace<B>& workspace) const {
   using detail::JaggedSlot;
-  workspace.input_owners_.clear();
+  workspace.given_.resize(serving_ ? inputs().size() : 0);
   for (std::size_t i = 0; i < inputs().size(); ++i) {
     const Port& port = inputs()[i];
-    const detail::PortLeaves& leaves = plan_->inputs.leaves[i];
     detail::ValueParts<B>& value = detail::ValueAccess::parts(workspace.arguments_[i]);
     const bool is_left_out = !value.slots[JaggedSlot::values].type().present();
     if (is_left_out && !port.is_optional) detail::fail("run", "at ", port.name, ", expected ", port.kind, ", got none");
-    if (!is_left_out) detail::conform(value, port, leaves);
+    if (!is_left_out) detail::conform(value, port, plan_->inputs.leaves[i]);
+    for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
+      AnyTensor<B>& tensor = value.slots[slot];
+      if (!tensor.is_contiguous()) tensor = tensor.clone();
+      if (serving_) workspace.given_[i][slot] = detail::ref_of(tensor);
+    }
+  }
+  // Ranks must take the same steps, whatever their requests share.
+  if (!serving_ || workspace.has_other_ranks_) return nullptr;
+  workspace.users_.find(inputs(), serving_->ties(), workspace.given_);
+  return serving_->choose(workspace.users_, workspace.given_, workspace.unkept_plan_);
+}
+
+template <Eager B>
+void Program<B>::bind_inputs(Workspace<B>& workspace, const detail::Plan& plan) const {
+  using detail::JaggedSlot;
+  workspace.input_owners_.clear();
+  workspace.hinted_.resize(plan.input_values.size());
+  for (std::size_t i = 0; i < inputs().size(); ++i) {
+    const detail::PortLeaves& leaves = plan.inputs.leaves[i];
+    detail::ValueParts<B>& value = detail::ValueAccess::parts(workspace.arguments_[i]);
+    const bool is_left_out = !value.slots[JaggedSlot::values].type().present();
+    if (!is_left_out) detail::conform_to_plan(value, inputs()[i], leaves);
     for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
       const Index leaf = leaves.of_slot[slot];
       if (leaf == detail::PortLeaves::absent) continue;
-      AnyTensor<B>& tensor = value.slots[slot];
-      const ValueId input = plan_->input_values[leaf];
+      const AnyTensor<B>& tensor = value.slots[slot];
       if (!is_left_out && (slot < JaggedSlot::strides || !leaves.takes_any_form)) {
-        const TensorType& traced = graph().types()[input];
+        const TensorType& traced = graph().types()[parameters().size() + leaf];
         if (tensor.dtype() != traced.dtype || !detail::may_equal(tensor.shape(), traced.shape) ||
             tensor.is_deferred()) {
           detail::reject_input(graph().input_spec().leaf_paths(detail::input_root)[leaf], traced, tensor.type(),
                                tensor.is_deferred());
         }
       }
-      if (!tensor.is_contiguous()) tensor = tensor.clone();
       workspace.input_owners_.push_back(detail::state_of(tensor).owner.get());
-      workspace.executor_.bind(input, detail::ref_of(tensor));
+      workspace.hinted_[leaf] = detail::ref_of(tensor);
+      workspace.executor_.bind(plan.input_values[leaf], workspace.hinted_[leaf]);
     }
   }
   workspace.executor_.release_slots_of(workspace.input_owners_);
-  detail::HintChecker("run", graph().input_spec(), workspace.executor_.values().subspan(parameters().size()))
-      .check(graph().hints(), plan_->first_hint_with_name);
 }
 
+/// What a plan does not compute is one of the graph's weights or inputs.
 template <Eager B>
-void Program<B>::collect_results(Workspace<B>& workspace, const B& allocator) const {
-  for (const ValueId output : graph().outputs()) {
-    if (plan_->slot_of[output] != detail::Plan::no_slot) {
-      workspace.results_.emplace_back(workspace.executor_.result(*plan_, output), allocator);
+void Program<B>::collect_results(Workspace<B>& workspace, const detail::Plan& plan, const B& allocator) const {
+  for (std::size_t i = 0; i < plan.output_values.size(); ++i) {
+    const ValueId output = graph().outputs()[i];
+    if (plan.slot_of[plan.output_values[i]] != detail::Plan::no_slot) {
+      workspace.results_.emplace_back(workspace.executor_.result(plan, plan.output_values[i]), allocator);
     } else if (output < parameters().size()) {
       workspace.results_.push_back(parameters().values()[output]);
     } else {

@@ -129,7 +129,7 @@ void conform_columns(ValueParts<B>& keyed, const Port& port, const ColumnLayout&
   keyed.slots[0] = call(Regroup(std::move(regroup)), operands).front();
 }
 
-/// Throws, naming the input, if it cannot be made to fit.
+/// Gives an input its port's keys. Throws, naming the input, if it cannot be made to fit.
 template <Eager B>
 void conform(ValueParts<B>& value, const Port& port, const PortLeaves& leaves) {
   if (value.kind != port.kind) fail("run", "at ", port.name, ", expected ", port.kind, ", got ", value.kind);
@@ -142,13 +142,22 @@ void conform(ValueParts<B>& value, const Port& port, const PortLeaves& leaves) {
       fail("Program", "this backend has no kernels for keyed inputs");
     } else if (port.kind == ValueKind::keyed_tensor) {
       if (*value.layout != *leaves.layout) conform_columns(value, port, *leaves.layout);
-    } else {
-      if (value.keys != port.keys) conform_keys(value, port);
-      if (!leaves.takes_any_form) conform_form(value, leaves);
+    } else if (value.keys != port.keys) {
+      conform_keys(value, port);
     }
   } catch (const Error& error) {
     fail(error.kind(), "run", "at ", port.name, ", ", error.what());
   }
+}
+
+/// As `conform`, which comes first, for the form that a plan needs.
+template <Eager B>
+void conform_to_plan(ValueParts<B>& value, const Port& port, const PortLeaves& leaves) try {
+  if constexpr (RunsBatches<B>) {
+    if (port.kind == ValueKind::keyed_jagged_tensor && !leaves.takes_any_form) conform_form(value, leaves);
+  }
+} catch (const Error& error) {
+  fail(error.kind(), "run", "at ", port.name, ", ", error.what());
 }
 
 }  // namespace jagrec::detail

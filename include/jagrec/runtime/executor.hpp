@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "jagrec/graph/step.hpp"
 #include "jagrec/runtime/plan.hpp"
 
 namespace jagrec::detail {
@@ -22,12 +23,10 @@ class Executor {
   Executor() = default;
   explicit Executor(std::shared_ptr<const Communicator> communicator) : communicator_(std::move(communicator)) {}
 
-  /// Starts a run. Its parameters and inputs are then given to `bind`.
+  /// Starts a run. Its inputs are then given to `bind`.
   JAGREC_INLINE void begin(const Plan& plan);
 
   void bind(ValueId value, const TensorRef& tensor) { values_[value] = tensor; }
-
-  std::span<const TensorRef> values() const { return values_; }
 
   /// Lets go of any slot that one of these `owners` of inputs has, as when one run's result is the next run's argument.
   JAGREC_INLINE void release_slots_of(std::span<const void*> owners);
@@ -55,9 +54,27 @@ class Executor {
     Index bytes = 0;
   };
 
+  struct TileRows {
+    Index first;
+    Index count;
+    Index all;
+  };
+
+  JAGREC_INLINE void run_in_arena(FunctionRef<void()> steps, const Target& target, bool keeps_memory);
   JAGREC_INLINE void run_step(const Plan& plan, const PlanStep& step, const Target& target);
-  JAGREC_INLINE void run_timed_step(const Plan& plan, const PlanStep& step, const Target& target);
+  JAGREC_INLINE Step start_step(const PlanStep& step);
+  JAGREC_INLINE bool may_view(const Plan& plan, const PlanStep& step) const;
+  JAGREC_INLINE void* memory_for(const Plan& plan, ValueId value, const TensorType& type, const Target& target);
+  JAGREC_INLINE void finish_step(const PlanStep& step);
   JAGREC_INLINE static void* reserve(Slot& slot, Index bytes, const Target& target);
+
+  /// Returns false, having run nothing, if these rows are best run all at once.
+  JAGREC_INLINE bool run_in_tiles(const Plan& plan, const TiledSteps& tiled, const Target& target);
+  JAGREC_INLINE Index count_tiles(const Plan& plan, const TiledSteps& tiled, Index rows, int threads);
+  JAGREC_INLINE void run_tile(const Plan& plan, const TiledSteps& tiled, std::span<const TensorRef> whole,
+                              const TileRows& tile, const Target& target);
+  JAGREC_INLINE void add_up_last_times(Index count);
+  bool runs_tiles() const { return !destinations_.empty(); }
 
   std::shared_ptr<const Communicator> communicator_;
   Arena arena_;
@@ -68,10 +85,14 @@ class Executor {
   std::vector<TensorRef> operands_;
   std::vector<TensorRef> outputs_;
   std::vector<StepTime>* step_times_ = nullptr;
+  std::shared_ptr<const void> bound_plan_;
+  std::vector<Executor> tile_runners_;  // One for each thread.
+  std::vector<void*> destinations_;     // In one of those: for each value, null unless it is written in place.
 };
 
 }  // namespace jagrec::detail
 
 #ifndef JAGREC_SEPARATE_COMPILATION
 #include "jagrec/runtime/executor.ipp"
+#include "jagrec/runtime/executor_tiles.ipp"
 #endif

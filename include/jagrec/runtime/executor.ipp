@@ -11,8 +11,10 @@ namespace jagrec::detail {
 
 JAGREC_INLINE void Executor::begin(const Plan& plan) {
   slots_.resize(std::max<std::size_t>(slots_.size(), plan.slot_count));
-  values_.resize(plan.slot_of.size());
   buffer_of_.assign(plan.slot_of.size(), no_buffer);
+  if (bound_plan_ == plan.identity) return;
+  values_.resize(plan.slot_of.size());
+  bound_plan_ = plan.identity;
   for (const auto& [value, constant] : plan.constants) values_[value] = {constant.type, constant.address};
 }
 
@@ -24,12 +26,23 @@ JAGREC_INLINE void Executor::release_slots_of(std::span<const void*> owners) {
 }
 
 JAGREC_INLINE void Executor::run(const Plan& plan, const Target& target, bool keeps_memory) {
-  try {
-    if (step_times_ == nullptr) {
-      for (const PlanStep& step : plan.steps) run_step(plan, step, target);
-    } else {
-      for (const PlanStep& step : plan.steps) run_timed_step(plan, step, target);
+  const auto run_all = [&] {
+    auto tiled = plan.tiled.begin();
+    for (Index i = 0; i < std::ssize(plan.steps);) {
+      const TiledSteps* const run = tiled != plan.tiled.end() && tiled->begin == i ? &*tiled++ : nullptr;
+      if (run != nullptr && run_in_tiles(plan, *run, target)) {
+        i = run->end;
+      } else {
+        run_step(plan, plan.steps[i++], target);
+      }
     }
+  };
+  run_in_arena(run_all, target, keeps_memory);
+}
+
+JAGREC_INLINE void Executor::run_in_arena(FunctionRef<void()> steps, const Target& target, bool keeps_memory) {
+  try {
+    steps();
     if (keeps_memory) arena_.grow(target.allocate);
   } catch (...) {
     arena_.reset();
@@ -39,6 +52,27 @@ JAGREC_INLINE void Executor::run(const Plan& plan, const Target& target, bool ke
 }
 
 JAGREC_INLINE void Executor::run_step(const Plan& plan, const PlanStep& step, const Target& target) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = step_times_ != nullptr ? Clock::now() : Clock::time_point();
+  const Step call = start_step(step);
+  if (may_view(plan, step) && call.make_view()) {
+    const Index buffer = buffer_of_[step.outputs[0]] = buffer_of_[step.operands[0]];
+    if (buffer != no_buffer) arena_.add_user(buffer);
+  } else {
+    const auto allocate = [&](Index output, const TensorType& type) {
+      return memory_for(plan, step.outputs[output], type, target);
+    };
+    call.run(target.backend, scratch_, allocate, communicator_.get(), step.prepared.get());
+  }
+  for (std::size_t i = 0; i < outputs_.size(); ++i) values_[step.outputs[i]] = outputs_[i];
+  finish_step(step);
+  if (step_times_ == nullptr) return;
+  const std::chrono::duration<double> elapsed = Clock::now() - start;
+  step_times_->push_back({step.op.definition->name, outputs_.empty() ? TensorType{} : outputs_[0], elapsed.count()});
+}
+
+/// Runs the step's shape rule.
+JAGREC_INLINE Step Executor::start_step(const PlanStep& step) {
   operands_.clear();
   for (const ValueId operand : step.operands) operands_.push_back(operand == no_value ? TensorRef{} : values_[operand]);
   const Step call(*step.op.definition, step.op.op.get(), operands_, outputs_);
@@ -46,34 +80,33 @@ JAGREC_INLINE void Executor::run_step(const Plan& plan, const PlanStep& step, co
     fail(step.op.definition->name, "expected the ", step.outputs.size(), " outputs that were traced, got ",
          outputs_.size());
   }
-  // A result is a view only of its own slot.
-  const bool may_view = step.outputs.size() == 1 && !step.operands.empty() && step.operands[0] != no_value &&
-                        (plan.slot_of[step.outputs[0]] == Plan::no_slot ||
-                         plan.slot_of[step.outputs[0]] == plan.slot_of[step.operands[0]]);
-  if (may_view && call.make_view()) {
-    const Index buffer = buffer_of_[step.outputs[0]] = buffer_of_[step.operands[0]];
-    if (buffer != no_buffer) arena_.add_user(buffer);
-  } else {
-    const auto allocate = [&](Index output, const TensorType& type) {
-      const ValueId value = step.outputs[output];
-      if (plan.slot_of[value] != Plan::no_slot) return reserve(slots_[plan.slot_of[value]], type.bytes(), target);
-      buffer_of_[value] = arena_.take(type.bytes(), target.allocate);
-      return arena_.address_of(buffer_of_[value]);
-    };
-    call.run(target.backend, scratch_, allocate, communicator_.get(), step.prepared.get());
+  return call;
+}
+
+/// A value with memory set aside for it is a view only of that.
+JAGREC_INLINE bool Executor::may_view(const Plan& plan, const PlanStep& step) const {
+  if (step.outputs.size() != 1 || step.operands.empty() || step.operands[0] == no_value) return false;
+  if (runs_tiles()) {
+    const void* const destination = destinations_[step.outputs[0]];
+    return destination == nullptr || destination == operands_[0].address;
   }
-  for (std::size_t i = 0; i < outputs_.size(); ++i) values_[step.outputs[i]] = outputs_[i];
+  const Index slot = plan.slot_of[step.outputs[0]];
+  return slot == Plan::no_slot || slot == plan.slot_of[step.operands[0]];
+}
+
+JAGREC_INLINE void* Executor::memory_for(const Plan& plan, ValueId value, const TensorType& type,
+                                         const Target& target) {
+  if (runs_tiles() && destinations_[value] != nullptr) return destinations_[value];
+  if (!runs_tiles() && plan.slot_of[value] != Plan::no_slot)
+    return reserve(slots_[plan.slot_of[value]], type.bytes(), target);
+  buffer_of_[value] = arena_.take(type.bytes(), target.allocate);
+  return arena_.address_of(buffer_of_[value]);
+}
+
+JAGREC_INLINE void Executor::finish_step(const PlanStep& step) {
   for (const ValueId value : step.last_uses) {
     if (buffer_of_[value] != no_buffer) arena_.remove_user(buffer_of_[value]);
   }
-}
-
-[[gnu::cold]] JAGREC_INLINE void Executor::run_timed_step(const Plan& plan, const PlanStep& step,
-                                                          const Target& target) {
-  const auto start = std::chrono::steady_clock::now();
-  run_step(plan, step, target);
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  step_times_->push_back({step.op.definition->name, outputs_.empty() ? TensorType{} : outputs_[0], elapsed.count()});
 }
 
 /// A slot grows by half again when it must, so that batches of varying size soon stop allocating.
@@ -93,6 +126,7 @@ JAGREC_INLINE TensorState Executor::result(const Plan& plan, ValueId value) cons
 JAGREC_INLINE Index Executor::bytes() const {
   Index total = scratch_.bytes() + arena_.bytes();
   for (const Slot& slot : slots_) total += slot.bytes;
+  for (const Executor& runner : tile_runners_) total += runner.bytes();
   return total;
 }
 
@@ -100,6 +134,7 @@ JAGREC_INLINE void Executor::release() {
   arena_ = {};
   slots_.clear();
   scratch_ = {};
+  tile_runners_.clear();
 }
 
 }  // namespace jagrec::detail

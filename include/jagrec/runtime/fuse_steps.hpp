@@ -46,11 +46,7 @@ class StepFusion {
     if (!steps_[reader].op.op || node.op != MatMul::name || node.operands[0] == node.operands[1]) return;
     const Index supplier = sole_supplier(node.operands[1]);
     if (supplier == none || graph_.nodes()[supplier].op != PermuteAxes::name) return;
-    const auto permutation = from_attribute<PermuteAxes>(graph_.nodes()[supplier].attributes);
-    const auto last = static_cast<int>(permutation.axes.size()) - 1;
-    for (int axis = 0; axis < last; ++axis) {
-      if (permutation.source_of(axis) != (axis == last - 1 ? last : axis)) return;
-    }
+    if (!from_attribute<PermuteAxes>(graph_.nodes()[supplier].attributes).is_transpose()) return;
     auto product = from_attribute<MatMul>(node.attributes);
     product.transpose_right = !product.transpose_right;
     steps_[reader].op = ops_.instantiate({node.op, to_attribute(product)});

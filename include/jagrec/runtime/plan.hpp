@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,19 @@ struct PlanStep {
   std::vector<ValueId> last_uses{};
 };
 
+/// The steps [begin, end) of a plan, in which each row follows from that row of the sliced inputs. A tile of rows can
+/// go through them all while it is in cache.
+struct TiledSteps {
+  Index begin = 0;
+  Index end = 0;
+  std::vector<ValueId> sliced_inputs{};
+  std::vector<ValueId> whole_inputs{};
+  /// Those of their values that are needed afterwards.
+  std::vector<ValueId> outputs{};
+  /// The outputs of the products whose weights do not stay in cache.
+  std::vector<ValueId> large_products{};
+};
+
 /// How a graph is run. It is made when a model is compiled and is never stored, so it may change in any release. Its
 /// values are the graph's, and then some of its own.
 struct Plan {
@@ -30,9 +44,14 @@ struct Plan {
   /// The value of each leaf of the input ports. The graph's own inputs come first.
   std::vector<ValueId> input_values{};
   std::vector<Index> first_hint_with_name{};
-  /// The values that were computed when the plan was made.
+  std::vector<ValueId> output_values{};
+  /// The weights, and the values that were computed when the plan was made.
   std::vector<std::pair<ValueId, TensorState>> constants{};
+  /// An executor keeps a copy, by which it knows that it has these constants already.
+  std::shared_ptr<const void> identity = std::make_shared<char>();
   std::vector<PlanStep> steps{};
+  /// In order. Only a plan for serving has any.
+  std::vector<TiledSteps> tiled{};
   /// For each value. A result has a slot, which is memory that it can keep after the run. The others live in the arena.
   std::vector<Index> slot_of{};
   Index slot_count = 0;
@@ -48,10 +67,21 @@ struct PlanOptions {
   bool fuses_elementwise = true;
   bool folds_transposes = true;
   bool folds_constants = true;
+  /// Whether steps may be prepared from the weights, and run in tiles. The target must be a Cpu.
+  bool is_for_serving = false;
 };
 
+template <Eager B>
+std::vector<TensorState> states_of(const std::vector<AnyTensor<B>>& tensors) {
+  std::vector<TensorState> states;
+  states.reserve(tensors.size());
+  for (const AnyTensor<B>& tensor : tensors) states.push_back(state_of(tensor));
+  return states;
+}
+
 /// `ops` have their kernels for the target, on which constants are computed and steps are prepared.
-JAGREC_INLINE Plan make_plan(const Graph& graph, const OpSet& ops, const Target& target, const PlanOptions& options);
+JAGREC_INLINE Plan make_plan(const Graph& graph, const OpSet& ops, std::span<const TensorState> weights,
+                             const Target& target, const PlanOptions& options);
 
 }  // namespace jagrec::detail
 

@@ -9,6 +9,7 @@
 #include "jagrec/ops/any_lookup.hpp"
 #include "jagrec/runtime/fuse_steps.hpp"
 #include "jagrec/runtime/plan.hpp"
+#include "jagrec/runtime/tiling.hpp"
 
 namespace jagrec::detail {
 
@@ -25,12 +26,13 @@ class PlanMaker {
     plan_.outputs = output_ports(graph);
     plan_.input_values.resize(graph.input_spec().leaf_count());
     std::iota(plan_.input_values.begin(), plan_.input_values.end(), std::ssize(graph.parameter_paths()));
+    plan_.output_values = graph.outputs();
     plan_.first_hint_with_name = first_hint_with_name(graph.hints());
     for (const Node& node : graph.nodes()) plan_.steps.push_back({ops.instantiate(node), node.operands, node.outputs});
     for (const ValueId output : graph.outputs()) is_result_[output] = true;
   }
 
-  [[gnu::cold]] Plan make(const PlanOptions& options) && {
+  [[gnu::cold]] Plan make(std::span<const TensorState> weights, const PlanOptions& options) && {
     for (PlanStep& step : plan_.steps) {
       if (options.folds_constants && can_fold(step)) fold(step);
     }
@@ -39,9 +41,12 @@ class PlanMaker {
       if (options.fuses_elementwise) fusion.fuse_elementwise(i);
       if (options.folds_transposes) fusion.fold_transpose(i);
     }
+    if (options.is_for_serving) std::ranges::copy(weights, constants_.begin());
     for (PlanStep& step : plan_.steps) prepare(step);
+    std::ranges::copy(weights, constants_.begin());
     pass_batches_through();
     std::erase_if(plan_.steps, [](const PlanStep& step) { return !step.op.op; });
+    if (options.is_for_serving) plan_.tiled = StepTiling(data_of(graph_), plan_.steps).run();
     assign_slots();
     find_last_uses();
     return std::move(plan_);
@@ -207,9 +212,9 @@ class PlanMaker {
   Index constant_bytes_ = 0;
 };
 
-[[gnu::cold]] JAGREC_INLINE Plan make_plan(const Graph& graph, const OpSet& ops, const Target& target,
-                                           const PlanOptions& options) {
-  return PlanMaker(graph, ops, target).make(options);
+[[gnu::cold]] JAGREC_INLINE Plan make_plan(const Graph& graph, const OpSet& ops, std::span<const TensorState> weights,
+                                           const Target& target, const PlanOptions& options) {
+  return PlanMaker(graph, ops, target).make(weights, options);
 }
 
 }  // namespace jagrec::detail

@@ -16,9 +16,17 @@ struct CompileOptions {
   /// Whether lookups pool straight into the groups of a regroup that alone reads them, and chains of elementwise ops
   /// run as one. Results are the same either way.
   bool fuse = true;
+  /// Whether to do all that makes requests on the CPU faster: to copy the dense weights into the kernels' layout, with
+  /// batch norms folded in, and to compute once what a request's candidates share. Results are then within about 1e-5
+  /// of the model's, and the program does not follow later changes to the model's weights. On a GPU it has no effect.
+  bool for_serving = false;
 };
 
 namespace detail {
+
+struct ProgramAccess {
+  static const ServingPlans* serving_plans(const auto& program) { return program.serving_.get(); }
+};
 
 /// For FlattenLike: collects the typed arguments of a run as a value for each input port.
 template <Eager B>
@@ -45,8 +53,8 @@ struct ArgumentSink {
 
 }  // namespace detail
 
-/// A graph ready to run. It is immutable, so any number of threads may run it at once, and shares its weights with
-/// the model. Its results equal the model's own, bit for bit.
+/// A graph ready to run. It is immutable, so any number of threads may run it at once. Unless it is compiled
+/// `for_serving`, it shares its weights with the model, and its results equal the model's own, bit for bit.
 ///
 /// A run uses the backend value of its first input. A keyed input's keys may come in any order, with others among them,
 /// and without those that the model does not read. A keyed batch may be fixed or variable, whichever was traced.
@@ -98,15 +106,21 @@ class Program {
   }
 
  private:
+  friend detail::ProgramAccess;
+
   /// Every run: from the workspace's arguments to its results.
   void run_ports(Workspace<B>& workspace) const;
 
-  void bind_inputs(Workspace<B>& workspace) const;
-  void collect_results(Workspace<B>& workspace, const B& allocator) const;
+  /// Brings the arguments into the traced key order, and gives the plan for what they share, if that is anything.
+  const detail::SharedPlan* take_inputs(Workspace<B>& workspace) const;
+
+  void bind_inputs(Workspace<B>& workspace, const detail::Plan& plan) const;
+  void collect_results(Workspace<B>& workspace, const detail::Plan& plan, const B& allocator) const;
   void wrap_results(Workspace<B>& workspace, std::span<AnyValue<B>> outputs) const;
 
   Exported<B> exported_;
-  std::shared_ptr<const detail::Plan> plan_;
+  std::shared_ptr<const detail::ServingPlans> serving_;  // Null unless it is compiled for serving.
+  std::shared_ptr<const detail::Plan> plan_;             // For a request that shares nothing.
 };
 
 /// Prepares a traced or loaded model to run: drops what no output needs, fuses, and computes what is constant.

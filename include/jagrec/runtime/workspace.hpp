@@ -7,6 +7,7 @@
 #include "jagrec/pytree/layout_cache.hpp"
 #include "jagrec/runtime/any_value.hpp"
 #include "jagrec/runtime/executor.hpp"
+#include "jagrec/runtime/serving_plans.hpp"
 
 namespace jagrec {
 
@@ -34,7 +35,8 @@ class Workspace {
 
   /// For a program that `Sharding::apply` made. Runs that overlap in time need duplicates of the communicator.
   template <std::same_as<Communicator> Ranks>
-  explicit Workspace(const Ranks& communicator) : executor_(std::make_shared<const Ranks>(communicator)) {}
+  explicit Workspace(const Ranks& communicator)
+      : executor_(std::make_shared<const Ranks>(communicator)), has_other_ranks_(communicator.size() > 1) {}
 
   /// The memory that it holds, which grows to fit the largest request.
   Index bytes() const { return executor_.bytes(); }
@@ -53,6 +55,7 @@ class Workspace {
     [[gnu::noinline]] ~RunScope() {
       workspace.arguments_.clear();
       workspace.results_.clear();
+      workspace.unkept_plan_.reset();
     }
   };
 
@@ -66,10 +69,15 @@ class Workspace {
   }
 
   detail::Executor executor_;
+  bool has_other_ranks_ = false;
   bool outlives_request_ = true;
   B backend_;
-  std::vector<AnyValue<B>> arguments_;  // One for each input port.
+  std::vector<AnyValue<B>> arguments_;      // One for each input port.
+  std::vector<detail::PortTensors> given_;  // Likewise.
+  detail::Users users_;
+  std::shared_ptr<const detail::SharedPlan> unkept_plan_;
   std::vector<const void*> input_owners_;
+  std::vector<TensorRef> hinted_;      // The graph's inputs, as the model sees them.
   std::vector<AnyTensor<B>> results_;  // One for each of the graph's outputs.
   detail::LayoutCache layouts_;
 };

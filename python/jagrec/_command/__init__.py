@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from .. import _native
 from .._error import Error
 from .._files import is_archive, open_model
-from .._quantize import FORMATS, quantize
+from .._quantize import DENSE_FORMATS, FORMATS, quantize
 from .bench import bench
 from .describe import inspect
 from .score import score
@@ -48,11 +48,18 @@ def _verify(options: argparse.Namespace) -> None:
 
 
 def _quantize(options: argparse.Namespace) -> None:
-    by_name = dict(each.rsplit("=", 1) for each in options.tables if "=" in each)
-    for_all = [each for each in options.tables if "=" not in each]
-    if for_all and len(options.tables) > 1:
-        raise Error("quantize: expected one --tables FORMAT, or any number of --tables NAME=FORMAT, got a mixture")
-    print(quantize(options.source, options.target, for_all[0] if for_all else by_name, options.dense))
+    tables, dense = _formats("--tables", options.tables), _formats("--dense", options.dense)
+    print(quantize(options.source, options.target, tables, dense))
+
+
+def _formats(option: str, given: list[str]) -> dict[str, str]:
+    pairs = [(name or "*", chosen) for name, _, chosen in (each.rpartition("=") for each in given)]
+    formats = dict(pairs)
+    for name, chosen in pairs:
+        if formats[name] != chosen:
+            which = "" if name == "*" else f" for {name}"
+            raise Error(f"quantize: expected one {option} format{which}, got {chosen} and {formats[name]}")
+    return formats
 
 
 def _count(text: str) -> int:
@@ -89,7 +96,14 @@ def _make_parser() -> argparse.ArgumentParser:
         )
         command.add_argument("--threads", type=_count, default=1, help="threads that share each op (default: 1)")
 
-    command = add_command("inspect", "print a model's inputs, outputs and tables")
+    command = add_command("inspect", "print a model's inputs, outputs, tables and layers")
+    command.add_argument(
+        "--shared",
+        action="append",
+        metavar="NAME,...",
+        help="show what runs once if candidates share these keys and tensors, which may be like 'user_*' "
+        "(default: those that the reference request shares)",
+    )
     command.add_argument("--graph", action="store_true", help="print every node too")
     command.add_argument("--picture", metavar="FILE", help="draw the graph in a .dot file, or with Graphviz a .svg")
     command.set_defaults(run=inspect)
@@ -98,7 +112,7 @@ def _make_parser() -> argparse.ArgumentParser:
     command.add_argument("--tolerance", type=_amount, default=1e-5, help="of |a - b| / (1 + |b|) (default: 1e-5)")
     command.set_defaults(run=_verify)
 
-    command = add_command("quantize", "write a model file with smaller tables", model="source")
+    command = add_command("quantize", "write a model file with smaller tables or layers", model="source")
     command.add_argument("target", help="the model file to write, which may be the source")
     command.add_argument(
         "--tables",
@@ -107,7 +121,13 @@ def _make_parser() -> argparse.ArgumentParser:
         metavar="[NAME=]FORMAT",
         help=f"{', '.join(FORMATS)}: for every table, or for the one of this name or path (default: as they are)",
     )
-    command.add_argument("--dense", metavar="FORMAT", help="the format of the dense weights, which must be fp32")
+    command.add_argument(
+        "--dense",
+        action="append",
+        default=[],
+        metavar="[PATH=]FORMAT",
+        help=f"{', '.join(DENSE_FORMATS)}: likewise, for the linear layers",
+    )
     command.set_defaults(run=_quantize)
 
     command = add_command("score", "score each row of a Parquet or Arrow file")

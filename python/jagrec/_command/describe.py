@@ -8,9 +8,10 @@ from pathlib import Path
 
 from .. import _native
 from .._error import Error
-from .._files import Interface, open_model, read_reference, tables_of
+from .._files import Interface, layers_of, open_model, read_reference, tables_of
 from .._ports import Port
 from .._quantize import format_bytes
+from .sharing import print_sharing
 from .text import print_rows
 
 
@@ -20,10 +21,10 @@ def inspect(options: argparse.Namespace) -> None:
         _draw(model, Path(options.picture))
     interface = Interface(model)
     tables = tables_of(model)
-    has_reference = read_reference(options.model, interface) is not None
+    reference = read_reference(options.model, interface)
     print(
         f"{options.model}: {format_bytes(os.path.getsize(options.model))}, {model.node_count()} nodes, "
-        f"{len(model.parameters())} weights, {'a' if has_reference else 'no'} reference request"
+        f"{len(model.parameters())} weights, {'a' if reference else 'no'} reference request"
     )
     print("\ninputs", *map(_describe_input, interface.inputs), sep="\n  ")
     print("\noutputs", *interface.outputs, sep="\n  ")
@@ -41,6 +42,11 @@ def inspect(options: argparse.Namespace) -> None:
             for each in tables
         ]
         print_rows([("path", "rows", "width", "format", "size", "keys"), *rows], "<>><><")
+    if layers := layers_of(model):
+        print("\nlinear layers")
+        sizes = [(each.path, each.in_features, each.out_features, each.format) for each in layers]
+        print_rows([("path", "in", "out", "format"), *sizes], "<>><")
+    print_sharing(model, interface.inputs, options.shared, reference and reference[0])
     if options.graph:
         print(f"\n{model.graph_text()}")
 

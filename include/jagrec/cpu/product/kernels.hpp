@@ -5,6 +5,8 @@
 // does not depend on how `c` is cut into parts.
 
 #include <algorithm>
+#include <array>
+#include <span>
 
 #include "jagrec/cpu/product/product.hpp"
 #include "jagrec/cpu/simd/sets.hpp"

@@ -4,6 +4,7 @@
 
 #include <immintrin.h>
 
+#include "jagrec/core/unroll.hpp"
 #include "jagrec/cpu/simd/avx2.hpp"
 
 #define JAGREC_AVX512 __attribute__((target("avx512f,avx2,fma,f16c")))
@@ -71,6 +72,23 @@ struct Lanes {
                              _mm256_castpd_ps(_mm512_maskz_extractf64x4_pd(0xFF, pairs, 1)));
   }
 
+  /// Lane i has the sum of vector i's lanes: that of its `fold`, as (a + b) + (c + d).
+  [[gnu::always_inline]] JAGREC_AVX512 static Vector sum_each(const Vector (&vectors)[16]) {
+    constexpr __mmask16 all = 0xFFFF;
+    Vector folds[4];
+    JAGREC_UNROLL for (int i = 0; i < 4; ++i) {
+      Vector halves[2];
+      JAGREC_UNROLL for (int j = 0; j < 2; ++j) {
+        const Vector a = vectors[8 * j + i];
+        const Vector b = vectors[8 * j + 4 + i];
+        halves[j] = _mm512_maskz_shuffle_f32x4(all, a, b, 0x44) + _mm512_maskz_shuffle_f32x4(all, a, b, 0xEE);
+      }
+      folds[i] = _mm512_maskz_shuffle_f32x4(all, halves[0], halves[1], 0x88) +
+                 _mm512_maskz_shuffle_f32x4(all, halves[0], halves[1], 0xDD);
+    }
+    return add_neighbours(add_neighbours(folds[0], folds[1]), add_neighbours(folds[2], folds[3]));
+  }
+
   JAGREC_AVX512 static void store(float* to, Vector vector) { _mm512_storeu_ps(to, vector); }
 
   JAGREC_AVX512 static void store_first(float* to, Vector vector, Index lanes) {
@@ -80,6 +98,10 @@ struct Lanes {
   JAGREC_AVX512 static void stream(float* to, Vector vector) { _mm512_stream_ps(to, vector); }
 
  private:
+  JAGREC_AVX512 static Vector add_neighbours(Vector a, Vector b) {
+    return _mm512_maskz_shuffle_ps(0xFFFF, a, b, 0x88) + _mm512_maskz_shuffle_ps(0xFFFF, a, b, 0xDD);
+  }
+
   static __mmask16 first(Index lanes) { return static_cast<__mmask16>((1U << lanes) - 1); }
 };
 

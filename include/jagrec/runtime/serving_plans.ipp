@@ -1,0 +1,234 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "jagrec/passes/input_needs.hpp"
+#include "jagrec/passes/serving/merge.hpp"
+#include "jagrec/passes/serving/share.hpp"
+#include "jagrec/passes/serving/simplify.hpp"
+#include "jagrec/runtime/row_ties.hpp"
+#include "jagrec/runtime/serving_plans.hpp"
+
+namespace jagrec::detail {
+
+JAGREC_INLINE void bind_users(Executor& executor, const SharedPlan& shared, const Users& users) {
+  const auto bind = [&](ValueId value, std::span<const Index> numbers) {
+    executor.bind(value, {{DType::int64, {std::ssize(numbers)}}, const_cast<Index*>(numbers.data())});
+  };
+  bind(shared.user_of_sample, users.user_of_sample());
+  bind(shared.sample_of_user, users.sample_of_user());
+  for (Index port = 0; port < std::ssize(shared.row_of_user); ++port) {
+    if (shared.row_of_user[port] != no_value) bind(shared.row_of_user[port], users.row_of_user(port));
+  }
+}
+
+/// The values of all of the samples' bags. A batch that is damaged gives any number, and is reported by what reads it.
+inline Index count_expanded_values(const PortTensors& batch) {
+  const auto& [values, weights, offsets, strides, inverse] = batch;
+  const Index bags = offsets.shape[0] - 1;
+  Index count = 0;
+  for (Index key = 0, first = 0; key < inverse.shape[0]; ++key) {
+    for (const Index own : std::span(inverse.data<const Index>() + key * inverse.shape[1], inverse.shape[1])) {
+      if (!is_row(own, bags - first)) continue;
+      const Index* const ends = offsets.data<const Index>() + first + own;
+      if (ends[0] >= 0 && ends[0] <= ends[1] && ends[1] <= values.shape[0]) count += ends[1] - ends[0];
+    }
+    for (const Index own : std::span(strides.data<const Index>() + key * strides.shape[1], strides.shape[1])) {
+      first += std::clamp<Index>(own, 0, bags - first);
+    }
+  }
+  return count;
+}
+
+JAGREC_INLINE void expand_hinted_sizes(std::span<TensorRef> inputs, std::span<const SizeHint> hints,
+                                       const SharedPlan& shared, std::span<const PortTensors> given, Index samples) {
+  const Ports& ports = shared.plan.inputs;
+  for (const SizeHint& hint : hints) {
+    const auto [port, slot] = ports.place_of_leaf[hint.input];
+    const TensorRef& inverse = given[port][JaggedSlot::inverse];
+    const bool is_expanded = ports.leaves[port].takes_any_form && inverse.present();
+    if (hint.axis != 0 || (!is_expanded && shared.row_of_user[port] == no_value)) continue;
+    const Index size = !is_expanded                  ? samples
+                       : slot == JaggedSlot::offsets ? inverse.shape.numel() + 1
+                                                     : count_expanded_values(given[port]);
+    inputs[hint.input].shape = inputs[hint.input].shape.with_size(0, size);
+  }
+}
+
+/// The passes that do not depend on a request.
+[[gnu::cold]] inline Exported<Cpu> pack_for_serving(const Exported<Cpu>& given) {
+  Rewrite<Cpu> without_leaves(given);
+  without_leaves.graph().leaves.clear();
+  without_leaves.graph().input_needs = input_needs(given.graph());
+  Exported<Cpu> model = std::move(without_leaves).finish();
+  model = fold_weights(Simplification(model).run());
+  model = InteractionFinding(model).run();
+  model = fold_weights(LayerPacking(model).run());
+  return fold_weights(LayerMerging(model).run());
+}
+
+[[gnu::cold]] JAGREC_INLINE ServingPlans::ServingPlans(const Exported<Cpu>& model, bool fuses_elementwise)
+    : packed_(pack_for_serving(model)),
+      fuses_elementwise_(fuses_elementwise),
+      plain_(plan_of(rewrite_for({}))),
+      ties_(RowTies(packed_).of(plain_.inputs)) {}
+
+[[gnu::cold]] JAGREC_INLINE Plan ServingPlans::plan_of(const Exported<Cpu>& model) const {
+  const Cpu cpu;
+  const auto allocate = [&](Index bytes) { return cpu.allocate(bytes); };
+  return make_plan(model.graph(), ops_of(model.ops()), states_of(model.parameters().values()), {&cpu, allocate},
+                   {.fuses_elementwise = fuses_elementwise_, .is_for_serving = true});
+}
+
+/// An empty pattern shares nothing.
+[[gnu::cold]] JAGREC_INLINE Exported<Cpu> ServingPlans::rewrite_for(const SharingPattern& pattern) const {
+  std::vector<SharedInput> shared;
+  auto flag = pattern.begin();
+  for (std::size_t i = 0; flag != pattern.end(); ++i) {
+    const Port& port = plain_.inputs.ports[i];
+    const bool is_listed = *flag++ != 0;
+    const auto keys = std::exchange(flag, flag + (port.kind == ValueKind::keyed_jagged_tensor ? port.keys.size() : 0));
+    if (!is_listed) continue;
+    SharedInput& input = shared.emplace_back(SharedInput{plain_.inputs.leaves[i].of_slot, {keys, flag}});
+    // Without those that the plain plan has added.
+    for (Index& leaf : input.leaves) leaf = leaf < std::ssize(plain_.inputs.place_of_leaf) ? leaf : PortLeaves::absent;
+  }
+  return fold_weights(SharedWork(packed_).run(shared));
+}
+
+[[gnu::cold]] JAGREC_INLINE SharedPlan ServingPlans::make(const SharingPattern& pattern) const {
+  SharedPlan made{pattern, plan_of(rewrite_for(pattern))};
+  Plan& plan = made.plan;
+  plan.inputs = input_ports(packed_.graph());
+  plan.first_hint_with_name = plain_.first_hint_with_name;
+  Index leaf = std::ssize(plan.inputs.place_of_leaf);
+  made.user_of_sample = plan.input_values[leaf++];
+  made.sample_of_user = plan.input_values[leaf++];
+  for (std::size_t i = 0, flag = 0; i < plan.inputs.ports.size(); ++i) {
+    const Port& port = plan.inputs.ports[i];
+    const bool is_batch = port.kind == ValueKind::keyed_jagged_tensor;
+    const bool is_listed = pattern[std::exchange(flag, flag + 1 + (is_batch ? port.keys.size() : 0))] != 0;
+    made.row_of_user.push_back(is_listed && !is_batch ? plan.input_values[leaf++] : no_value);
+    PortLeaves& leaves = plan.inputs.leaves[i];
+    if (!is_listed || !is_batch || leaves.of_slot[JaggedSlot::inverse] != PortLeaves::absent) continue;
+    leaves.takes_any_form = true;
+    leaves.of_slot[JaggedSlot::strides] = leaf++;
+    leaves.of_slot[JaggedSlot::inverse] = leaf++;
+  }
+  return made;
+}
+
+/// Whether `b` has every flag that `a` has.
+inline bool is_within(const SharingPattern& a, const SharingPattern& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), std::less_equal());
+}
+
+JAGREC_INLINE const SharedPlan* ServingPlans::find(const Users& users) const {
+  const int count = plan_count_.load(std::memory_order_acquire);
+  for (int i = 0; i < count; ++i) {
+    if (plans_[i]->pattern == users.pattern()) return plans_[i].get();
+  }
+  const SharedPlan* best = nullptr;
+  const auto flags = [](const SharingPattern& pattern) { return std::ranges::count(pattern, 1); };
+  for (int i = 0; count >= most_exact_plans && i < count; ++i) {
+    const SharingPattern& known = plans_[i]->pattern;
+    const bool fits = is_within(known, users.pattern()) && is_within(users.required(), known);
+    if (fits && (best == nullptr || flags(known) > flags(best->pattern))) best = plans_[i].get();
+  }
+  return best;
+}
+
+JAGREC_INLINE const SharedPlan* ServingPlans::choose(const Users& users, std::span<const PortTensors> given,
+                                                     std::shared_ptr<const SharedPlan>& unkept) const {
+  // The plain plan would have to allocate a fixed copy of such a batch.
+  bool would_convert = false;
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    const PortLeaves& leaves = plain_.inputs.leaves[i];
+    would_convert =
+        would_convert || (given[i][JaggedSlot::inverse].present() && leaves.of_slot[JaggedSlot::strides] < 0);
+  }
+  const auto is_any_set = [](const SharingPattern& flags) { return std::ranges::count(flags, 1) > 0; };
+  if (!users.share_anything() && !(would_convert && is_any_set(users.pattern()))) return nullptr;
+  if (const SharedPlan* const found = find(users)) return found;
+  const bool is_required = is_any_set(users.required());
+  if (plan_count_ == most_plans && !is_required) return nullptr;
+
+  std::unique_lock lock(adding_);
+  if (const SharedPlan* const found = find(users)) return found;
+  SharingPattern pattern = users.pattern();
+  const int count = plan_count_;
+  if (count == most_plans) {
+    lock.unlock();
+    unkept = std::make_shared<const SharedPlan>(make(pattern));
+    return unkept.get();
+  }
+  // Patterns that keep changing have keys that are shared only by chance, which the last few do not all have.
+  for (int i = count - 4; count >= most_exact_plans && i < count; ++i) {
+    SharingPattern common(pattern.size());
+    for (std::size_t j = 0; j < common.size(); ++j)
+      common[j] = users.required()[j] | (pattern[j] & plans_[i]->pattern[j]);
+    if (2 * std::ranges::count(common, 1) > std::ranges::count(pattern, 1)) pattern = std::move(common);
+  }
+  plans_[count] = std::make_unique<const SharedPlan>(make(pattern));
+  plan_count_.store(count + 1, std::memory_order_release);
+  return plans_[count].get();
+}
+
+[[gnu::cold]] JAGREC_INLINE std::vector<StepSummary> ServingPlans::describe(const Keys& shared) const {
+  SharingPattern pattern;
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < ties_.size(); ++i) {
+    const Port& port = plain_.inputs.ports[i];
+    const bool is_batch = port.kind == ValueKind::keyed_jagged_tensor;
+    const bool is_tied = ties_[i] != RowTie::none;
+    if (is_tied && !is_batch) names.push_back(port.name);
+    pattern.push_back(is_tied && (is_batch || shared.contains(port.name)) ? 1 : 0);
+    for (const std::string& key : is_batch ? port.keys : Keys()) {
+      if (is_tied) names.push_back(key);
+      pattern.push_back(is_tied && shared.contains(key) ? 1 : 0);
+    }
+  }
+  const Keys known(std::move(names));
+  for (const std::string& name : shared) {
+    if (!known.contains(name))
+      fail("inspect", "expected keys or tensors to share among ", known, ", got \"", name, '"');
+  }
+  if (shared.empty()) pattern.clear();
+  const Exported<Cpu> model = rewrite_for(pattern);
+  const Graph& graph = model.graph();
+
+  // A step runs for each candidate if it reads one's own inputs, or spreads to them.
+  std::vector<bool> is_per_candidate(graph.types().size());
+  const Index first_input = model.parameters().size();
+  for (Index leaf = 0; leaf < graph.input_spec().leaf_count(); ++leaf) {
+    is_per_candidate[first_input + leaf] = graph.types()[first_input + leaf].shape.numel() == dynamic;
+  }
+  const auto is_input = [&](ValueId value) {
+    return value >= first_input && value < first_input + graph.input_spec().leaf_count();
+  };
+  const Index own_leaves = std::ssize(plain_.inputs.place_of_leaf);
+  if (!pattern.empty()) is_per_candidate[first_input + own_leaves + 1] = false;
+  std::vector<StepSummary> steps;
+  for (const Node& node : graph.nodes()) {
+    const bool picks_users = !node.operands.empty() && is_input(node.operands.back()) &&
+                             node.operands.back() > first_input + own_leaves &&
+                             (node.op == Gather<true>::name || std::ssize(node.operands) > JaggedSlot::count);
+    const auto is_own = [&](ValueId value) { return value != no_value && is_per_candidate[value]; };
+    const bool runs_once = picks_users || std::ranges::none_of(node.operands, is_own);
+    for (const ValueId output : node.outputs) is_per_candidate[output] = !runs_once;
+    StepSummary& step = steps.emplace_back(StepSummary{node.op, graph.types()[node.outputs.at(0)], runs_once});
+    if (node.op != PackedLinear::name) continue;
+    const auto layer = from_attribute<PackedLinear>(node.attributes);
+    const std::string& path = graph.parameter_paths()[node.operands[0]];
+    step.weight = path.substr(0, path.find('#'));
+    step.inputs = layer.layout.depth;
+    for (const InputRun& run : layer.runs) step.inputs_read += run.count;
+  }
+  return steps;
+}
+
+}  // namespace jagrec::detail

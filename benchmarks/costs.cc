@@ -1,5 +1,5 @@
 // usage: costs [CRITEO_LOG]
-// What some things cost beside the least that they could, on one thread. See docs/performance.md.
+// What some things cost beside the least that they could. See docs/performance.md.
 
 #include <array>
 #include <cstdint>
@@ -15,6 +15,7 @@
 #include <numeric>
 #include <random>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "benchmarks/resident_memory.hpp"
@@ -77,6 +78,44 @@ void measure_node() {
   jagrec::Workspace<> workspace;
   const double time = median_seconds({[&] { program.run<Numbers>(workspace, x); }}, 1001).front();
   std::printf("a compiled node: %.3f us\n", 1e6 * time / nodes);
+}
+
+/// Where `linear` changes its kernel, and a packed layer does not.
+void measure_batch_step() {
+  const jagrec::MLP<> layers(1024, {1024, 512, 256});
+  for (const bool for_serving : {false, true}) {
+    const auto program =
+        jagrec::compile(jagrec::trace(layers, Numbers::zeros({1, 1024})), {.for_serving = for_serving});
+    jagrec::Workspace<> workspace;
+    const auto batch_of = [&](Index samples) {
+      return [&, x = Numbers::zeros({samples, 1024}) + 1] { program.run<Numbers>(workspace, x); };
+    };
+    const std::vector<double> times = median_seconds({batch_of(64), batch_of(65)}, 301);
+    std::printf("a sample in a batch of 65 over one in 64%s: %.2f\n", for_serving ? ", for serving" : "",
+                times[1] / 65 / (times[0] / 64));
+  }
+}
+
+/// Each thread has its own workspace and request, and they share a small model.
+void measure_small_requests() {
+  const Workload workload{"", mlperf_features(1000, 16, /*one_hot=*/true), 1};
+  const jagrec::DLRM<> model(make_tables(workload), {13, {64, 16}, {128, 64, 1}});
+  const std::vector<Ids> batches = zipf_batches(workload, model.embedding_bag_collection(), 2);
+  const auto traced = jagrec::trace(model, Numbers::zeros({1, 13}), batches[0]);
+  const jagrec::LiveProgram program(jagrec::compile(traced, {.for_serving = true}));
+  constexpr int requests = 2000;
+  const auto serve = [&](int thread) {
+    jagrec::Workspace<> workspace;
+    const Numbers dense = Numbers::zeros({1, 13});
+    for (int i = 0; i < requests; ++i) program.run<Numbers>(workspace, dense, batches[thread]);
+  };
+  const auto on_two = [&] {
+    const std::jthread other(serve, 1);
+    serve(0);
+  };
+  const std::vector<double> times = median_seconds({[&] { serve(0); }, on_two}, 101);
+  std::printf("a small request: %.1f us; two threads serve %.2f times as many\n", 1e6 * times[0] / requests,
+              2 * times[0] / times[1]);
 }
 
 /// Half of the features are the user's. Their rows are written once for each candidate.
@@ -165,6 +204,8 @@ int main(int argc, char** argv) try {
   if (const char* folder = std::getenv("BUILD_WORKING_DIRECTORY")) std::filesystem::current_path(folder);
   benchmarks::measure_training_memory();
   benchmarks::measure_node();
+  benchmarks::measure_batch_step();
+  benchmarks::measure_small_requests();
   benchmarks::measure_variable_batch();
   benchmarks::measure_variants("in cache", 256 << 10);
   benchmarks::measure_variants("in memory", 512 << 20);

@@ -17,7 +17,8 @@ struct Served {
 
 template <class Result>
 std::shared_ptr<Served<Result>> serve(const auto& model, const auto&... examples) {
-  return std::make_shared<Served<Result>>(Served<Result>{jagrec::compile(jagrec::trace(model, examples...))});
+  return std::make_shared<Served<Result>>(
+      Served<Result>{jagrec::compile(jagrec::trace(model, examples...), {.for_serving = true})});
 }
 
 }  // namespace benchmarks

@@ -241,7 +241,8 @@ TEST_CASE("tiles bound a large request's memory, threads change no bit, and a wa
   const Program program = rank_program(model);
   const Ints users = mixed_users(2000, 2);
   const Tensor<float> dense = random_tensor({2000, 4}, 1);
-  for (const Ids& ids : {rank_request(users), rank_request(users).expand()}) {
+  for (const Ids& ids :
+       {rank_request(users), rank_request(users).expand(), rank_request(users, {"shop", "history", "item", "user"})}) {
     const auto expected = program.run<Tensor<float>>(dense, ids);
     CHECK(distance(expected.to_vector(), model(dense, ids).to_vector()) < 1e-5);
     for (const int threads : {1, 3}) {
@@ -250,7 +251,7 @@ TEST_CASE("tiles bound a large request's memory, threads change no bit, and a wa
       CHECK((program.run<Tensor<float>>(workspace, own, ids) == expected));
       CHECK(count_allocations([&] { program.run<Tensor<float>>(workspace, own, ids); }) == 0);
       // Less than the two hidden layers' outputs.
-      if (threads == 1) CHECK(workspace.bytes() < 2 * 2000 * 200 * 4);
+      if (threads == 1 && ids.keys() == rank_keys) CHECK(workspace.bytes() < 2 * 2000 * 200 * 4);
     }
   }
 }

@@ -79,6 +79,8 @@ class ThreadPool {
   static constexpr std::chrono::microseconds spin_before_sleep{100};
 
   bool offer(Job& job) {
+    // So that callers who will run alone do not queue for the lock.
+    if (is_busy_.load(std::memory_order_relaxed)) return false;
     {
       const std::scoped_lock lock(mutex_);
       if (is_busy_.exchange(true)) return false;

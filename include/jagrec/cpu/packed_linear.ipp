@@ -169,12 +169,12 @@ inline void multiply_packed(const PackedProduct& product, const PackedKernel& ke
   const auto wanted = static_cast<Index>(std::clamp(work / words_per_task, 1.0, most_tasks));
   const Index panels = pieces(product.layout.columns, PackedLayout::panel_columns);
   const Index across = std::min(panels, wanted);
-  const Index tiles = pieces(product.rows, ProductTile::most_rows);
+  const Index tiles = pieces(product.rows, ProductTiles::most_rows);
   const Index down = std::min(tiles, std::max(pieces(wanted, across), pieces(product.rows, most_part_rows)));
   const auto multiply = JAGREC_KERNEL_FOR(kernel.set, multiply_packed_part);
   cpu.parallel_for(down * across, 1, [&](Index task, Index /*end*/, int /*worker*/) {
     const auto row_at = [&](Index part) {
-      return std::min(tiles * part / down * ProductTile::most_rows, product.rows);
+      return std::min(tiles * part / down * ProductTiles::most_rows, product.rows);
     };
     const auto column_at = [&](Index part) { return panels * part / across * PackedLayout::panel_columns; };
     multiply(product, kernel, row_at(task / across), row_at(task / across + 1), column_at(task % across),
@@ -182,9 +182,8 @@ inline void multiply_packed(const PackedProduct& product, const PackedKernel& ke
   });
 }
 
-/// Which row of `extra` each row of `output` takes. Null if they are the same.
+/// Which row of `extra` each row of `output` takes.
 inline const Index* broadcast_rows(const Shape& output, const Shape& extra, Scratch& scratch) {
-  if (extra.numel() == output.numel()) return nullptr;
   const Shape rows = output.with_size(output.rank() - 1, 1);
   const Strides strides = broadcast_strides(rows, extra.with_size(extra.rank() - 1, 1));
   Index* const row_of = scratch.take<Index>(rows.numel()).data();

@@ -25,6 +25,8 @@ struct Lanes {
   __device__ static void store(float* to, float x) { *to = x; }
   __device__ static float broadcast(float x) { return x; }
   __device__ static float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+  __device__ static float at_least(float x, float bound) { return bound > x ? bound : x; }
+  __device__ static float at_most(float x, float bound) { return bound < x ? bound : x; }
   __device__ static float sqrt(float x) { return sqrtf(x); }
   __device__ static Bits to_integers(float x) { return static_cast<Bits>(x); }
   __device__ static float to_floats(Bits x) { return static_cast<float>(x); }

@@ -20,6 +20,7 @@ namespace jagrec::detail {
 struct PackedLayout {
   static constexpr Index panel_columns = 64;
   static constexpr Index word_bytes = 4;
+  static constexpr Index panel_row_bytes = panel_columns * word_bytes;
 
   DType dtype = DType::float32;
   Index columns = 0;

@@ -35,8 +35,7 @@ JAGREC_TARGET inline Floats small_expm1(Floats r) {
 
 /// 2^n · e^r, where x = n ln 2 + r. ln 2 is in two parts, of which n times the first is exact.
 JAGREC_TARGET inline Floats exp(Floats x) {
-  x = splat(-104.0F) > x ? splat(-104.0F) : x;
-  x = splat(89.0F) < x ? splat(89.0F) : x;
+  x = Lanes::at_most(Lanes::at_least(x, splat(-104.0F)), splat(89.0F));
   const Floats biased = Lanes::multiply_add(x, splat(1.44269504F), splat(254.5F));
   const Bits twice_biased = Lanes::to_integers(biased > Floats{} ? biased : Floats{});  // NaN has no integer.
   const Floats n = Lanes::to_floats(twice_biased - 254);
@@ -75,8 +74,7 @@ JAGREC_TARGET inline Floats log1p(Floats x) {
 /// PyTorch, it is 0 once that is infinite. The polynomial has the least relative error, 9e-8, for its degree.
 JAGREC_TARGET inline Floats sigmoid(Floats x) {
   constexpr int rounder_bits = 0x4B40'007F;  // Adding this float leaves n + 127 in the last bits of the sum.
-  x = splat(-89.0F) > x ? splat(-89.0F) : x;
-  x = splat(87.0F) < x ? splat(87.0F) : x;
+  x = Lanes::at_most(Lanes::at_least(x, splat(-89.0F)), splat(87.0F));
   const Bits rounded = bits_of(Lanes::multiply_add(x, splat(-1.44269504F), from_bits(Bits{} + rounder_bits)));
   const Floats n = Lanes::to_floats(rounded - rounder_bits);
   const Floats minus_r = Lanes::multiply_add(n, splat(-2.12194440e-4F), Lanes::multiply_add(n, splat(0.693359375F), x));

@@ -129,13 +129,14 @@ void Program<B>::run_ports(Workspace<B>& workspace) const {
 template <Eager B>
 const detail::SharedPlan* Program<B>::take_inputs(Workspace<B>& workspace) const {
   using detail::JaggedSlot;
+  if (workspace.reorderings_.size() < inputs().size()) workspace.reorderings_.resize(inputs().size());
   workspace.given_.resize(serving_ ? inputs().size() : 0);
   for (std::size_t i = 0; i < inputs().size(); ++i) {
     const Port& port = inputs()[i];
     detail::ValueParts<B>& value = detail::ValueAccess::parts(workspace.arguments_[i]);
     const bool is_left_out = !value.slots[JaggedSlot::values].type().present();
     if (is_left_out && !port.is_optional) detail::fail("run", "at ", port.name, ", expected ", port.kind, ", got none");
-    if (!is_left_out) detail::conform(value, port, plan_->inputs.leaves[i]);
+    if (!is_left_out) detail::conform(value, port, plan_->inputs.leaves[i], workspace.reorderings_[i]);
     for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
       AnyTensor<B>& tensor = value.slots[slot];
       if (!tensor.is_contiguous()) tensor = tensor.clone();

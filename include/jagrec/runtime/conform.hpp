@@ -10,7 +10,7 @@
 #include "jagrec/ops/permute.hpp"
 #include "jagrec/ops/regroup.hpp"
 #include "jagrec/ops/samples.hpp"
-#include "jagrec/runtime/ports.hpp"
+#include "jagrec/runtime/key_reordering.hpp"
 
 // Brings a keyed input into the key order and the form that were traced. One that has them costs nothing.
 namespace jagrec::detail {
@@ -55,7 +55,10 @@ Slots<B> empty_key_like(const ValueParts<B>& batch, Index like) {
 
 /// Gives a keyed batch the port's keys. One that is not required may be missing, and then has empty bags.
 template <Eager B>
-void conform_keys(ValueParts<B>& batch, const Port& port) {
+void conform_keys(ValueParts<B>& batch, const Port& port, [[maybe_unused]] KeyReordering& reordering) {
+  if constexpr (std::same_as<B, Cpu>) {
+    if (reordering.apply(batch, port.keys)) return;
+  }
   const Index count = batch.keys.size();
   const bool has_no_key_to_copy = count == 0 && batch.slots[JaggedSlot::strides].type().present();
   std::vector<Index> indices;
@@ -131,7 +134,7 @@ void conform_columns(ValueParts<B>& keyed, const Port& port, const ColumnLayout&
 
 /// Gives an input its port's keys. Throws, naming the input, if it cannot be made to fit.
 template <Eager B>
-void conform(ValueParts<B>& value, const Port& port, const PortLeaves& leaves) {
+void conform(ValueParts<B>& value, const Port& port, const PortLeaves& leaves, KeyReordering& reordering) {
   if (value.kind != port.kind) fail("run", "at ", port.name, ", expected ", port.kind, ", got ", value.kind);
   if (value.slots[JaggedSlot::weights].type().present() != port.is_weighted) {
     fail("run", "at ", port.name, ".weights, expected ", port.is_weighted ? "tensor, got none" : "none, got tensor");
@@ -143,7 +146,7 @@ void conform(ValueParts<B>& value, const Port& port, const PortLeaves& leaves) {
     } else if (port.kind == ValueKind::keyed_tensor) {
       if (*value.layout != *leaves.layout) conform_columns(value, port, *leaves.layout);
     } else if (value.keys != port.keys) {
-      conform_keys(value, port);
+      conform_keys(value, port, reordering);
     }
   } catch (const Error& error) {
     fail(error.kind(), "run", "at ", port.name, ", ", error.what());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <limits>
 #include <vector>
 
 #include "jagrec/graph/step.hpp"
@@ -14,12 +15,12 @@ JAGREC_INLINE Index Executor::count_tiles(const Plan& plan, const TiledSteps& ti
   // Tuned with benchmarks/compare. A step's largest value, and a few like it, stay in L2.
   constexpr Index tile_bytes = 128 << 10;
   constexpr Index rows_for_large_weights = 120;
+  constexpr Index least_rows_for_a_thread = 48;
   const auto has_rows = [&](ValueId value) { return values_[value].shape[0] == rows; };
   const auto has_one_row = [&](ValueId value) { return values_[value].shape[0] == 1; };
   for (const ValueId input : tiled.sliced_inputs) {
     if (!has_rows(input) && !has_one_row(input)) return 1;
   }
-  Index most_tiles = rows;
   Index largest = 0;
   for (Index i = tiled.begin; i < tiled.end; ++i) {
     const PlanStep& step = plan.steps[i];
@@ -31,13 +32,15 @@ JAGREC_INLINE Index Executor::count_tiles(const Plan& plan, const TiledSteps& ti
     }
   }
   if (!std::ranges::all_of(tiled.outputs, has_rows)) return 1;
+  Index product_rows = std::numeric_limits<Index>::max();
   for (const ValueId product : tiled.large_products) {
     const Shape& shape = values_[product].shape;
-    most_tiles = std::min(most_tiles, shape.numel() / shape.end()[-1] / rows_for_large_weights);
+    product_rows = std::min(product_rows, shape.numel() / shape.end()[-1]);
   }
-  const Index tiles = std::min(most_tiles, largest / tile_bytes);
-  // With fewer tiles than threads, those share each step instead.
-  return tiles < threads ? 1 : std::min(rows, tiles / threads * threads);
+  const Index tiles = std::min({rows, product_rows / rows_for_large_weights, largest / tile_bytes});
+  if (tiles >= threads) return tiles / threads * threads;
+  // With a tile each, threads pass nothing between steps. With too few rows for that, they share each step.
+  return std::min({rows, product_rows / least_rows_for_a_thread, 4 * largest / tile_bytes}) >= threads ? threads : 1;
 }
 
 JAGREC_INLINE bool Executor::run_in_tiles(const Plan& plan, const TiledSteps& tiled, const Target& target) {

@@ -68,7 +68,8 @@ JAGREC_INLINE void expand_hinted_sizes(std::span<TensorRef> inputs, std::span<co
   model = fold_weights(Simplification(model).run());
   model = InteractionFinding(model).run();
   model = fold_weights(LayerPacking(model).run());
-  return fold_weights(LayerMerging(model).run());
+  model = fold_weights(LayerMerging(model).run());
+  return gather_packed_weights(model);
 }
 
 [[gnu::cold]] JAGREC_INLINE ServingPlans::ServingPlans(const Exported<Cpu>& model, bool fuses_elementwise)

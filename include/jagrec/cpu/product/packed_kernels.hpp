@@ -8,7 +8,6 @@
 #include <cstring>
 #include <limits>
 #include <span>
-#include <utility>
 
 #include "jagrec/cpu/elementwise_kernels.hpp"
 #include "jagrec/cpu/product/kernels.hpp"
@@ -29,31 +28,31 @@ inline PackedKernel packed_kernel(InstructionSet set, DType dtype, [[maybe_unuse
   constexpr int signed_codes = 128;
 #if defined(__x86_64__)
   if (set == InstructionSet::avx512) {
-    if (dtype == DType::float32) return {avx512::multiply_packed_tile<avx512::FloatWords>, set};
+    if (dtype == DType::float32) return {avx512::multiply_packed_tiles<avx512::FloatWords>, set};
     if (dtype == DType::bfloat16) {
       if (extends && avx512::BFloat16Pairs::is_supported())
-        return {avx512::multiply_packed_tile<avx512::BFloat16Pairs>, set};
-      return {avx512::multiply_packed_tile<avx512::BFloat16Words>, set};
+        return {avx512::multiply_packed_tiles<avx512::BFloat16Pairs>, set};
+      return {avx512::multiply_packed_tiles<avx512::BFloat16Words>, set};
     }
-    if (extends && avx512::Vnni::is_supported()) return {avx512::multiply_packed_tile<avx512::Vnni>, set};
+    if (extends && avx512::Vnni::is_supported()) return {avx512::multiply_packed_tiles<avx512::Vnni>, set};
   }
   if (set != InstructionSet::portable) {
-    if (dtype == DType::float32) return {avx2::multiply_packed_tile<avx2::FloatWords>, set};
-    if (dtype == DType::bfloat16) return {avx2::multiply_packed_tile<avx2::BFloat16Words>, set};
-    if (extends && avx2::Vnni::is_supported()) return {avx2::multiply_packed_tile<avx2::Vnni>, set};
-    return {avx2::multiply_packed_tile<avx2::SignedBytes>, set, signed_codes};
+    if (dtype == DType::float32) return {avx2::multiply_packed_tiles<avx2::FloatWords>, set};
+    if (dtype == DType::bfloat16) return {avx2::multiply_packed_tiles<avx2::BFloat16Words>, set};
+    if (extends && avx2::Vnni::is_supported()) return {avx2::multiply_packed_tiles<avx2::Vnni>, set};
+    return {avx2::multiply_packed_tiles<avx2::SignedBytes>, set, signed_codes};
   }
 #elif defined(__aarch64__)
   if (set == InstructionSet::neon) {
-    if (dtype == DType::float32) return {neon::multiply_packed_tile<neon::FloatWords>, set};
-    if (dtype == DType::bfloat16) return {neon::multiply_packed_tile<neon::BFloat16Words>, set};
+    if (dtype == DType::float32) return {neon::multiply_packed_tiles<neon::FloatWords>, set};
+    if (dtype == DType::bfloat16) return {neon::multiply_packed_tiles<neon::BFloat16Words>, set};
     if (extends && neon::DotProduct::is_supported())
-      return {neon::multiply_packed_tile<neon::DotProduct>, set, signed_codes};
+      return {neon::multiply_packed_tiles<neon::DotProduct>, set, signed_codes};
   }
 #endif
-  if (dtype == DType::float32) return {portable::multiply_packed_tile<portable::FloatWords>, set};
-  if (dtype == DType::bfloat16) return {portable::multiply_packed_tile<portable::BFloat16Words>, set};
-  return {portable::multiply_packed_tile<portable::ByteWords>, set, signed_codes};
+  if (dtype == DType::float32) return {portable::multiply_packed_tiles<portable::FloatWords>, set};
+  if (dtype == DType::bfloat16) return {portable::multiply_packed_tiles<portable::BFloat16Words>, set};
+  return {portable::multiply_packed_tiles<portable::ByteWords>, set, signed_codes};
 }
 
 }  // namespace jagrec::detail

@@ -30,7 +30,7 @@ struct RowsToRound {
 /// An extra operand of a PackedLinear.
 struct ExtraRows {
   const float* data;
-  const Index* row_of;  // For each row of the output. Null if they are the same.
+  const Index* row_of;  // For each row of the output.
   bool multiplies;
 };
 
@@ -59,18 +59,19 @@ struct PackedProduct {
   const Index* non_zero_starts = nullptr;
 };
 
-/// A few rows of a product, times one block of one panel.
-struct ProductTile {
+/// Some rows of a product, times one block of one panel: `count` tiles of `height` rows, which is 6, 4 or 1.
+struct ProductTiles {
   static constexpr Index most_rows = 6;
 
   std::span<const WordMatrix> sources;
   std::span<const WordRun> runs;
   Index row;
-  Index rows;
+  Index height;
+  Index count;
   const float* panel;
   Index width;
-  /// For each word, it prefetches `prefetch_step` more bytes of what lies so far beyond its weights. The tiles of a
-  /// panel share out the next one in this way: with `prefetch_turn` tiles before it, it starts where they stopped.
+  /// For each word, a tile prefetches `prefetch_step` more bytes of what lies so far beyond its weights. The tiles of a
+  /// panel share out the next one in this way: with `prefetch_turn` tiles before them, these start where those stopped.
   Index prefetch_distance;
   Index prefetch_step;
   Index prefetch_turn;
@@ -78,8 +79,8 @@ struct ProductTile {
 
 /// One way to multiply one format.
 struct PackedKernel {
-  /// Writes a tile's sums as rows of its width.
-  void (*multiply_tile)(const ProductTile& tile, float* sums);
+  /// Writes the sums as rows of the panel's width.
+  void (*multiply_tiles)(const ProductTiles& tiles, float* sums);
   InstructionSet set;
   /// What it wants taken off each code of an int8 input.
   int code_shift = 0;

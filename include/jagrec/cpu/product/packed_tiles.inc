@@ -25,57 +25,58 @@ struct ByteWords {
   }
 };
 
-/// `Rows` rows by `Vectors` vectors from `column` on, whose sums stay in registers. Beyond the last row it computes
-/// that one again.
+/// Tiles of `Rows` rows by `Vectors` vectors from `column` on, whose sums stay in registers.
 template <class Words, int Rows, int Vectors>
-JAGREC_TARGET void multiply_words(const ProductTile& tile, Index column, float* to) {
+JAGREC_TARGET void multiply_words(const ProductTiles& given, Index column, float* to) {
+  const ProductTiles tiles = given;  // A copy cannot alias the sums.
   // Where a panel is one tile wide, its width is known here.
-  const Index width = tile_vectors * Lanes::count == PackedLayout::panel_columns ? Vectors * Lanes::count : tile.width;
-  const Index step = column == 0 ? tile.prefetch_step : 0;
-  Floats sums[Rows][Vectors] = {};
-  for (const WordRun& run : tile.runs) {
-    const WordMatrix& source = tile.sources[run.source];
-    const float* left[Rows];
-    JAGREC_UNROLL for (int i = 0; i < Rows; ++i) {
-      left[i] = source.data + (tile.row + std::min<Index>(i, tile.rows - 1)) * source.row_stride + run.column;
-    }
-    const float* weights = tile.panel + run.word * width + column;
-    auto ahead = reinterpret_cast<std::uintptr_t>(weights) + tile.prefetch_distance;
-    ahead += tile.prefetch_turn * step * run.count;
-    for (Index k = 0, count = run.count; k < count; ++k, weights += width, ahead += step) {
-      prefetch(ahead, /*into_l1=*/false);
-      Floats right[Vectors];
-      JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) right[v] = Lanes::load(weights + v * Lanes::count);
-      JAGREC_UNROLL for (int i = 0; i < Rows; ++i) {
-        const Floats inputs = Lanes::broadcast(load_unaligned<float>(reinterpret_cast<const std::byte*>(left[i] + k)));
-        JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) sums[i][v] = Words::add(sums[i][v], inputs, right[v]);
+  const Index width = tile_vectors * Lanes::count == PackedLayout::panel_columns ? Vectors * Lanes::count : tiles.width;
+  for (Index tile = 0; tile < tiles.count; ++tile, to += Rows * width) {
+    const Index prefetched = (tiles.prefetch_turn + tile) * tiles.prefetch_step;
+    const Index step = column == 0 && prefetched < PackedLayout::panel_row_bytes ? tiles.prefetch_step : 0;
+    Floats sums[Rows][Vectors] = {};
+    for (const WordRun& run : tiles.runs) {
+      const Index stride = tiles.sources[run.source].row_stride;
+      const float* const left = tiles.sources[run.source].data + (tiles.row + tile * Rows) * stride + run.column;
+      const float* weights = tiles.panel + run.word * width + column;
+      auto ahead = reinterpret_cast<std::uintptr_t>(weights);
+      if (step > 0) ahead += tiles.prefetch_distance + prefetched * run.count;
+      for (Index k = 0, count = run.count; k < count; ++k, weights += width, ahead += step) {
+        prefetch(ahead, /*into_l1=*/false);
+        Floats right[Vectors];
+        JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) right[v] = Lanes::load(weights + v * Lanes::count);
+        JAGREC_UNROLL for (int i = 0; i < Rows; ++i) {
+          const auto* const word = reinterpret_cast<const std::byte*>(left + i * stride + k);
+          const Floats inputs = Lanes::broadcast(load_unaligned<float>(word));
+          JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) sums[i][v] = Words::add(sums[i][v], inputs, right[v]);
+        }
       }
     }
-  }
-  JAGREC_UNROLL for (int i = 0; i < Rows; ++i) {
-    JAGREC_UNROLL for (int v = 0; v < Vectors; ++v)
-        Lanes::store(to + i * width + column + v * Lanes::count, sums[i][v]);
+    JAGREC_UNROLL for (int i = 0; i < Rows; ++i) {
+      JAGREC_UNROLL for (int v = 0; v < Vectors; ++v)
+          Lanes::store(to + i * width + column + v * Lanes::count, sums[i][v]);
+    }
   }
 }
 
 template <class Words, int Rows>
-JAGREC_TARGET void multiply_columns(const ProductTile& tile, float* sums) {
+JAGREC_TARGET void multiply_columns(const ProductTiles& tiles, float* sums) {
   if constexpr (Lanes::count == floats_per_line) {
-    if (tile.width == Lanes::count) return multiply_words<Words, Rows, 1>(tile, 0, sums);
-    if (tile.width == 2 * Lanes::count) return multiply_words<Words, Rows, 2>(tile, 0, sums);
-    if (tile.width == 3 * Lanes::count) return multiply_words<Words, Rows, 3>(tile, 0, sums);
+    if (tiles.width == Lanes::count) return multiply_words<Words, Rows, 1>(tiles, 0, sums);
+    if (tiles.width == 2 * Lanes::count) return multiply_words<Words, Rows, 2>(tiles, 0, sums);
+    if (tiles.width == 3 * Lanes::count) return multiply_words<Words, Rows, 3>(tiles, 0, sums);
   }
-  for (Index column = 0; column < tile.width; column += tile_vectors * Lanes::count) {
-    multiply_words<Words, Rows, tile_vectors>(tile, column, sums);
+  for (Index column = 0; column < tiles.width; column += tile_vectors * Lanes::count) {
+    multiply_words<Words, Rows, tile_vectors>(tiles, column, sums);
   }
 }
 
 /// For PackedKernel.
 template <class Words>
-JAGREC_TARGET void multiply_packed_tile(const ProductTile& tile, float* sums) {
-  if (tile.rows > 4) return multiply_columns<Words, ProductTile::most_rows>(tile, sums);
-  if (tile.rows > 1) return multiply_columns<Words, 4>(tile, sums);
-  multiply_columns<Words, 1>(tile, sums);
+JAGREC_TARGET void multiply_packed_tiles(const ProductTiles& tiles, float* sums) {
+  if (tiles.height == ProductTiles::most_rows) return multiply_columns<Words, ProductTiles::most_rows>(tiles, sums);
+  if (tiles.height == 4) return multiply_columns<Words, 4>(tiles, sums);
+  multiply_columns<Words, 1>(tiles, sums);
 }
 
 /// As a tile of one row of floats, with the same sums. Such a product waits on memory, and after a ReLU this reads half

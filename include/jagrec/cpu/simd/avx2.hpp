@@ -52,6 +52,8 @@ struct Lanes {
   }
   JAGREC_AVX2 static Vector broadcast(float number) { return _mm256_set1_ps(number); }
   JAGREC_AVX2 static Vector multiply_add(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
+  JAGREC_AVX2 static Vector at_least(Vector x, Vector bound) { return _mm256_max_ps(bound, x); }
+  JAGREC_AVX2 static Vector at_most(Vector x, Vector bound) { return _mm256_min_ps(bound, x); }
   JAGREC_AVX2 static Vector sqrt(Vector vector) { return _mm256_sqrt_ps(vector); }
   JAGREC_AVX2 static Bits to_integers(Vector vector) { return __builtin_bit_cast(Bits, _mm256_cvttps_epi32(vector)); }
   JAGREC_AVX2 static Vector to_floats(Bits bits) { return _mm256_cvtepi32_ps(__builtin_bit_cast(__m256i, bits)); }

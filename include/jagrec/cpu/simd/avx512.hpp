@@ -56,6 +56,8 @@ struct Lanes {
   }
   JAGREC_AVX512 static Vector broadcast(float number) { return _mm512_set1_ps(number); }
   JAGREC_AVX512 static Vector multiply_add(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
+  JAGREC_AVX512 static Vector at_least(Vector x, Vector bound) { return _mm512_maskz_max_ps(0xFFFF, bound, x); }
+  JAGREC_AVX512 static Vector at_most(Vector x, Vector bound) { return _mm512_maskz_min_ps(0xFFFF, bound, x); }
   JAGREC_AVX512 static Vector sqrt(Vector vector) { return _mm512_maskz_sqrt_ps(0xFFFF, vector); }
 
   JAGREC_AVX512 static Bits to_integers(Vector vector) {

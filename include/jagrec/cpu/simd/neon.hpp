@@ -44,6 +44,8 @@ struct Lanes {
   static Vector load_first(const float* from, Index lanes) { return portable::Lanes::load_first(from, lanes); }
   static Vector broadcast(float number) { return vdupq_n_f32(number); }
   static Vector multiply_add(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
+  static Vector at_least(Vector x, Vector bound) { return portable::Lanes::at_least(x, bound); }
+  static Vector at_most(Vector x, Vector bound) { return portable::Lanes::at_most(x, bound); }
   static Vector sqrt(Vector vector) { return vsqrtq_f32(vector); }
   static Bits to_integers(Vector vector) { return vcvtq_s32_f32(vector); }
   static Vector to_floats(Bits bits) { return vcvtq_f32_s32(bits); }

@@ -64,6 +64,11 @@ struct Lanes {
 
   static Vector broadcast(float number) { return Vector{number, number, number, number}; }
   static Vector multiply_add(Vector a, Vector b, Vector c) { return a * b + c; }
+
+  /// A NaN in `x` stays.
+  static Vector at_least(Vector x, Vector bound) { return bound > x ? bound : x; }
+  static Vector at_most(Vector x, Vector bound) { return bound < x ? bound : x; }
+
   static Vector sqrt(Vector a) { return Vector{std::sqrt(a[0]), std::sqrt(a[1]), std::sqrt(a[2]), std::sqrt(a[3])}; }
 
   /// Rounds toward zero. The numbers must be in range.

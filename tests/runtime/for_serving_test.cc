@@ -122,6 +122,19 @@ TEST_CASE("a dense input whose rows fit neither the samples nor the users is ref
               program.run<Tensor<float>>(random_tensor({2, 4}, 1), ids.with_inverse_indices(inverse)));
 }
 
+TEST_CASE("a model that spreads its users' rows by itself gets its inputs as they are") {
+  const std::tuple tables(EmbeddingCollection<>({{"t", 20, 4, {"history"}}}));
+  const auto model = [](const auto& own, const auto& profiles, const auto& user_of_sample, const auto& ids) {
+    const auto of_users = concat({profiles, sum(std::get<0>(own)(ids)["history"].to_padded_dense(3), 1)});
+    return index_select(of_users, 0, user_of_sample);
+  };
+  const Ints users = mixed_users(12, 2);
+  const Ids ids = rank_request(users);
+  const Tensor<float> profiles = random_tensor({2, 4}, 1);
+  const Program program = compile(trace_function(tables, model, profiles, Tensor(users), ids), for_serving);
+  CHECK(error_of_run(program, model(tables, profiles, Tensor(users), ids), profiles, Tensor(users), ids) < 1e-6);
+}
+
 TEST_CASE("a shared request meets the model's bounds as if it were expanded, and its bad ids are reported") {
   const Rank<Cpu> model;
   const DynamicSize batch{"batch", 1, 10};
@@ -225,6 +238,14 @@ TEST_CASE("batch norms, activations, gates and residuals go into the products, a
 }
 
 TEST_CASE("a program for serving has its own dense weights, and one that is not finite acts as in the model") {
+  const MLP<> tower(3, {4, 1}, {.seed = 3});
+  const Tensor<float> rows = random_tensor({50, 3}, 1);
+  const Program of_tower = compile(trace(tower, rows), for_serving);
+  const Tensor<float> scores = tower(rows);
+  tower.layers().back().bias()->mutable_data()[0] += 5;
+  CHECK(error_of_run(of_tower, scores, rows) < 1e-6);
+  CHECK(error_of_run(of_tower, tower(rows), rows) > 0.1);
+
   const Linear<> layer(3, 2);
   const Tensor<float> x = matrix(1, {0, 1, 2});
   const Program serving = compile(trace(layer, x), for_serving);

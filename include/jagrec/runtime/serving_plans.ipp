@@ -8,6 +8,7 @@
 
 #include "jagrec/passes/input_needs.hpp"
 #include "jagrec/passes/serving/merge.hpp"
+#include "jagrec/passes/serving/own_weights.hpp"
 #include "jagrec/passes/serving/share.hpp"
 #include "jagrec/passes/serving/simplify.hpp"
 #include "jagrec/runtime/row_ties.hpp"
@@ -69,14 +70,14 @@ JAGREC_INLINE void expand_hinted_sizes(std::span<TensorRef> inputs, std::span<co
   model = InteractionFinding(model).run();
   model = fold_weights(LayerPacking(model).run());
   model = fold_weights(LayerMerging(model).run());
-  return gather_packed_weights(model);
+  return own_dense_weights(model);
 }
 
 [[gnu::cold]] JAGREC_INLINE ServingPlans::ServingPlans(const Exported<Cpu>& model, bool fuses_elementwise)
     : packed_(pack_for_serving(model)),
       fuses_elementwise_(fuses_elementwise),
       plain_(plan_of(rewrite_for({}))),
-      ties_(RowTies(packed_).of(plain_.inputs)) {}
+      ties_(RowTies(packed_).of_inputs()) {}
 
 [[gnu::cold]] JAGREC_INLINE Plan ServingPlans::plan_of(const Exported<Cpu>& model) const {
   const Cpu cpu;

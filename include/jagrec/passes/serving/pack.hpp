@@ -18,6 +18,9 @@
 
 namespace jagrec::detail {
 
+/// A table that a product also reads is packed only up to this size, since that copies it.
+inline constexpr Index most_copied_table_bytes = Index{64} << 20;
+
 /// A PackedLinear's terms, in memory of their own.
 struct LayerTerms {
   AnyTensor<Cpu> tensor;
@@ -135,7 +138,6 @@ class LayerPacking {
   }
 
   [[gnu::cold]] void pack(const OpCall& call, ValueId scales, ValueId bias) {
-    constexpr Index most_copied_table_bytes = Index{64} << 20;
     const auto is_known = [&](ValueId value) { return !editor_.type(value).present() || editor_.weight(value); };
     if (!is_known(call.operands[1]) || !is_known(scales) || !is_known(bias)) return;
     const auto [path, given, value] = *editor_.weight(call.operands[1]);
@@ -224,24 +226,5 @@ class LayerPacking {
   std::set<ValueId> tables_;
   std::map<ValueId, ValueId> packed_;
 };
-
-/// Moves the packed weights into one block, in the order of their use. Small layers then get huge pages too.
-[[gnu::cold]] inline Exported<Cpu> gather_packed_weights(const Exported<Cpu>& model) {
-  std::vector<AnyTensor<Cpu>> weights = model.parameters().values();
-  std::map<ValueId, Index> offsets;
-  Index bytes = 0;
-  for (const Node& node : model.graph().nodes()) {
-    if (node.op != PackedLinear::name || !offsets.emplace(node.operands[0], bytes).second) continue;
-    bytes += weights[node.operands[0]].type().bytes();
-  }
-  const auto page = static_cast<Index>(huge_page_bytes);
-  const std::shared_ptr<void> block = Cpu().allocate(bytes < page / 2 ? bytes : (bytes + page - 1) / page * page);
-  for (const auto& [value, offset] : offsets) {
-    void* const address = static_cast<std::byte*>(block.get()) + offset;
-    weights[value].copy_to(address);
-    weights[value] = {{weights[value].type(), address, block}, Cpu()};
-  }
-  return {Recording{data_of(model.graph()), ops_of(model.ops())}, std::move(weights)};
-}
 
 }  // namespace jagrec::detail

@@ -10,9 +10,9 @@ from torch import nn
 import jagrec
 from jagrec._command import main
 from jagrec._compare import compare
-from support import ExportTestCase
+from support import ExportTestCase, Function
 from zoo import batches
-from zoo.parts import as_if_trained, bag_collection
+from zoo.parts import DIM, as_if_trained, bag_collection, sequence_collection
 from zoo.requests import Request
 
 KEYS = ["user_id", "item", "user_age"]
@@ -67,6 +67,51 @@ class SharingTest(ExportTestCase):
         profile, (fixed, variable) = torch.rand(1, 5), request([0] * 9)
         self.assert_same(program(profile, variable), model(profile, fixed))
         self.assertRegex(command("bench", self.path, "--seconds", 0.01), r"packed_linear +float32\[1, 8\]")
+
+    def test_encoders_of_the_history_and_the_users_own_id_run_once(self):
+        def forward(self, ids):
+            embedded = self.tables(ids)
+            history, item = embedded["user_history"].to_padded_dense(batches.HISTORY), embedded["item"].values()
+            encoded = self.encoder(history)
+            attended = self.attention(item[:, None], encoded, encoded)[0][:, 0]
+            user = self.tower(torch.cat([embedded["user_id"].values(), self.plain(ids["user_id"].values())], 1))
+            return self.head(torch.cat([attended, user, item], 1))
+
+        def batch(n):
+            return batches.keyed(
+                {"user_id": batches.ones(n), "item": batches.ones(n), "user_history": batches.lengths(n)}
+            )
+
+        model = Function(
+            forward,
+            tables=sequence_collection(products=["item", "user_history"], users=["user_id"]),
+            plain=nn.Embedding(batches.ROWS, DIM),
+            encoder=nn.TransformerEncoderLayer(DIM, 2, 32, batch_first=True),
+            attention=nn.MultiheadAttention(DIM, 2, batch_first=True),
+            tower=nn.Linear(2 * DIM, 24),
+            head=nn.Linear(2 * DIM + 24, 1),
+        ).eval()
+        program = self.exported(model, batch(4))
+        for users in ([0] * 9, [1, 0, 2, 2, 0, 1, 0]):
+            fixed, variable = Request(users, iter([True, False, True]).__next__).both(batch(len(users)))
+            self.assert_same(program(variable), model(fixed))
+        report = command("inspect", self.path, "--shared", "user_*")
+        for layer in ("tower", "encoder.linear1", "encoder.linear2"):
+            self.assertRegex(report, rf"once .* {layer}.weight")
+        self.assertNotRegex(report, "per candidate .* (tower|encoder)")
+
+    def test_a_dense_input_beside_one_hot_ids_may_be_given_once(self):
+        def forward(self, profile, ids):
+            return self.head(torch.cat([profile, *(self.table(ids[key].values()) for key in KEYS)], 1))
+
+        def batch(samples):
+            return batches.keyed({key: batches.ones(samples) for key in KEYS})
+
+        model = Function(forward, table=nn.Embedding(batches.ROWS, DIM), head=nn.Linear(5 + 3 * DIM, 20))
+        program = self.exported(model, torch.rand(4, 5), batch(4))
+        users, profiles = [1, 0, 2, 2, 0, 1, 0], torch.rand(3, 5)
+        fixed, variable = Request(users, iter([True, False, True]).__next__).both(batch(7))
+        self.assert_same(program(profiles, variable), model(profiles[users], fixed))
 
     def test_inspect_shows_what_runs_once(self):
         model = as_if_trained(Ranker())

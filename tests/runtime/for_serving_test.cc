@@ -57,6 +57,20 @@ double error_of_run(const Program<>& program, const Tensor<float>& expected, con
   return actual.shape() == expected.shape() ? distance(actual.to_vector(), expected.to_vector()) : infinity;
 }
 
+/// How many rows each product has in a request, in rising order.
+Ints rows_of_products(const Program<>& program, const auto&... arguments) {
+  Workspace workspace;
+  std::vector<detail::StepTime> times;
+  detail::WorkspaceAccess::executor(workspace).time_steps(&times);
+  program.run<Tensor<float>>(workspace, arguments...);
+  Ints rows;
+  for (const detail::StepTime& step : times) {
+    if (step.op == "jagrec.packed_linear") rows.push_back(step.first_output.shape[0]);
+  }
+  std::ranges::sort(rows);
+  return rows;
+}
+
 }  // namespace
 
 TEST_CASE("a layer over both sides is split, and what follows from the user alone runs once") {
@@ -70,27 +84,16 @@ TEST_CASE("a layer over both sides is split, and what follows from the user alon
 
 TEST_CASE("a request takes the plan for what it shares") {
   const Program program = rank_program({});
-  const auto rows_of_products = [&](const Tensor<float>& dense, const Ids& ids) {
-    Workspace workspace;
-    std::vector<detail::StepTime> times;
-    detail::WorkspaceAccess::executor(workspace).time_steps(&times);
-    program.run<Tensor<float>>(workspace, dense, ids);
-    Ints rows;
-    for (const detail::StepTime& step : times) {
-      if (step.op == "jagrec.packed_linear") rows.push_back(step.first_output.shape[0]);
-    }
-    std::ranges::sort(rows);
-    return rows;
-  };
   const Ints users = mixed_users(900, 3);
   const Ids ids = rank_request(users);
-  CHECK(rows_of_products(random_tensor({900, 4}, 1), ids.expand()) == Ints{900, 900, 900, 900});
-  CHECK(rows_of_products(random_tensor({900, 4}, 1), ids) == Ints{3, 900, 900, 900, 900});
-  CHECK(rows_of_products(random_tensor({3, 4}, 1), ids) == Ints{3, 3, 900, 900, 900});
-  CHECK(rows_of_products(for_each_sample(random_tensor({3, 4}, 1), users), ids) == Ints{3, 3, 900, 900, 900});
+  CHECK(rows_of_products(program, random_tensor({900, 4}, 1), ids.expand()) == Ints{900, 900, 900, 900});
+  CHECK(rows_of_products(program, random_tensor({900, 4}, 1), ids) == Ints{3, 900, 900, 900, 900});
+  CHECK(rows_of_products(program, random_tensor({3, 4}, 1), ids) == Ints{3, 3, 900, 900, 900});
+  CHECK(rows_of_products(program, for_each_sample(random_tensor({3, 4}, 1), users), ids) == Ints{3, 3, 900, 900, 900});
   // Deduplicating finds the users too, though candidates now share some bags by chance.
   const Ids repeated = ranking_request(rank_keys, {.users = users, .shared = {"user", "history"}, .one_hot = {"user"}});
-  CHECK(rows_of_products(random_tensor({1, 4}, 1), repeated.expand().deduplicate()) == Ints{3, 3, 900, 900, 900});
+  CHECK(rows_of_products(program, random_tensor({1, 4}, 1), repeated.expand().deduplicate()) ==
+        Ints{3, 3, 900, 900, 900});
 }
 
 TEST_CASE("sharing holds for any users, key order and form of the dense input") {
@@ -120,6 +123,39 @@ TEST_CASE("a dense input whose rows fit neither the samples nor the users is ref
   for (Index i = 0; i < 12; ++i) inverse.mutable_data()[i] = 1 - inverse.data()[i];
   CHECK_ERROR("at args.0, cannot tell whose its 2 rows are",
               program.run<Tensor<float>>(random_tensor({2, 4}, 1), ids.with_inverse_indices(inverse)));
+
+  // Two users against the same two items: more keys agree with the items, but that does not say whose the rows are.
+  const Ids crossed =
+      Ids::from_variable_batch(rank_keys, Ints(8), Ints(8, 1), Ints(4, 2))
+          .with_inverse_indices(Tensor(Ints{0, 0, 1, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1}).reshape({4, 4}));
+  CHECK_ERROR("cannot tell whose", program.run<Tensor<float>>(random_tensor({2, 4}, 1), crossed));
+}
+
+TEST_CASE("a model without a keyed batch takes one row for all of its samples, however few") {
+  const std::tuple weights(Linear<>(6, 20));
+  const auto model = [](const auto& own, const auto& user, const auto& items) {
+    return std::get<0>(own)(concat({user, items}));
+  };
+  const Program program =
+      compile(trace_function(weights, model, random_tensor({5, 3}, 0), random_tensor({5, 3}, 1)), for_serving);
+  const Tensor<float> user = random_tensor({1, 3}, 2);
+  for (const Index samples : {0, 1, 7}) {
+    const Tensor<float> items = random_tensor({samples, 3}, 3);
+    CHECK(error_of_run(program, model(weights, for_each_sample(user, Ints(samples)), items), user, items) < 1e-5);
+  }
+}
+
+TEST_CASE("the difference of a user's and a candidate's raw numbers is taken before its product") {
+  const std::tuple weights(Linear<>(32, 20));
+  const auto model = [](const auto& own, const auto& now, const auto& published) {
+    return std::get<0>(own)((now - published) / 86400.0F);
+  };
+  const auto times = [](Index samples, unsigned seed) {
+    return random_tensor({samples, 32}, seed) * 86400.0F + 1.7e9F;
+  };
+  const Program program = compile(trace_function(weights, model, times(5, 0), times(5, 1)), for_serving);
+  const Tensor<float> expected = model(weights, for_each_sample(times(1, 2), Ints(50)), times(50, 3));
+  CHECK(error_of_run(program, expected, times(1, 2), times(50, 3)) < 1e-5);
 }
 
 TEST_CASE("a model that spreads its users' rows by itself gets its inputs as they are") {
@@ -152,7 +188,7 @@ TEST_CASE("a shared request meets the model's bounds as if it were expanded, and
 TEST_CASE("requests of ever new patterns get their answers, on many threads at once") {
   Strings keys;
   for (int i = 0; i < 6; ++i) keys.push_back(text("k", i));
-  const std::tuple weights(EmbeddingBagCollection<>({{"t", 20, 4, keys}}), Linear<>(26, 3));
+  const std::tuple weights(EmbeddingBagCollection<>({{"t", 20, 4, keys}}), Linear<>(26, 20));
   const auto model = [](const auto& own, const auto& dense, const auto& ids) {
     return std::get<1>(own)(concat({dense, std::get<0>(own)(ids).values()}));
   };
@@ -176,6 +212,12 @@ TEST_CASE("requests of ever new patterns get their answers, on many threads at o
   serve(0);
   other.join();
   CHECK(std::ranges::max(errors) < 1e-5);
+
+  // However many plans there are by now, a large request still shares its user.
+  for (const std::string& key : keys) {
+    const Ids ids = ranking_request(keys, {.users = Ints(300), .shared = {key}});
+    CHECK(rows_of_products(program, random_tensor({300, 2}, 1), ids) == Ints{1, 300});
+  }
 }
 
 TEST_CASE("the dot interaction and target attention do the user's part once") {

@@ -7,7 +7,6 @@
 #include <concepts>
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -62,16 +61,17 @@ struct GraphLayer : DenseLayer {
       transposes[node.outputs[0]] = others[0];
       continue;
     }
-    const auto matmul = node.op == MatMul::name ? std::optional(from_attribute<MatMul>(node.attributes)) : std::nullopt;
+    const bool is_matmul = node.op == MatMul::name;
+    const MatMul matmul = is_matmul ? from_attribute<MatMul>(node.attributes) : MatMul{};
     const bool is_quantized = node.op == QuantizedLinear::name;
-    const bool is_product = node.op == LinearOp::name || is_quantized || (matmul && !matmul->transpose_left);
+    const bool is_product = node.op == LinearOp::name || is_quantized || (is_matmul && !matmul.transpose_left);
     const bool is_permuted = is_product && transposes.contains(others[1]);
     const ValueId weight = !is_product ? no_value : is_permuted ? transposes[others[1]] : others[1];
     const ValueId scales = is_quantized && others[2] != no_value ? others[2] : no_value;
     if (is_parameter(weight) && graph.types()[weight].shape.rank() == 2 &&
         (scales == no_value || is_parameter(scales))) {
       const TensorType& type = graph.types()[weight];
-      const bool is_transposed = is_permuted != (matmul && !matmul->transpose_right);
+      const bool is_transposed = is_permuted != (is_matmul && !matmul.transpose_right);
       const DataType format = !is_quantized               ? DataType::fp32
                               : type.dtype == DType::int8 ? DataType::int8
                                                           : DataType::bf16;

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "jagrec/ops/any_lookup.hpp"
@@ -21,7 +22,20 @@ class RowTies {
         inputs_(input_ports(model.graph())),
         strict_(std::ssize(graph_.types)),
         loose_(strict_) {
-    for (const Node& node : graph_.nodes) visit(node, ops_of(model.ops()).instantiate(node));
+    for (std::size_t port = 0; port < inputs_.ports.size(); ++port) {
+      const bool is_keyed = inputs_.ports[port].kind == ValueKind::keyed_jagged_tensor;
+      const auto& leaves = inputs_.leaves[port].of_slot;
+      if (is_keyed) first_key_entry_.emplace(input(leaves[JaggedSlot::offsets]), ties_.first_entry.back() + 1);
+      if (inputs_.ports[port].kind == ValueKind::tensor) join_by_size(input(leaves[JaggedSlot::values]));
+      ties_.first_entry.push_back(ties_.first_entry.back() + 1 + (is_keyed ? inputs_.ports[port].keys.size() : 0));
+    }
+    ties_.is_read_as_rows.resize(ties_.first_entry.back());
+    for (const Node& node : graph_.nodes) {
+      visit(node, ops_of(model.ops()).instantiate(node));
+      for (const ValueId output : node.outputs) {
+        if (graph_.types[output].dtype == DType::float32) join_by_size(output);
+      }
+    }
     std::map<std::string, ValueId> first_with_name;
     for (const SizeHint& hint : graph_.hints) {
       // A variable batch's samples are the columns of its inverse indices.
@@ -33,7 +47,7 @@ class RowTies {
   }
 
   /// The samples are the first keyed batch's, or without one the rows of the first tensor that may have any number.
-  [[gnu::cold]] std::vector<RowTie> of_inputs() {
+  [[gnu::cold]] InputTies of_inputs() && {
     std::vector<ValueId> rows(inputs_.ports.size(), no_value);
     ValueId samples = no_value;
     for (const bool is_keyed : {true, false}) {
@@ -52,7 +66,9 @@ class RowTies {
         if (samples == no_value) samples = rows[i];
       }
     }
-    std::vector<RowTie> ties(rows.size(), RowTie::none);
+    std::vector<RowTie>& ties = ties_.of_port;
+    ties.assign(rows.size(), RowTie::none);
+    ties_.values_entry.assign(rows.size(), InputTies::no_entry);
     for (std::size_t i = 0; i < rows.size(); ++i) {
       if (rows[i] == no_value) continue;
       const bool is_batch = inputs_.ports[i].kind == ValueKind::keyed_jagged_tensor;
@@ -64,8 +80,13 @@ class RowTies {
       if (strict_.find(rows[i]) == strict_.find(samples) && std::ranges::any_of(rows, is_tied_to_it)) {
         ties[i] = RowTie::strict;
       }
+      for (const auto& [values, entry] : entry_of_values_) {
+        if (is_batch || strict_.find(values) != strict_.find(rows[i])) continue;
+        ties_.values_entry[i] = entry;
+        ties_.is_read_as_rows[entry] = true;
+      }
     }
-    return ties;
+    return std::move(ties_);
   }
 
  private:
@@ -74,6 +95,28 @@ class RowTies {
   void join(ValueId a, ValueId b) {
     strict_.join(a, b);
     loose_.join(a, b);
+  }
+
+  /// With the first value whose rows are the same symbol, whatever ops lie between them.
+  void join_by_size(ValueId value) {
+    constexpr std::size_t most_sizes = 64;
+    const Dims sizes = graph_.sizes_of(value);
+    if (sizes.rank() == 0 || sizes[0].known()) return;
+    for (const auto& [size, first] : sizes_) {
+      if (is_same_size(size, sizes[0])) return join(value, first);
+    }
+    if (sizes_.size() < most_sizes) sizes_.emplace_back(sizes[0], value);
+  }
+
+  /// Says that `values` are those of a key, if the fixed batch with these offsets is an input.
+  void note_values(ValueId values, ValueId offsets, Index key) {
+    if (!first_key_entry_.contains(offsets)) return;
+    entry_of_values_.emplace(values, first_key_entry_.at(offsets) + key);
+    join_by_size(values);
+  }
+
+  void note_read_as_rows(ValueId value) {
+    if (entry_of_values_.contains(value)) ties_.is_read_as_rows[entry_of_values_.at(value)] = true;
   }
 
   /// What stands for the samples of the batch from `first` on. A variable batch's bags are not its samples.
@@ -98,11 +141,19 @@ class RowTies {
         const Index first = feature.input * JaggedSlot::count;
         if (plan.is_pooled() || is_fixed(first)) join(output, samples_of(node.operands, first));
         if (!plan.is_pooled()) offsets_of_one_key_.insert(output);
+        if (!plan.is_pooled() && is_fixed(first)) {
+          note_values(node.outputs[feature.output], node.operands[first + JaggedSlot::offsets], feature.key);
+        }
       }
+      note_read_as_rows(node.operands[JaggedSlot::values]);
     } else if ((permutation != nullptr && !permutation->adds_strides) || as<CrossFeaturesOp>(op)) {
       join(samples_of(node.outputs), samples_of(node.operands));
-      if (permutation != nullptr && permutation->indices.size() == 1)
+      if (permutation != nullptr && permutation->indices.size() == 1) {
         offsets_of_one_key_.insert(node.outputs[JaggedSlot::offsets]);
+        if (is_fixed(0) && permutation->key_counts.size() == 1) {
+          note_values(node.outputs[JaggedSlot::values], node.operands[JaggedSlot::offsets], permutation->indices[0]);
+        }
+      }
     } else if (as<TruncateBagsOp>(op) || as<FilterIdsOp>(op)) {
       if (is_fixed(0)) join(node.outputs[JaggedSlot::offsets], node.operands[JaggedSlot::offsets]);
     } else if (as<LengthsToOffsets>(op)) {
@@ -113,6 +164,7 @@ class RowTies {
       if (offsets_of_one_key_.contains(offsets)) join(node.outputs[0], offsets);
     } else if (const auto uses = row_uses(graph_, op, node.operands, node.outputs)) {
       for (std::size_t i = 0; i < uses->size(); ++i) {
+        if ((*uses)[i] != RowUse::other_sizes) note_read_as_rows(node.operands[i]);
         for (const ValueId output : node.outputs) {
           if ((*uses)[i] == RowUse::same_rows) join(output, node.operands[i]);
           if ((*uses)[i] == RowUse::may_repeat) loose_.join(output, node.operands[i]);
@@ -129,6 +181,10 @@ class RowTies {
   const GraphData& graph_;
   Ports inputs_;
   std::set<ValueId> offsets_of_one_key_;
+  InputTies ties_{.first_entry = {0}};
+  std::map<ValueId, Index> first_key_entry_;  // Under an input's offsets.
+  std::map<ValueId, Index> entry_of_values_;
+  std::vector<std::pair<Dim, ValueId>> sizes_;
   DisjointSets strict_;
   DisjointSets loose_;
 };

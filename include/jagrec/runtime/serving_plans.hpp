@@ -52,10 +52,9 @@ class ServingPlans {
   /// For a request that shares nothing.
   const Plan& plain() const { return plain_; }
 
-  /// One for each input port.
-  std::span<const RowTie> ties() const { return ties_; }
+  const InputTies& ties() const { return ties_; }
 
-  /// Null if the plain one will do. If there is no room to keep a plan that is needed, `unkept` holds it.
+  /// Null if the plain one will do. If the plan may be dropped for another, `unkept` holds it too.
   JAGREC_INLINE const SharedPlan* choose(const Users& users, std::span<const PortTensors> given,
                                          std::shared_ptr<const SharedPlan>& unkept) const;
 
@@ -63,7 +62,7 @@ class ServingPlans {
   JAGREC_INLINE std::vector<StepSummary> describe(const Keys& shared) const;
 
  private:
-  /// Beyond so many, a pattern makes do with a plan that shares less, if there is one.
+  /// Beyond so many, a pattern makes do with a plan that shares nearly as much, if there is one.
   static constexpr int most_exact_plans = 16;
   static constexpr int most_plans = 32;
 
@@ -75,11 +74,12 @@ class ServingPlans {
   Exported<Cpu> packed_;
   bool fuses_elementwise_;
   Plan plain_;
-  std::vector<RowTie> ties_;
+  InputTies ties_;
   // Plans are only added, so a request finds its own without a lock.
   mutable std::array<std::unique_ptr<const SharedPlan>, most_plans> plans_;
   mutable std::atomic<int> plan_count_{0};
   mutable std::mutex adding_;
+  mutable std::shared_ptr<const SharedPlan> latest_;  // Once there is no more room. `adding_` guards it.
 };
 
 }  // namespace jagrec::detail

@@ -89,13 +89,10 @@ JAGREC_INLINE void expand_hinted_sizes(std::span<TensorRef> inputs, std::span<co
 /// An empty pattern shares nothing.
 [[gnu::cold]] JAGREC_INLINE Exported<Cpu> ServingPlans::rewrite_for(const SharingPattern& pattern) const {
   std::vector<SharedInput> shared;
-  auto flag = pattern.begin();
-  for (std::size_t i = 0; flag != pattern.end(); ++i) {
-    const Port& port = plain_.inputs.ports[i];
-    const bool is_listed = *flag++ != 0;
-    const auto keys = std::exchange(flag, flag + (port.kind == ValueKind::keyed_jagged_tensor ? port.keys.size() : 0));
-    if (!is_listed) continue;
-    SharedInput& input = shared.emplace_back(SharedInput{plain_.inputs.leaves[i].of_slot, {keys, flag}});
+  for (std::size_t i = 0; !pattern.empty() && i < ties_.of_port.size(); ++i) {
+    if (pattern[ties_.first_entry[i]] == Shared::none) continue;
+    const std::vector keys(pattern.begin() + ties_.first_entry[i] + 1, pattern.begin() + ties_.first_entry[i + 1]);
+    SharedInput& input = shared.emplace_back(SharedInput{plain_.inputs.leaves[i].of_slot, keys});
     // Without those that the plain plan has added.
     for (Index& leaf : input.leaves) leaf = leaf < std::ssize(plain_.inputs.place_of_leaf) ? leaf : PortLeaves::absent;
   }
@@ -110,10 +107,10 @@ JAGREC_INLINE void expand_hinted_sizes(std::span<TensorRef> inputs, std::span<co
   Index leaf = std::ssize(plan.inputs.place_of_leaf);
   made.user_of_sample = plan.input_values[leaf++];
   made.sample_of_user = plan.input_values[leaf++];
-  for (std::size_t i = 0, flag = 0; i < plan.inputs.ports.size(); ++i) {
+  for (std::size_t i = 0; i < plan.inputs.ports.size(); ++i) {
     const Port& port = plan.inputs.ports[i];
     const bool is_batch = port.kind == ValueKind::keyed_jagged_tensor;
-    const bool is_listed = pattern[std::exchange(flag, flag + 1 + (is_batch ? port.keys.size() : 0))] != 0;
+    const bool is_listed = pattern[ties_.first_entry[i]] != Shared::none;
     made.row_of_user.push_back(is_listed && !is_batch ? plan.input_values[leaf++] : no_value);
     PortLeaves& leaves = plan.inputs.leaves[i];
     if (!is_listed || !is_batch || leaves.of_slot[JaggedSlot::inverse] != PortLeaves::absent) continue;
@@ -124,9 +121,15 @@ JAGREC_INLINE void expand_hinted_sizes(std::span<TensorRef> inputs, std::span<co
   return made;
 }
 
-/// Whether `b` has every flag that `a` has.
-inline bool is_within(const SharingPattern& a, const SharingPattern& b) {
-  return std::equal(a.begin(), a.end(), b.begin(), std::less_equal());
+inline Index count_shared(const SharingPattern& pattern) {
+  return std::ssize(pattern) - std::ranges::count(pattern, Shared::none);
+}
+
+/// Whether a plan for `known` can run the request, and shares at least nine tenths of what that does.
+inline bool is_nearly_as_good(const SharingPattern& known, const Users& users) {
+  return std::ranges::equal(known, users.pattern(), std::less_equal()) &&
+         std::ranges::equal(users.required(), known, std::less_equal()) &&
+         10 * count_shared(known) >= 9 * count_shared(users.pattern());
 }
 
 JAGREC_INLINE const SharedPlan* ServingPlans::find(const Users& users) const {
@@ -134,14 +137,10 @@ JAGREC_INLINE const SharedPlan* ServingPlans::find(const Users& users) const {
   for (int i = 0; i < count; ++i) {
     if (plans_[i]->pattern == users.pattern()) return plans_[i].get();
   }
-  const SharedPlan* best = nullptr;
-  const auto flags = [](const SharingPattern& pattern) { return std::ranges::count(pattern, 1); };
   for (int i = 0; count >= most_exact_plans && i < count; ++i) {
-    const SharingPattern& known = plans_[i]->pattern;
-    const bool fits = is_within(known, users.pattern()) && is_within(users.required(), known);
-    if (fits && (best == nullptr || flags(known) > flags(best->pattern))) best = plans_[i].get();
+    if (is_nearly_as_good(plans_[i]->pattern, users)) return plans_[i].get();
   }
-  return best;
+  return nullptr;
 }
 
 JAGREC_INLINE const SharedPlan* ServingPlans::choose(const Users& users, std::span<const PortTensors> given,
@@ -153,45 +152,48 @@ JAGREC_INLINE const SharedPlan* ServingPlans::choose(const Users& users, std::sp
     would_convert =
         would_convert || (given[i][JaggedSlot::inverse].present() && leaves.of_slot[JaggedSlot::strides] < 0);
   }
-  const auto is_any_set = [](const SharingPattern& flags) { return std::ranges::count(flags, 1) > 0; };
-  if (!users.share_anything() && !(would_convert && is_any_set(users.pattern()))) return nullptr;
+  if (!users.share_anything() && (!would_convert || count_shared(users.pattern()) == 0)) return nullptr;
   if (const SharedPlan* const found = find(users)) return found;
-  const bool is_required = is_any_set(users.required());
-  if (plan_count_ == most_plans && !is_required) return nullptr;
+  // A few samples share bags by chance, and would not repay the making of one more plan.
+  constexpr Index least_saved_samples = 16;
+  const bool saves_little = users.samples() - std::ssize(users.sample_of_user()) < least_saved_samples;
+  if (plan_count_ >= most_exact_plans && saves_little && count_shared(users.required()) == 0) return nullptr;
 
-  std::unique_lock lock(adding_);
+  const std::scoped_lock lock(adding_);
   if (const SharedPlan* const found = find(users)) return found;
-  SharingPattern pattern = users.pattern();
   const int count = plan_count_;
-  if (count == most_plans) {
-    lock.unlock();
-    unkept = std::make_shared<const SharedPlan>(make(pattern));
-    return unkept.get();
+  if (!latest_ || !is_nearly_as_good(latest_->pattern, users)) {
+    // What two requests both share is less likely to be shared by chance.
+    SharingPattern common = users.pattern();
+    if (count >= most_exact_plans) {
+      const SharingPattern& last = latest_ ? latest_->pattern : plans_[count - 1]->pattern;
+      for (std::size_t i = 0; i < common.size(); ++i) common[i] = std::min(common[i], last[i]);
+    }
+    SharedPlan made = make(is_nearly_as_good(common, users) ? common : users.pattern());
+    if (count < most_plans) {
+      plans_[count] = std::make_unique<const SharedPlan>(std::move(made));
+      plan_count_.store(count + 1, std::memory_order_release);
+      return plans_[count].get();
+    }
+    latest_ = std::make_shared<const SharedPlan>(std::move(made));
   }
-  // Patterns that keep changing have keys that are shared only by chance, which the last few do not all have.
-  for (int i = count - 4; count >= most_exact_plans && i < count; ++i) {
-    SharingPattern common(pattern.size());
-    for (std::size_t j = 0; j < common.size(); ++j)
-      common[j] = users.required()[j] | (pattern[j] & plans_[i]->pattern[j]);
-    if (2 * std::ranges::count(common, 1) > std::ranges::count(pattern, 1)) pattern = std::move(common);
-  }
-  plans_[count] = std::make_unique<const SharedPlan>(make(pattern));
-  plan_count_.store(count + 1, std::memory_order_release);
-  return plans_[count].get();
+  unkept = latest_;
+  return unkept.get();
 }
 
 [[gnu::cold]] JAGREC_INLINE std::vector<StepSummary> ServingPlans::describe(const Keys& shared) const {
   SharingPattern pattern;
   std::vector<std::string> names;
-  for (std::size_t i = 0; i < ties_.size(); ++i) {
+  for (std::size_t i = 0; i < ties_.of_port.size(); ++i) {
     const Port& port = plain_.inputs.ports[i];
     const bool is_batch = port.kind == ValueKind::keyed_jagged_tensor;
-    const bool is_tied = ties_[i] != RowTie::none;
-    if (is_tied && !is_batch) names.push_back(port.name);
-    pattern.push_back(is_tied && (is_batch || shared.contains(port.name)) ? 1 : 0);
+    const bool can_share = ties_.of_port[i] != RowTie::none || ties_.values_entry[i] != InputTies::no_entry;
+    if (can_share && !is_batch) names.push_back(port.name);
+    pattern.push_back(can_share && (is_batch || shared.contains(port.name)) ? Shared::by_user : Shared::none);
     for (const std::string& key : is_batch ? port.keys : Keys()) {
-      if (is_tied) names.push_back(key);
-      pattern.push_back(is_tied && shared.contains(key) ? 1 : 0);
+      if (can_share) names.push_back(key);
+      const Shared if_shared = ties_.is_read_as_rows[pattern.size()] ? Shared::one_id_by_user : Shared::by_user;
+      pattern.push_back(can_share && shared.contains(key) ? if_shared : Shared::none);
     }
   }
   const Keys known(std::move(names));
@@ -216,6 +218,7 @@ JAGREC_INLINE const SharedPlan* ServingPlans::choose(const Users& users, std::sp
   if (!pattern.empty()) is_per_candidate[first_input + own_leaves + 1] = false;
   std::vector<StepSummary> steps;
   for (const Node& node : graph.nodes()) {
+    // Only these two take one of the lists of users that follow the model's own inputs.
     const bool picks_users = !node.operands.empty() && is_input(node.operands.back()) &&
                              node.operands.back() > first_input + own_leaves &&
                              (node.op == Gather<true>::name || std::ssize(node.operands) > JaggedSlot::count);

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "jagrec/passes/serving/sharing.hpp"
 #include "jagrec/runtime/ports.hpp"
 
 namespace jagrec::detail {
@@ -18,26 +19,38 @@ enum class RowTie : std::uint8_t {
   strict      ///< The model takes only a row for each sample.
 };
 
-/// Which parts of a request its candidates share: for each port a flag, and then for a keyed batch one for each key. A
-/// tensor's flag says that it is shared, and a batch's that it has the request's samples.
-using SharingPattern = std::vector<std::uint8_t>;
+/// What a request's candidates share: for each port an entry, and then for a keyed batch one for each key. A batch's
+/// own entry says whether it has the request's samples.
+using SharingPattern = std::vector<Shared>;
+
+/// What a model demands of its inputs' rows.
+struct InputTies {
+  static constexpr Index no_entry = -1;
+
+  /// For each port: how it is tied, and its first entry in a pattern. The last of those is a pattern's size.
+  std::vector<RowTie> of_port{};
+  std::vector<Index> first_entry{};
+  /// For each port, the entry of a key whose values have as many rows. With one id in each bag, the tie is strict.
+  std::vector<Index> values_entry{};
+  /// For each entry, whether it is a key whose values the model reads as rows.
+  std::vector<bool> is_read_as_rows{};
+};
 
 /// Finds the users of a request, and what each user's candidates share. It keeps its memory from one to the next.
 ///
 /// Users are the groups of samples that have the same stored bag of some key. Of the keys that could group them, it
-/// takes the one with which the most keys are shared among the fewest users.
+/// takes the one that seems to save the most work.
 class Users {
  public:
   /// The keyed batches have their ports' keys, and all tensors are contiguous. Throws for a tensor whose rows are
   /// neither the samples' nor the users', if the model could not take it.
-  JAGREC_INLINE void find(std::span<const Port> ports, std::span<const RowTie> ties,
-                          std::span<const PortTensors> given);
+  JAGREC_INLINE void find(std::span<const Port> ports, const InputTies& ties, std::span<const PortTensors> given);
 
   /// Whether any key or tensor is shared. The rest holds either way.
   bool share_anything() const { return shares_anything_; }
   const SharingPattern& pattern() const { return pattern_; }
 
-  /// The flags of the tensors that were given once, without which the request cannot be run.
+  /// The entries of the tensors that were given once, without which the request cannot be run.
   const SharingPattern& required() const { return required_; }
 
   Index samples() const { return samples_; }
@@ -52,7 +65,7 @@ class Users {
   struct Key {
     const Index* bag_of_sample;
     Index bags;
-    Index flag;
+    Index entry;
   };
 
   /// Users are numbered by their first samples.
@@ -62,22 +75,25 @@ class Users {
   };
 
   JAGREC_INLINE void count_samples();
-  JAGREC_INLINE void list_keys();
+  JAGREC_INLINE void list_keys(std::size_t port);
+  JAGREC_INLINE RowTie tie_of(std::size_t port) const;
   JAGREC_INLINE bool is_given_once(std::size_t port) const;
   JAGREC_INLINE void group_by(const Key* key, Grouping& grouping);
   JAGREC_INLINE bool is_shared(const Key& key, const Grouping& grouping) const;
-  JAGREC_INLINE void choose_grouping(Index bags, std::size_t port);
+  JAGREC_INLINE const Key& key_for_rows(std::size_t port) const;
+  JAGREC_INLINE double worth_of(const Grouping& grouping) const;
+  JAGREC_INLINE void keep_tried();
+  JAGREC_INLINE void choose_grouping();
   JAGREC_INLINE void share_tensor(std::size_t port);
-  [[noreturn]] JAGREC_INLINE void reject_rows(std::size_t port, bool is_ambiguous) const;
 
   std::span<const Port> ports_;
-  std::span<const RowTie> ties_;
+  const InputTies* ties_ = nullptr;
   std::span<const PortTensors> given_;
   Index samples_ = 0;
   bool shares_anything_ = false;
   SharingPattern pattern_;
   SharingPattern required_;
-  std::vector<Index> flag_of_port_;
+  std::vector<bool> has_one_id_;  // For each entry that is read as rows.
   std::vector<Key> keys_;
   Grouping best_;
   Grouping tried_;

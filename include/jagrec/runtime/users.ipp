@@ -3,94 +3,117 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 
 #include "jagrec/runtime/users.hpp"
 
 namespace jagrec::detail {
 
-JAGREC_INLINE void Users::find(std::span<const Port> ports, std::span<const RowTie> ties,
-                               std::span<const PortTensors> given) {
+JAGREC_INLINE void Users::find(std::span<const Port> ports, const InputTies& ties, std::span<const PortTensors> given) {
   ports_ = ports;
-  ties_ = ties;
+  ties_ = &ties;
   given_ = given;
   count_samples();
-  list_keys();
-  // A tensor that has a row for each of several users says how many there are.
-  std::size_t once = ports.size();
+  keys_.clear();
+  pattern_.assign(ties.first_entry.back(), Shared::none);
+  required_.assign(ties.first_entry.back(), Shared::none);
+  has_one_id_.assign(ties.first_entry.back(), false);
+  for (std::size_t port = 0; port < ports.size(); ++port) list_keys(port);
+
+  bool is_any_given_once = false;
+  const Key* users_key = nullptr;
   for (std::size_t port = 0; port < ports.size(); ++port) {
-    if (is_given_once(port) && (once == ports.size() || given[once][0].shape[0] == 1)) once = port;
+    if (!is_given_once(port)) continue;
+    is_any_given_once = true;
+    if (users_key == nullptr && given[port][0].shape[0] != 1) users_key = &key_for_rows(port);
   }
   shares_anything_ = false;
-  if (keys_.empty() && once == ports.size()) return;
-  choose_grouping(once < ports.size() && given[once][0].shape[0] != 1 ? given[once][0].shape[0] : dynamic, once);
-  for (const Key& key : keys_) shares_anything_ = shares_anything_ || pattern_[key.flag] != 0;
+  if (keys_.empty() && !is_any_given_once) return;
+  if (users_key != nullptr) {
+    group_by(users_key, tried_);
+    keep_tried();
+  } else {
+    choose_grouping();
+  }
   if (!shares_anything_) group_by(nullptr, best_);
-  if (!shares_anything_ && once == ports.size()) return;
+  if (!shares_anything_ && !is_any_given_once) return;
   rows_of_users_.resize(std::max(rows_of_users_.size(), ports.size()));
   for (std::size_t port = 0; port < ports.size(); ++port) share_tensor(port);
 }
 
-/// Those of the first keyed batch, or else the most rows that a tensor has.
+/// Those of the first keyed batch. Without one, the rows of the first tensor that must have them, and has not just one.
 JAGREC_INLINE void Users::count_samples() {
-  samples_ = 0;
+  samples_ = 1;
   for (std::size_t port = 0; port < ports_.size(); ++port) {
     const PortTensors& own = given_[port];
-    if (ties_[port] == RowTie::none || own[0].shape.rank() == 0) continue;
-    if (ports_[port].kind == ValueKind::tensor) {
-      samples_ = std::max(samples_, own[0].shape[0]);
-    } else {
+    if (ties_->of_port[port] == RowTie::none || own[0].shape.rank() == 0) continue;
+    if (ports_[port].kind == ValueKind::keyed_jagged_tensor) {
       const TensorRef& inverse = own[JaggedSlot::inverse];
       samples_ =
           inverse.present() ? inverse.shape[1] : (own[JaggedSlot::offsets].shape[0] - 1) / ports_[port].keys.size();
       return;
     }
+    if (ties_->of_port[port] == RowTie::strict && samples_ == 1) samples_ = own[0].shape[0];
   }
 }
 
-JAGREC_INLINE void Users::list_keys() {
-  keys_.clear();
-  flag_of_port_.clear();
-  Index flags = 0;
-  for (const Port& port : ports_) {
-    flag_of_port_.push_back(flags);
-    flags += 1 + (port.kind == ValueKind::keyed_jagged_tensor ? port.keys.size() : 0);
-  }
-  pattern_.assign(flags, 0);
-  required_.assign(flags, 0);
-  for (std::size_t port = 0; port < ports_.size(); ++port) {
-    if (ports_[port].kind != ValueKind::keyed_jagged_tensor || ties_[port] == RowTie::none) continue;
-    const auto& [values, weights, offsets, strides, inverse] = given_[port];
-    if (!values.present()) continue;
-    const Index keys = ports_[port].keys.size();
-    const Index all_bags = offsets.shape[0] - 1;
-    const bool has_samples =
-        inverse.present() ? inverse.shape[1] == samples_ : !strides.present() && all_bags == keys * samples_;
-    pattern_[flag_of_port_[port]] = has_samples ? 1 : 0;
-    for (Index key = 0; has_samples && inverse.present() && key < keys; ++key) {
-      // Counts that are wrong are left for a lookup to report.
-      Index bags = 0;
-      for (const Index own : std::span(strides.data<const Index>() + key * strides.shape[1], strides.shape[1])) {
-        bags = std::min(bags + std::clamp<Index>(own, 0, all_bags), all_bags);
-      }
-      keys_.push_back({inverse.data<const Index>() + key * samples_, bags, flag_of_port_[port] + 1 + key});
+JAGREC_INLINE void Users::list_keys(std::size_t port) {
+  const auto& [values, weights, offsets, strides, inverse] = given_[port];
+  if (ports_[port].kind != ValueKind::keyed_jagged_tensor || ties_->of_port[port] == RowTie::none) return;
+  if (!values.present()) return;
+  const Index keys = ports_[port].keys.size();
+  const Index all_bags = offsets.shape[0] - 1;
+  if (inverse.present() ? inverse.shape[1] != samples_ : strides.present() || all_bags != keys * samples_) return;
+  pattern_[ties_->first_entry[port]] = Shared::by_user;
+  for (Index key = 0, first_bag = 0; key < keys; ++key) {
+    const Index entry = ties_->first_entry[port] + 1 + key;
+    Index bags = inverse.present() ? 0 : samples_;
+    // Counts that are wrong are left for a lookup to report.
+    for (Index rank = 0; inverse.present() && rank < strides.shape[1]; ++rank) {
+      bags +=
+          std::clamp<Index>(strides.data<const Index>()[key * strides.shape[1] + rank], 0, all_bags - first_bag - bags);
     }
+    if (inverse.present()) keys_.push_back({inverse.data<const Index>() + key * samples_, bags, entry});
+    if (ties_->is_read_as_rows[entry]) {
+      const std::span ends(offsets.data<const Index>() + first_bag, bags + 1);
+      has_one_id_[entry] =
+          std::ranges::adjacent_find(ends, [](Index a, Index b) { return b <= a || a != b - 1; }) == ends.end();
+    }
+    first_bag += bags;
   }
 }
 
-/// Whether a tensor has other rows than the model can take.
+/// Of a tensor, in this request.
+JAGREC_INLINE RowTie Users::tie_of(std::size_t port) const {
+  if (ports_[port].kind != ValueKind::tensor || given_[port][0].shape.rank() == 0) return RowTie::none;
+  const Index entry = ties_->values_entry[port];
+  return entry != InputTies::no_entry && has_one_id_[entry] ? RowTie::strict : ties_->of_port[port];
+}
+
+/// Whether a tensor has other rows than the model could take.
 JAGREC_INLINE bool Users::is_given_once(std::size_t port) const {
-  const auto rows_at = [&](std::size_t at) {
-    const bool is_tied = ports_[at].kind == ValueKind::tensor && ties_[at] != RowTie::none;
-    return is_tied && given_[at][0].shape.rank() > 0 ? given_[at][0].shape[0] : samples_;
-  };
-  if (rows_at(port) == samples_) return false;
-  if (ties_[port] == RowTie::strict) return true;
-  // What has one row broadcasts, and can stand between rows that differ.
+  if (tie_of(port) == RowTie::none || given_[port][0].shape[0] == samples_) return false;
+  if (tie_of(port) == RowTie::strict) return true;
+  // The model takes one row by broadcasting it, and such a row can stand between two inputs whose rows differ.
   for (std::size_t other = 0; other < ports_.size(); ++other) {
-    if (rows_at(other) == 1 && ties_[other] != RowTie::strict) return false;
+    if (tie_of(other) == RowTie::broadcast && given_[other][0].shape[0] == 1) return false;
   }
-  return samples_ != 1 && std::ranges::count(keys_, rows_at(port), &Key::bags) > 0;
+  return samples_ != 1 && std::ranges::count(keys_, given_[port][0].shape[0], &Key::bags) > 0;
+}
+
+/// A key that stores a bag for each of the tensor's rows. Throws if there is none, or two that disagree.
+JAGREC_INLINE const Users::Key& Users::key_for_rows(std::size_t port) const {
+  const Index rows = given_[port][0].shape[0];
+  const auto found = std::ranges::find(keys_, rows, &Key::bags);
+  if (found == keys_.end()) {
+    fail("run", "at ", ports_[port].name, ", expected a row for each of the ", samples_,
+         " samples, or for each stored bag of a shared key, or one row for all, got ", rows, " rows");
+  }
+  for (const Key& key : keys_) {
+    if (key.bags != rows || std::equal(key.bag_of_sample, key.bag_of_sample + samples_, found->bag_of_sample)) continue;
+    fail("run", "at ", ports_[port].name, ", cannot tell whose its ", rows, " rows are, since the keys that store ",
+         rows, " bags have different inverse indices; give it a row for each of the ", samples_, " samples");
+  }
+  return *found;
 }
 
 /// Without a key, all samples have one user.
@@ -121,55 +144,57 @@ JAGREC_INLINE bool Users::is_shared(const Key& key, const Grouping& grouping) co
   return true;
 }
 
-/// Among the keys that store so many `bags`, as the tensor at `port` has rows; or else at most half as many as there
-/// are samples. It sets the flags of the keys that are shared.
-JAGREC_INLINE void Users::choose_grouping(Index bags, std::size_t port) {
+/// A guess at the work saved, by the number of keys shared. Candidates may share a category by chance, and grouping by
+/// that would split their user. So more groups count against it, and so do groups that are scattered.
+JAGREC_INLINE double Users::worth_of(const Grouping& grouping) const {
+  const auto shared = std::ranges::count_if(keys_, [&](const Key& key) { return is_shared(key, grouping); });
+  const double share_left = static_cast<double>(grouping.sample_of_user.size()) / static_cast<double>(samples_ + 1);
+  const bool is_scattered = !std::ranges::is_sorted(grouping.user_of_sample);
+  return static_cast<double>(shared) * (1 - std::sqrt(share_left)) * (is_scattered ? 0.5 : 1);
+}
+
+JAGREC_INLINE void Users::keep_tried() {
+  best_.user_of_sample = tried_.user_of_sample;
+  best_.sample_of_user.reserve(samples_);
+  best_.sample_of_user = tried_.sample_of_user;
+  for (const Key& key : keys_) {
+    const Shared if_shared = has_one_id_[key.entry] ? Shared::one_id_by_user : Shared::by_user;
+    pattern_[key.entry] = is_shared(key, best_) ? if_shared : Shared::none;
+  }
+  shares_anything_ = true;
+}
+
+/// Among the keys that store at most half as many bags as there are samples, those of one bag first.
+JAGREC_INLINE void Users::choose_grouping() {
   double best = 0;
-  bool is_tied = false;
-  const auto consider = [&](const Key& key) {
-    // One that is shared already gives the same users, or fewer with fewer keys.
-    if (pattern_[key.flag] != 0) return;
-    group_by(&key, tried_);
-    const auto shared = std::ranges::count_if(keys_, [&](const Key& other) { return is_shared(other, tried_); });
-    // The root keeps a candidate's rare flag from splitting a user for the sake of one more key.
-    const double spread = static_cast<double>(tried_.sample_of_user.size()) / static_cast<double>(samples_ + 1);
-    const double worth = static_cast<double>(shared) * (1 - std::sqrt(spread));
-    is_tied = worth == best || (is_tied && worth < best);
-    if (worth <= best) return;
-    best = worth;
-    best_.user_of_sample = tried_.user_of_sample;
-    best_.sample_of_user.reserve(samples_);
-    best_.sample_of_user = tried_.sample_of_user;
-    for (const Key& other : keys_) pattern_[other.flag] = is_shared(other, best_) ? 1 : 0;
-  };
-  for (const Key& key : keys_) {
-    if (bags == dynamic && key.bags == 1 && samples_ > 1) consider(key);
+  for (const Index most_bags : {std::min<Index>(1, samples_ / 2), samples_ / 2}) {
+    for (const Key& key : keys_) {
+      // One that is shared already gives the same users, or fewer with fewer keys.
+      if (key.bags == 0 || key.bags > most_bags || pattern_[key.entry] != Shared::none) continue;
+      group_by(&key, tried_);
+      if (const double worth = worth_of(tried_); worth > best) {
+        best = worth;
+        keep_tried();
+      }
+    }
   }
-  for (const Key& key : keys_) {
-    if (bags == dynamic ? key.bags > 1 && key.bags <= samples_ / 2 : key.bags == bags) consider(key);
-  }
-  if (bags != dynamic && (best == 0 || is_tied)) reject_rows(port, is_tied);
 }
 
 /// It is shared if it was given once, or each user's rows are the same.
 JAGREC_INLINE void Users::share_tensor(std::size_t port) {
   const TensorRef& tensor = given_[port][0];
-  if (ports_[port].kind != ValueKind::tensor || ties_[port] == RowTie::none || tensor.shape.rank() == 0) return;
+  if (tie_of(port) == RowTie::none) return;
   std::vector<Index>& rows = rows_of_users_[port];
   rows.reserve(samples_);
   rows = best_.sample_of_user;
   if (is_given_once(port)) {
-    const Key* found = nullptr;
-    for (const Key& key : keys_) {
-      if (tensor.shape[0] == 1 || key.bags != tensor.shape[0] || pattern_[key.flag] == 0) continue;
-      if (found != nullptr && !std::equal(key.bag_of_sample, key.bag_of_sample + samples_, found->bag_of_sample)) {
-        reject_rows(port, /*is_ambiguous=*/true);
-      }
-      found = &key;
+    const Key* const key = tensor.shape[0] != 1 ? &key_for_rows(port) : nullptr;
+    if (key != nullptr && pattern_[key->entry] == Shared::none) {
+      fail("run", "at ", ports_[port].name, ", expected a row for each of the same users as an earlier input, got ",
+           tensor.shape[0], " rows");
     }
-    if (found == nullptr && tensor.shape[0] != 1) reject_rows(port, /*is_ambiguous=*/false);
-    for (Index& row : rows) row = found != nullptr ? found->bag_of_sample[row] : 0;
-    required_[flag_of_port_[port]] = 1;
+    for (Index& row : rows) row = key != nullptr ? key->bag_of_sample[row] : 0;
+    required_[ties_->first_entry[port]] = Shared::by_user;
   } else {
     if (tensor.shape[0] != samples_ || tensor.address == nullptr) return;
     const Index elements = tensor.shape.numel(1);
@@ -178,18 +203,8 @@ JAGREC_INLINE void Users::share_tensor(std::size_t port) {
       if (std::memcmp(element_at(tensor, sample * elements), first, elements * size_of(tensor.dtype)) != 0) return;
     }
   }
-  pattern_[flag_of_port_[port]] = 1;
+  pattern_[ties_->first_entry[port]] = Shared::by_user;
   shares_anything_ = true;
-}
-
-[[noreturn, gnu::cold]] JAGREC_INLINE void Users::reject_rows(std::size_t port, bool is_ambiguous) const {
-  const Index rows = given_[port][0].shape[0];
-  if (is_ambiguous) {
-    fail("run", "at ", ports_[port].name, ", cannot tell whose its ", rows, " rows are, since the keys that store ",
-         rows, " bags have different inverse indices; give it a row for each of the ", samples_, " samples");
-  }
-  fail("run", "at ", ports_[port].name, ", expected a row for each of the ", samples_,
-       " samples, or for each stored bag of a shared key, or one row for all, got ", rows, " rows");
 }
 
 }  // namespace jagrec::detail

@@ -15,7 +15,8 @@ JAGREC_TARGET inline Floats load_up_to(const float* from, Index lanes) {
 }
 
 JAGREC_TARGET inline void store_up_to(float* to, Floats x, Index lanes) {
-  Lanes::count < floats_per_line&& lanes == Lanes::count ? Lanes::store(to, x) : Lanes::store_first(to, x, lanes);
+  if (Lanes::count < floats_per_line && lanes == Lanes::count) return Lanes::store(to, x);
+  Lanes::store_first(to, x, lanes);
 }
 
 template <int Vectors>

@@ -14,6 +14,7 @@
 #include "jagrec/ops/samples.hpp"
 #include "jagrec/passes/fuse.hpp"
 #include "jagrec/passes/serving/column_pieces.hpp"
+#include "jagrec/passes/serving/sharing.hpp"
 
 namespace jagrec::detail {
 
@@ -34,18 +35,18 @@ class BatchSides {
       : editor_(editor), columns_(columns), users_(users) {}
 
   /// `read` is the batch that the model reads, and `given` the one that a request has.
-  [[gnu::cold]] void split(const Slots& read, const Slots& given, const std::vector<bool>& is_shared) {
+  [[gnu::cold]] void split(const Slots& read, const Slots& given, const std::vector<Shared>& shared) {
     const auto side = [&](bool of_users) {
-      SideOfBatch op{std::ssize(is_shared)};
+      SideOfBatch op{std::ssize(shared)};
       for (Index key = 0; key < op.key_count; ++key) {
-        if (is_shared[key] == of_users) op.kept.push_back(key);
+        if ((shared[key] != Shared::none) == of_users) op.kept.push_back(key);
       }
       std::vector<ValueId> operands(given.begin(), given.end());
       if (of_users) operands.push_back(users_.sample_of_user);
       return editor_.add(editor_.node_of(op, std::move(operands))).outputs;
     };
     const std::vector<ValueId> of_users = side(true);
-    note(read, of_users, side(false), is_shared, read[JaggedSlot::strides] == no_value);
+    note(read, of_users, side(false), shared, read[JaggedSlot::strides] == no_value);
   }
 
   /// A value with the sizes of `value` that costs less.
@@ -69,7 +70,7 @@ class BatchSides {
     ValueId of_users;
     ValueId of_samples;
     Index slot;
-    std::shared_ptr<const std::vector<bool>> is_shared;  // For each key.
+    std::shared_ptr<const std::vector<Shared>> shared;  // For each key.
     /// Whether the model reads a bag for each sample. In a variable batch it reads the stored ones.
     bool is_fixed;
   };
@@ -83,8 +84,8 @@ class BatchSides {
   bool is_present(ValueId value) const { return editor_.type(value).present(); }
 
   void note(std::span<const ValueId> batch, std::span<const ValueId> of_users, std::span<const ValueId> of_samples,
-            const std::vector<bool>& is_shared, bool is_fixed, Index first_slot = 0) {
-    const auto keys = std::make_shared<const std::vector<bool>>(is_shared);
+            const std::vector<Shared>& shared, bool is_fixed, Index first_slot = 0) {
+    const auto keys = std::make_shared<const std::vector<Shared>>(shared);
     for (Index i = 0; i < std::ssize(batch) && first_slot + i <= JaggedSlot::offsets; ++i) {
       if (is_present(batch[i]))
         sides_.emplace(batch[i], Sides{of_users[i], of_samples[i], first_slot + i, keys, is_fixed});
@@ -98,7 +99,7 @@ class BatchSides {
     for (const Index slot : {JaggedSlot::values, JaggedSlot::weights}) {
       const auto own = sides_.find(operands[first + slot]);
       if (is_present(operands[first + slot]) &&
-          (own == sides_.end() || *own->second.is_shared != *offsets->second.is_shared)) {
+          (own == sides_.end() || *own->second.shared != *offsets->second.shared)) {
         return nullptr;
       }
     }
@@ -126,19 +127,22 @@ class BatchSides {
         call.as<ModuloIdsOp>() || call.as<TruncateBagsOp>() || call.as<FilterIdsOp>() || call.as<PositionWeights>();
     if (!keeps_keys && crossing == nullptr && (permutation == nullptr || permutation->adds_strides)) return false;
     const Index batches = permutation != nullptr ? std::ssize(permutation->key_counts) : 1;
-    std::vector<bool> given;
+    std::vector<Shared> given;
     for (Index i = 0; i < batches; ++i) {
       const Sides* const sides = sides_at(call.operands, i * JaggedSlot::count);
       if (sides == nullptr) return false;
-      given.insert(given.end(), sides->is_shared->begin(), sides->is_shared->end());
+      given.insert(given.end(), sides->shared->begin(), sides->shared->end());
     }
-    std::vector<bool> is_shared = permutation != nullptr ? std::vector<bool>() : given;
+    std::vector<Shared> shared = permutation != nullptr ? std::vector<Shared>() : given;
     for (Index i = 0; permutation != nullptr && i < std::ssize(permutation->indices); ++i)
-      is_shared.push_back(given[permutation->indices[i]]);
+      shared.push_back(given[permutation->indices[i]]);
     for (Index i = 0; crossing != nullptr && i < std::ssize(crossing->crosses()); ++i) {
       const CrossFeaturesOp::Cross& cross = crossing->crosses()[i];
-      if (given[cross.first] != given[cross.second]) return false;
-      is_shared.push_back(given[cross.first]);
+      if ((given[cross.first] == Shared::none) != (given[cross.second] == Shared::none)) return false;
+      shared.push_back(std::min(given[cross.first], given[cross.second]));
+    }
+    if (call.as<TruncateBagsOp>() || call.as<FilterIdsOp>()) {
+      std::ranges::replace(shared, Shared::one_id_by_user, Shared::by_user);
     }
 
     const auto run_on = [&](bool of_users) {
@@ -148,14 +152,15 @@ class BatchSides {
     const std::vector<ValueId> of_samples = run_on(false);
     const bool is_fixed = sides_at(call.operands, 0)->is_fixed;
     std::vector<ValueId> outputs = call.outputs;
-    if (is_fixed && permutation != nullptr && std::ranges::count(is_shared, true) == 0) {
+    if (is_fixed && permutation != nullptr && std::ranges::count(shared, Shared::none) == std::ssize(shared)) {
       for (Index slot = 0; slot <= JaggedSlot::offsets; ++slot)
         editor_.replace(std::exchange(outputs[slot], of_samples[slot]), of_samples[slot]);
-    } else if (is_fixed && permutation != nullptr && is_shared.size() == 1) {
+    } else if (is_fixed && permutation != nullptr && shared.size() == 1) {
+      if (shared[0] == Shared::one_id_by_user) outputs[0] = spread_values(outputs[0], of_users[0]);
       for (Index slot = 0; slot <= JaggedSlot::offsets; ++slot)
         users_bags_.emplace(outputs[slot], UsersBags{of_users[slot], of_users[JaggedSlot::offsets]});
     }
-    note(outputs, of_users, of_samples, is_shared, is_fixed, call.as<PositionWeights>() ? JaggedSlot::weights : 0);
+    note(outputs, of_users, of_samples, shared, is_fixed, call.as<PositionWeights>() ? JaggedSlot::weights : 0);
     return true;
   }
 
@@ -166,21 +171,26 @@ class BatchSides {
       const Sides* const sides = sides_at(call.operands, i * JaggedSlot::count);
       if (sides == nullptr || (!plan.is_pooled() && !sides->is_fixed)) return false;
     }
-    std::vector<bool> is_shared;
+    std::vector<Shared> shared;
     for (const LookupFeature& feature : plan.features()) {
-      is_shared.push_back((*sides_at(call.operands, feature.input * JaggedSlot::count)->is_shared)[feature.key]);
+      shared.push_back((*sides_at(call.operands, feature.input * JaggedSlot::count)->shared)[feature.key]);
     }
-    if (plan.is_pooled()) return split_pooled(call, lookup, is_shared);
+    if (plan.is_pooled()) return split_pooled(call, lookup, shared);
 
     const auto run_on = [&](bool of_users) {
       return editor_.add({call.op, call.attributes, on_side(call.operands, batches, of_users)}).outputs;
     };
     const std::vector<ValueId> of_users = run_on(true);
     const std::vector<ValueId> of_samples = run_on(false);
-    for (std::size_t rows = 0, offsets = is_shared.size(); rows < is_shared.size(); ++rows, ++offsets) {
-      if (is_shared[rows]) {
+    for (std::size_t rows = 0, offsets = shared.size(); rows < shared.size(); ++rows, ++offsets) {
+      if (shared[rows] != Shared::none) {
         const std::vector<ValueId> expanded = expand({of_users[rows], of_users[offsets]});
-        editor_.replace(call.outputs[rows], expanded[JaggedSlot::values]);
+        if (shared[rows] == Shared::one_id_by_user) {
+          users_bags_.emplace(spread_values(call.outputs[rows], of_users[rows]),
+                              UsersBags{of_users[rows], of_users[offsets]});
+        } else {
+          editor_.replace(call.outputs[rows], expanded[JaggedSlot::values]);
+        }
         editor_.replace(call.outputs[offsets], expanded[JaggedSlot::offsets]);
       } else {
         editor_.replace(call.outputs[rows], of_samples[rows]);
@@ -191,7 +201,7 @@ class BatchSides {
   }
 
   /// Each side pools its own features into one matrix.
-  [[gnu::cold]] bool split_pooled(const OpCall& call, const LookupNode& lookup, const std::vector<bool>& is_shared) {
+  [[gnu::cold]] bool split_pooled(const OpCall& call, const LookupNode& lookup, const std::vector<Shared>& shared) {
     const ColumnLayout& layout = lookup.plan.tables().output_layout();
     const std::vector<std::vector<Index>> features = features_by_output(lookup.plan);
     if (std::ranges::any_of(features, [](const std::vector<Index>& own) { return own.empty(); })) return false;
@@ -203,7 +213,7 @@ class BatchSides {
       for (std::size_t output = 0, number = 0; output < features.size(); ++output) {
         pieces[output].resize(features[output].size());
         for (std::size_t i = 0; i < features[output].size(); ++i) {
-          if (is_shared[number++] != of_users) continue;
+          if ((shared[number++] != Shared::none) != of_users) continue;
           names.push_back(layout.keys()[features[output][i]]);
           *placed.emplace_back(&pieces[output][i]) = {no_value, width, layout.widths()[features[output][i]]};
           width += placed.back()->count;
@@ -222,6 +232,12 @@ class BatchSides {
     for (std::size_t output = 0; output < pieces.size(); ++output)
       editor_.replace(call.outputs[output], columns_.join(pieces[output]));
     return true;
+  }
+
+  /// Replaces the values of bags of one id.
+  ValueId spread_values(ValueId values, ValueId of_users) {
+    editor_.replace(values, editor_.add(Spread{}, {of_users, users_.user_of_sample}));
+    return editor_.current(values);
   }
 
   /// The values and offsets of each sample's copy of its user's bag, should anything come to need those.
@@ -271,6 +287,9 @@ class BatchSides {
       const ValueId own = editor_.add({call.op, call.attributes, std::move(operands)}).outputs[0];
       return users_bags_.emplace(call.outputs[0], UsersBags{own, own}).second;
     }
+    // Values that are spread go through the rules for any other rows.
+    const auto is_spread = [&](ValueId operand) { return editor_.producer(operand).as<Spread>() != nullptr; };
+    if (std::ranges::any_of(call.operands, is_spread)) return false;
     if (reads_offsets || first_size_operand(call.instance) || editor_.rank(call.outputs[0]) > 2 ||
         SampleFollower(editor_.graph(), call.instance, call.operands, call.outputs[0], given).follow() !=
             SampleAxis{}) {

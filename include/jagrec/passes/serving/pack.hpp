@@ -63,7 +63,9 @@ class LayerPacking {
       if (call.as<LinearOp>() != nullptr) pack(call, no_value, call.operands[2]);
       if (call.as<QuantizedLinear>() != nullptr) pack(call, call.operands[2], call.operands[3]);
       if (call.function() && editor_.type(call.outputs[0]).dtype == DType::float32) {
-        for (Index i = 0; i < std::ssize(call.operands) && !fuse(call, i);) ++i;
+        for (Index i = 0; i < std::ssize(call.operands); ++i) {
+          if (fuse(call, i)) break;
+        }
       }
     });
   }
@@ -153,15 +155,14 @@ class LayerPacking {
     if (const auto* const own = editor_.weight(bias)) std::ranges::copy(floats_of(own->tensor), terms.biases.begin());
     AnyTensor<Cpu> weight = given;
     ValueId x = call.operands[0];
-    if (layout.dtype == DType::float32) {
-      x = absorb_inputs(x, weight, terms.biases);
-      // The kernel skips inputs that are 0, which would lose the NaN of 0 · ∞.
-      if (!std::ranges::all_of(floats_of(weight), [](float number) { return std::isfinite(number); })) return;
-    }
+    const bool is_float = layout.dtype == DType::float32;
+    if (is_float && editor_.has_one_reader(value)) x = absorb_inputs(x, weight, terms.biases);
     // An unrolled recurrence has one weight in many layers.
     const bool is_as_given = ref_of(weight).address == ref_of(given).address;
     ValueId packed = is_as_given && packed_.contains(value) ? packed_.at(value) : no_value;
     if (packed == no_value) {
+      // The kernel skips inputs that are 0, which would lose the NaN of 0 · ∞.
+      if (is_float && !std::ranges::all_of(floats_of(weight), [](float each) { return std::isfinite(each); })) return;
       const auto tensor = AnyTensor<Cpu>::empty(layout.packed_type());
       const TensorRef rows = ref_of(weight);
       pack_weight(

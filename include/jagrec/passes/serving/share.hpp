@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,7 +17,7 @@ struct SharedInput {
   /// Its leaf among the graph's inputs for each slot, or -1.
   std::array<Index, JaggedSlot::count> leaves{};
   /// For each key of a batch. It is empty for a tensor.
-  std::vector<bool> is_shared{};
+  std::vector<Shared> keys{};
 };
 
 /// Rewrites a model so that what samples share is computed once: what the model itself expands, and what follows from
@@ -59,7 +60,7 @@ class SharedWork {
       for (Index slot = 0; slot < JaggedSlot::count; ++slot)
         read[slot] = input.leaves[slot] < 0 ? no_value : inputs[input.leaves[slot]];
       if (read[JaggedSlot::inverse] != no_value) {
-        sides_.split(read, read, input.is_shared);
+        sides_.split(read, read, input.keys);
         continue;
       }
       // The model's value is now computed from the request's.
@@ -68,12 +69,12 @@ class SharedWork {
         if (read[slot] != no_value)
           given[slot] = inputs[input.leaves[slot]] = editor_.add_value(editor_.type(read[slot]));
       }
-      if (input.is_shared.empty()) {
+      if (input.keys.empty()) {
         const ValueId of_users = editor_.add(Gather<true>{0}, {given[0], add_input(indices)});
         editor_.replace(read[0], editor_.add(Spread{}, {of_users, users_.user_of_sample}));
         continue;
       }
-      const Index keys = std::ssize(input.is_shared);
+      const Index keys = std::ssize(input.keys);
       for (const Index slot : {JaggedSlot::strides, JaggedSlot::inverse})
         given[slot] = add_input({DType::int64, {keys, dynamic}});
       const OpCall& fixed = editor_.add(editor_.node_of(ExpandSamples{keys}, {given.begin(), given.end()}));
@@ -81,7 +82,7 @@ class SharedWork {
         if (read[slot] != no_value)
           editor_.replace(std::exchange(read[slot], fixed.outputs[slot]), fixed.outputs[slot]);
       }
-      sides_.split(read, given, input.is_shared);
+      sides_.split(read, given, input.keys);
     }
     const pytree::Spec leaf{std::string(tensor_type)};
     editor_.graph().input_spec = {.type = "tuple", .children = std::vector(inputs.size(), leaf)};
@@ -139,6 +140,7 @@ class SharedWork {
 
   [[gnu::cold]] void rewrite(const OpCall& call) {
     if (sides_.apply(call) || spreads_.split_expand(call) || spreads_.run_before_spread(call)) return;
+    if (call.as<EmbeddingBagLookup>() != nullptr) return spreads_.look_up_before_spread(call);
     if (const auto* const layer = call.as<PackedLinear>()) return products_.split_layer(call, *layer);
     if (const auto* const dots = call.as<PairDots>()) return products_.split_dots(call, dots->attributes());
     if (call.function() && run_on_each_side(call)) return;
@@ -165,7 +167,11 @@ class SharedWork {
   /// Columns of a value that has both sides come straight from those, and so are spread if they are all the user's.
   [[gnu::cold]] void take_from_sources(const OpCall& call) {
     const std::size_t data = first_size_operand(call.instance).value_or(call.operands.size());
-    const auto is_mixed = [&](ValueId value) { return spreads_.spread_of(value) || !mixed_pieces(value).empty(); };
+    const auto is_mixed = [&](ValueId value) {
+      if (!is_mixed_.contains(value))
+        is_mixed_.emplace(value, spreads_.spread_of(value) || !mixed_pieces(value).empty());
+      return is_mixed_.at(value);
+    };
     if (std::ranges::none_of(std::span(call.operands).first(data), is_mixed)) return;
     for (const ValueId output : call.outputs) {
       const Index width = columns_.width(output, 1);
@@ -182,7 +188,8 @@ class SharedWork {
       const Shape own = editor_.shape(operand);
       const bool is_by_column = own.rank() == 1 && editor_.weight(operand) != nullptr;
       if (own.rank() == 0 || is_by_column) continue;
-      if (own != shape || shape.rank() != 2 || std::exchange(x, operand) != no_value) return false;
+      if (own != shape || shape.rank() != 2 || x != no_value) return false;
+      x = operand;
     }
     std::vector<Piece> pieces = x == no_value ? std::vector<Piece>() : mixed_pieces(x);
     if (pieces.empty()) return false;
@@ -198,7 +205,9 @@ class SharedWork {
         if ((is_spread(pieces[i]) ? pieces[i].source : no_value) != source) continue;
         own.push_back(pieces[i]);
         places.push_back({no_value, column, pieces[i].count});
-        results[numbers.emplace_back(i)] = {no_value, std::exchange(width, width + pieces[i].count), pieces[i].count};
+        numbers.push_back(i);
+        results[i] = {no_value, width, pieces[i].count};
+        width += pieces[i].count;
       }
       std::vector<ValueId> operands = call.operands;
       for (ValueId& operand : operands) {
@@ -239,6 +248,7 @@ class SharedWork {
   BatchSides sides_{editor_, columns_, users_};
   ProductSplitting products_{editor_, columns_, spreads_};
   std::vector<SizeHolder> holders_;
+  std::map<ValueId, bool> is_mixed_;
 };
 
 }  // namespace jagrec::detail

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -10,6 +10,7 @@
 #include "jagrec/ops/interaction.hpp"
 #include "jagrec/ops/linear.hpp"
 #include "jagrec/ops/pair_dots.hpp"
+#include "jagrec/ops/quantized_linear.hpp"
 #include "jagrec/passes/serving/editor.hpp"
 #include "jagrec/passes/serving/fold_weights.hpp"
 
@@ -26,6 +27,7 @@ class Simplification {
     return std::move(editor_).apply([&](const OpCall& call) {
       if (const auto* const product = call.as<MatMul>()) make_linear(call, *product);
       if (const auto* const permutation = call.as<PermuteAxes>()) join_permutations(call, *permutation);
+      if (const auto* const reshape = call.as<Reshape>()) run_layers_unflattened(call, *reshape);
       if (call.function()) move_permutation_past(call);
     });
   }
@@ -58,7 +60,8 @@ class Simplification {
       if (is_fixed(operand) || editor_.rank(operand) == 0) continue;
       const auto* const own = editor_.producer(operand).as<PermuteAxes>();
       if (own == nullptr || editor_.rank(operand) != rank) return;
-      if (std::exchange(permutation, own) != nullptr && !is_like_first(call, *own)) return;
+      if (permutation != nullptr && permutation->axes != own->axes) return;
+      permutation = own;
     }
     if (permutation == nullptr) return;
     PermuteAxes inverse = *permutation;
@@ -79,12 +82,63 @@ class Simplification {
     editor_.replace(call.outputs[0], editor_.add(*permutation, {result}));
   }
 
-  bool is_like_first(const OpCall& call, const PermuteAxes& permutation) const {
-    for (const ValueId operand : call.operands) {
-      if (is_fixed(operand) || editor_.rank(operand) == 0) continue;
-      return editor_.producer(operand).as<PermuteAxes>()->axes == permutation.axes;
+  /// The operand whose rows the op's follow from, if its others are weights for each column. Otherwise nothing.
+  std::optional<Index> row_operand(const OpCall& call) const {
+    if (call.as<LinearOp>() != nullptr || call.as<QuantizedLinear>() != nullptr) return 0;
+    std::optional<Index> found;
+    for (Index i = 0; call.function() && i < std::ssize(call.operands); ++i) {
+      if (is_fixed(call.operands[i]) && editor_.rank(call.operands[i]) < 2) continue;
+      if (found || editor_.rank(call.operands[i]) != 2) return std::nullopt;
+      found = i;
     }
-    return true;
+    return found;
+  }
+
+  /// `layers(x.view(-1, width)).view(a, b, -1)`, as in MultiheadAttention, becomes `layers(x.view(a, b, width))`, which
+  /// keeps the samples' axis.
+  [[gnu::cold]] void run_layers_unflattened(const OpCall& call, const Reshape& last) {
+    ValueId x = call.operands[0];
+    const Shape result = editor_.shape(call.outputs[0]);
+    const Index columns = editor_.rank(x) == 2 ? editor_.shape(x)[1] : dynamic;
+    const bool keeps_columns = result.rank() > 2 && result.end()[-1] == columns;
+    if (columns < 1 || result.rank() < 2 || result.rank() == Shape::rank_limit || (!keeps_columns && columns != 1))
+      return;
+    std::vector<const OpCall*> chain;
+    while (editor_.has_one_reader(x) && row_operand(editor_.producer(x))) {
+      chain.push_back(&editor_.producer(x));
+      x = chain.back()->operands[*row_operand(*chain.back())];
+    }
+    const OpCall& first = editor_.producer(x);
+    if (chain.empty() || first.as<Reshape>() == nullptr || editor_.rank(first.operands[0]) < 3 ||
+        editor_.shape(x)[1] < 1)
+      return;
+
+    // Its sizes may be read from anything but the flattened rows.
+    std::vector<ValueId> operands{first.operands[0]};
+    Dims sizes;
+    bool reads_flattened = false;
+    for (int axis = 0; axis < result.rank() - (keeps_columns ? 1 : 0); ++axis) {
+      const auto to_value = [&](const Symbol& symbol) {
+        reads_flattened = reads_flattened || call.operands[symbol.source] == call.operands[0];
+        return size_of_value(call.operands[symbol.source], symbol.axis);
+      };
+      sizes.push_back(bind_size(substitute(last.shape[axis], to_value), operands));
+    }
+    if (reads_flattened) return;
+    sizes.push_back(editor_.shape(x)[1]);
+    const Dims wanted =
+        spliced(editor_.sizes(call.outputs[0]), sizes.rank() - 1, keeps_columns ? 1 : 0, {sizes.end()[-1]});
+    x = operands[0];
+    if (!is_same_size(spliced(editor_.sizes(x), 0, 1, {}), spliced(wanted, 0, 1, {})))
+      x = editor_.add(Reshape{sizes}, operands);
+    for (auto link = chain.rbegin(); link != chain.rend(); ++link) {
+      Node node = **link;
+      node.operands[*row_operand(**link)] = x;
+      x = editor_.add(std::move(node)).outputs[0];
+    }
+    operands = call.operands;
+    operands[0] = x;
+    editor_.replace(call.outputs[0], keeps_columns ? x : editor_.add(last, std::move(operands)));
   }
 
   GraphEditor editor_;

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
+#include "jagrec/ops/padding.hpp"
+#include "jagrec/ops/samples.hpp"
 #include "jagrec/passes/serving/column_pieces.hpp"
 #include "jagrec/passes/serving/pack.hpp"
 #include "jagrec/passes/serving/spreads.hpp"
@@ -131,17 +134,31 @@ class ProductSplitting {
       const ValueId other = parts[i].sources.front();
       const bool is_alike = spread ? are_alike(spread, spread_before(other, lead)) : !spread_before(other, lead);
       const bool is_free = taken < 0 || !parts[i].has(taken);
-      if (is_alike && is_free && (lead == 1 && spread ? true : have_same_rows(source, other))) return parts[i];
+      if (is_alike && is_free && ((lead == 1 && spread) || have_same_rows(source, other))) return parts[i];
     }
     return parts.emplace_back();
   }
 
-  /// W(a − b) is Wa − Wb, which is less work if a or b has fewer rows. Narrow sums stay whole: they gain little, and
-  /// may be differences of large numbers, such as times.
+  /// Whether a value is made of tables' rows, or of normalised ones, and so has no large common offset.
+  [[gnu::cold]] bool is_embedding(ValueId value, int& steps_left) const {
+    const OpCall& call = editor_.producer(value);
+    if (editor_.weight(value) != nullptr || call.as<Norm<true>>() || call.as<Norm<false>>() || as_lookup(call))
+      return true;
+    const bool moves_first = call.as<Spread>() || call.as<PadBags>() || call.as<ExpandSamples>() ||
+                             call.as<Reshape>() || call.as<Expand>() || call.as<PermuteAxes>() ||
+                             call.as<SliceAxis>() || call.as<SelectPosition>() || call.as<Gather<true>>();
+    const bool joins =
+        call.as<ConcatAxis>() || as_column_plan(call.instance) != nullptr || call.function() == Function::add;
+    if (--steps_left < 0 || (!moves_first && !joins)) return false;
+    return std::ranges::all_of(std::span(call.operands).first(joins ? call.operands.size() : 1),
+                               [&](ValueId operand) { return is_embedding(operand, steps_left); });
+  }
+
+  /// W(a − b) is Wa − Wb, which is less work if a or b has fewer rows. It is done only for embeddings: of raw numbers,
+  /// such as times, the difference may be all that matters, and two products would lose it.
   [[gnu::cold]] bool distribute(std::vector<Part>& parts, const Piece& piece, Index input) {
-    constexpr Index least_width = 16;
     const auto found = sums_.find(piece.source);
-    if (found == sums_.end() || piece.count < least_width) return false;
+    if (found == sums_.end()) return false;
     const auto [a, b, subtracts] = found->second;
     const Shape shape = editor_.shape(piece.source);
     const int lead = shape.rank() - 1;
@@ -155,7 +172,8 @@ class ProductSplitting {
       small_operands += is_small ? 1 : 0;
     }
     // With one small operand it is as much work, and saves making the sum.
-    if (!gains || small_operands == 0) return false;
+    int steps_left = 64;
+    if (!gains || small_operands == 0 || !is_embedding(a, steps_left) || !is_embedding(b, steps_left)) return false;
     const ValueId second = subtracts ? editor_.emit(Function::negate, {b}) : b;
     for (const ValueId operand : {a, second}) {
       const bool has_all_rows = have_same_rows(operand == a ? a : b, piece.source);

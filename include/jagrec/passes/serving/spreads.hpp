@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/ops/lookup.hpp"
 #include "jagrec/passes/serving/sample_axis.hpp"
 
 namespace jagrec::detail {
@@ -91,6 +92,27 @@ class SpreadRules {
       }
     }
     return false;
+  }
+
+  /// For the lookup of `embedding`, which has a bag for each id.
+  [[gnu::cold]] void look_up_before_spread(const OpCall& call) {
+    const ValueId ids = call.operands[JaggedSlot::values];
+    const ValueId offsets = call.operands[JaggedSlot::offsets];
+    const std::vector<LookupInput>& batches = call.as<EmbeddingBagLookup>()->inputs();
+    const std::optional<SpreadValue> spread = spread_of(ids);
+    if (!spread || batches.size() != 1 || batches[0].keys.size() != 1 || !editor_.producer(offsets).as<Arange>())
+      return;
+    if (editor_.type(call.operands[JaggedSlot::weights]).present() ||
+        editor_.type(call.operands[JaggedSlot::strides]).present())
+      return;
+    if (!is_same_size(editor_.sizes(offsets)[0], editor_.sizes(ids)[0] + 1)) return;
+    Node compact{call.op, call.attributes, call.operands};
+    compact.operands[JaggedSlot::values] = spread->compact;
+    compact.operands[JaggedSlot::offsets] = editor_.add(Arange{size_of_value(0, 0) + 1}, {spread->compact});
+    const std::vector<ValueId>& outputs = editor_.add(std::move(compact)).outputs;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      editor_.replace(call.outputs[i], editor_.add(spread->op, {outputs[i], spread->index}));
+    }
   }
 
   /// What an op may read in place of `value`, if it broadcasts that against `others`: no copy of what they stretch

@@ -204,9 +204,9 @@ TEST_CASE("failed steps leave no trace in the weights or the optimizer's state")
     without_tensor_memory([&] { CHECK_ERROR("cannot allocate", pipeline.step(large)); });
     pipeline.step(good);
     undisturbed.step(good);
-    // Putting keys into the traced order takes the batch's own memory.
-    const Batch<Cpu> reordered{large.dense, large.ids.permute({2, 0, 1}), large.labels};
-    CHECK_ERROR("cannot allocate", pipeline.step(to(reordered, exhausted)));
+    // Expanding a variable batch into the traced form takes the batch's own memory.
+    const Batch<Cpu> variable{large.dense, large.ids.deduplicate(), large.labels};
+    CHECK_ERROR("cannot allocate", pipeline.step(to(variable, exhausted)));
   }
   CHECK(all_weights(disturbed) == all_weights(clean));
   CHECK(all_weights(disturbed) != all_weights(make_model()));

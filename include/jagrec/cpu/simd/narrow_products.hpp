@@ -93,7 +93,13 @@ struct DotProduct {
 
   static float32x4_t add(float32x4_t sum, float32x4_t inputs, float32x4_t weights) {
 #if !defined(__ARM_FEATURE_DOTPROD)
-    asm(".arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(inputs), "w"(weights));
+    // `sdot`, by its encoding. To name it takes an `.arch`, which would drop the user's extensions from there on.
+    asm(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+        ".set .Ljagrec_v\\n, \\n\n"
+        ".endr\n"
+        ".inst 0x4E809400 + .Ljagrec_%0 + (.Ljagrec_%1 << 5) + (.Ljagrec_%2 << 16)"
+        : "+w"(sum)
+        : "w"(inputs), "w"(weights));
 #else
     asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(inputs), "w"(weights));
 #endif

@@ -76,9 +76,11 @@ def quantize(
     layer_formats = _choose_formats("layer", old_layers, dense, DENSE_FORMATS)
     quantized = model.quantized([each.format for each in table_formats + layer_formats])
 
-    now = {each.path: each.format for each in (*layers_of(quantized), *tables_of(quantized))}
+    old_weights: list[Table | Layer] = [*old_tables, *old_layers]
+    new_weights: list[Table | Layer] = [*layers_of(quantized), *tables_of(quantized)]
+    now = {each.path: each.format for each in new_weights}
     converted, left_alone = {}, {}
-    for old, choice in zip((*old_tables, *old_layers), table_formats + layer_formats, strict=True):
+    for old, choice in zip(old_weights, table_formats + layer_formats, strict=True):
         if now[old.path] != old.format:
             converted[old.path] = now[old.path]
         elif choice.wanted != old.format:

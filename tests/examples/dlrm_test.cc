@@ -181,7 +181,9 @@ TEST_CASE_FIXTURE(Sandbox, "import stores tables in the format asked for, and fe
 TEST_CASE_FIXTURE(Sandbox, "import stores the linear layers in the format asked for") {
   for (const std::string dtype : {"bf16", "int8"}) {
     const double error = error_of_import(*this, recorded("dlrm.safetensors") + " --dense-dtype " + dtype, "dlrm.txt");
-    CHECK((error > 1e-6 && error < 0.01));
+    CHECK(error > 1e-6);
+    // PyTorch's `quantize_dynamic`, with a scale for each output, strays by 0.0154 on these rows.
+    CHECK(error < (dtype == "int8" ? 0.015 : 0.005));
     CHECK(read_file(folder / "model").find(dtype == "int8" ? "\"I8\"" : "\"BF16\"") != std::string::npos);
   }
 }

@@ -131,7 +131,8 @@ TEST_CASE("random models give the same answers for serving, whatever a request s
   const auto models = static_cast<unsigned>(asked != nullptr ? std::stoi(asked) : 40);
   const Cpu threads({.threads = 3});
   unsigned compared = 0;
-  for (unsigned seed = 0; seed < models; ++seed) {
+  // About a third of the models fit no request, so more are drawn in their place.
+  for (unsigned seed = 0; compared < 3 * models && seed < 3 * models; ++seed) {
     CAPTURE(seed);
     std::mt19937 random(seed);
     const Ids example = ranking_request(random_model_keys, {.users = {0, 0, 0}, .one_hot = {"target"}});
@@ -169,5 +170,5 @@ TEST_CASE("random models give the same answers for serving, whatever a request s
       ++compared;
     }
   }
-  CHECK(compared > 2 * models);
+  CHECK(compared >= 3 * models);
 }

@@ -318,3 +318,20 @@ TEST_CASE("tiles bound a large request's memory, threads change no bit, and a wa
     }
   }
 }
+
+TEST_CASE("a workspace that serves several programs and plans in turn reads each one's own tables and layers") {
+  const std::array<Rank<Cpu>, 2> models;
+  const Tensor<float> rows = models[1].bags.weight("items").as<float>();
+  std::fill_n(rows.mutable_data(), rows.numel(), 0.5F);
+  models[1].head.layers()[1].weight().mutable_data()[0] = 3;
+  const std::array programs{rank_program(models[0]), rank_program(models[1])};
+  const Ids shared = rank_request(mixed_users(1000, 2));
+  const Tensor<float> dense = to(random_tensor({1000, 4}, 1), Cpu({.threads = 2}));
+  CHECK(distance(models[0](dense, shared).to_vector(), models[1](dense, shared).to_vector()) > 1e-3);
+  Workspace workspace;
+  for (const int turn : {0, 1, 3, 2, 0, 3}) {
+    const Ids ids = turn < 2 ? shared : shared.expand();
+    const auto scores = programs[turn % 2].run<Tensor<float>>(workspace, dense, ids);
+    CHECK(distance(scores.to_vector(), models[turn % 2](dense, ids).to_vector()) < 1e-5);
+  }
+}

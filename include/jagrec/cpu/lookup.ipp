@@ -140,10 +140,9 @@ class LookupCall {
       batch.check_inverse_indices(feature.key);
       expect_ends_within(offsets, bags, 0, batch.value_count());
       const Index ids = offsets[bags] - offsets[0];
-      const Index width = plan_.tables()[feature.table].embedding_dim;
-      elements += (bags + ids) * width;
+      elements += (bags + ids) * feature.width;
       *job = Job{end += plan_.is_pooled() ? bags : ids, 0, nullptr};
-      if (width % floats_per_line != 0 || feature.bad_ids != BadIds::throw_error || needs_expanding(feature)) {
+      if (feature.width % floats_per_line != 0 || feature.bad_ids != BadIds::throw_error || needs_expanding(feature)) {
         job->bad_ids = prepare(feature, *spare);
         job->prepared = spare++;
       }
@@ -176,11 +175,16 @@ class LookupCall {
   /// This and `part` avoid dividing, which would be 5% of a batch of one on Skylake. They fill `work` in
   /// place, since copying a struct whose fields were just written stalls the processor.
   void describe(const LookupFeature& feature, Work& work) const {
-    const EmbeddingBagConfig& table = plan_.tables()[feature.table];
     const IdView& batch = batches_[feature.input];
-    const Index width = table.embedding_dim;
+    const Index width = feature.width;
     BagRun& run = work.run;
-    run.table = table_rows(call_.operands[plan_.table_operand(feature.table)], table.data_type, width);
+    run.table = {tables_[feature.table].data<const std::byte>(),
+                 nullptr,
+                 feature.rows,
+                 feature.rows,
+                 feature.row_bytes,
+                 width,
+                 feature.format};
     run.ids = batch.ids();
     run.weights = batch.is_weighted() ? batch.weights() : &unit_weight;
     run.weight_stride = batch.is_weighted() ? 1 : 0;
@@ -193,19 +197,19 @@ class LookupCall {
       run.offsets = single_ids_;
     }
 
-    const bool is_cached = plan_.tables().bytes() <= cached_tables_bytes;
     const Index rows_in_flight = prefetch_bytes >> (std::bit_width(static_cast<std::size_t>(run.table.row_bytes)) - 1);
-    run.lookahead = is_cached ? 0 : std::clamp<Index>(rows_in_flight, 2, most_lookahead);
-    run.prefetch_into_l1 = prefers_prefetch_into_l1();
+    run.lookahead = is_cached_ ? 0 : std::clamp<Index>(rows_in_flight, 2, most_lookahead);
+    run.prefetch_into_l1 = prefetches_into_l1_;
 
     const TensorRef& output = call_.outputs[feature.output];
-    run.out = output.data<float>() + (output.shape[0] > 0 ? feature.column : 0);
+    const Index output_rows = *output.shape.begin();
+    run.out = output.data<float>() + (output_rows > 0 ? feature.column : 0);
     run.out_stride = plan_.output_widths()[feature.output];
-    run.stream = output.bytes() >= streamed_output_bytes && width >= 32 &&
+    run.stream = output_rows * run.out_stride * Index{sizeof(float)} >= streamed_output_bytes && width >= 32 &&
                  (width | feature.column | run.out_stride) % floats_per_line == 0;
     run.prefetch_stop = 0;
     run.is_one_hot = false;
-    work.kernels = select_pool_kernels(set_, table.data_type, width, batch.is_weighted());
+    work.kernels = select_pool_kernels(set_, feature.format, width, batch.is_weighted());
     work.is_in_scratch = false;
   }
 
@@ -276,7 +280,7 @@ class LookupCall {
     for (const Job* job = jobs_.data(); const LookupFeature& feature : plan_.features()) {
       const Index count = job++->bad_ids;
       if (count == 0 || feature.is_repeat) continue;
-      const TensorRef& counter = call_.operands[plan_.table_operand(plan_.tables().counter_of(feature.table))];
+      const TensorRef& counter = tables_[plan_.tables().counter_of(feature.table)];
       __atomic_fetch_add(counter.data<Index>(), count, __ATOMIC_RELAXED);
     }
   }
@@ -290,7 +294,10 @@ class LookupCall {
   const KernelCall& call_;
   std::span<const IdView> batches_;
   std::span<Job> jobs_;
+  std::span<const TensorRef> tables_ = call_.operands.subspan(plan_.table_operand(0));
   InstructionSet set_ = cpu_.instruction_set();
+  bool is_cached_ = plan_.tables().bytes() <= cached_tables_bytes;
+  bool prefetches_into_l1_ = prefers_prefetch_into_l1();
   const Index* single_ids_ = nullptr;
   Index slices_ = 1;
 };

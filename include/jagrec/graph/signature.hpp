@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,11 @@ struct SymbolicSizes {
   std::vector<std::vector<Dim>> of_output{};
 };
 
+/// A plan binds the constants that end a step's operands once, and they passed its shape rule when it was recorded.
+struct BoundOperands {
+  Index first = std::numeric_limits<Index>::max();
+};
+
 }  // namespace detail
 
 /// What an op's shape rule works with: it checks the operands' types and adds the outputs'. The rule runs when tracing,
@@ -35,6 +41,14 @@ class Signature {
       : Signature(op, operands, outputs, /*tracing=*/true) {
     sizes_ = &sizes;
   }
+
+  Signature(std::string_view op, std::span<const TensorRef> operands, std::vector<TensorRef>& outputs,
+            detail::BoundOperands bound)
+      : Signature(op, operands, outputs, /*tracing=*/false) {
+    bound_ = bound;
+  }
+
+  detail::BoundOperands bound_operands() const { return bound_; }
 
   /// The op's name.
   std::string_view op() const { return op_; }
@@ -121,6 +135,7 @@ class Signature {
   std::vector<TensorRef>* outputs_;
   bool tracing_;
   detail::SymbolicSizes* sizes_ = nullptr;
+  detail::BoundOperands bound_{};
 };
 
 }  // namespace jagrec

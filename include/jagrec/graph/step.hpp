@@ -13,9 +13,9 @@ class Step {
  public:
   /// Runs the shape rule, which puts the outputs' types in `outputs`. All of the arguments must outlive this.
   Step(const OpInterface& interface, const void* op, std::span<const TensorRef> operands,
-       std::vector<TensorRef>& outputs)
+       std::vector<TensorRef>& outputs, BoundOperands bound = {})
       : interface_(interface), op_(op), operands_(operands), outputs_(outputs) {
-    interface.infer(op, Signature(interface.name, operands, outputs, /*tracing=*/false));
+    interface.infer(op, Signature(interface.name, operands, outputs, bound));
   }
 
   /// Points the output into the first operand, if it is a contiguous part of that. Otherwise the step must `run`.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <span>
@@ -26,6 +27,11 @@ struct LookupFeature : FeaturePlacement {
   Index input = 0;
   Index table = 0;
   bool is_repeat = false;  // An earlier feature has the same key and table.
+  /// Of its table, so that a call works nothing out from the configs.
+  DataType format = DataType::fp32;
+  Index rows = 0;
+  Index width = 0;
+  Index row_bytes = 0;
 };
 
 /// What every lookup and its gradients share. Their operands are the jagged five of each input, then the tables'
@@ -64,7 +70,8 @@ class LookupPlan {
       expect_scalar_weights(types, i * JaggedSlot::count);
       if (inputs()[i].table_count > 0 || tables().size() == 0) samples = common_size(types, "samples", samples, own);
     }
-    for (Index i = 0; i < tables().tensor_count(); ++i) tables().expect_tensor(module_, i, types[table_operand(i)]);
+    const Index unbound = std::min(operand_count(), types.bound_operands().first) - table_operand(0);
+    for (Index i = 0; i < unbound; ++i) tables().expect_tensor(module_, i, types[table_operand(i)]);
     return samples;
   }
 
@@ -122,6 +129,10 @@ class LookupPlan {
                         : table.pooling == Pooling::mean ? Reduction::mean
                                                          : Reduction::sum;
     feature.bad_ids = table.bad_ids;
+    feature.format = table.data_type;
+    feature.rows = table.num_embeddings;
+    feature.width = table.embedding_dim;
+    feature.row_bytes = row_bytes(feature.format, feature.width);
     features_.push_back(feature);
     output_widths_.back() = checked_add(feature.column, table.embedding_dim);
   }

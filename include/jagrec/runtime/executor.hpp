@@ -60,6 +60,8 @@ class Executor {
     Index all;
   };
 
+  JAGREC_INLINE void bind_constants(const Plan& plan);
+  JAGREC_INLINE void bind_operands(const PlanStep& step, Index begin, Index end);
   JAGREC_INLINE void run_in_arena(FunctionRef<void()> steps, const Target& target, bool keeps_memory);
   JAGREC_INLINE void run_step(const Plan& plan, const PlanStep& step, const Target& target);
   JAGREC_INLINE Step start_step(const PlanStep& step);
@@ -81,8 +83,8 @@ class Executor {
   std::vector<Slot> slots_;
   Scratch scratch_;
   std::vector<TensorRef> values_;
-  std::vector<Index> buffer_of_;  // For each value that is in the arena.
-  std::vector<TensorRef> operands_;
+  std::vector<Index> buffer_of_;     // For each value that is in the arena.
+  std::vector<TensorRef> operands_;  // Of every step.
   std::vector<TensorRef> outputs_;
   std::vector<StepTime>* step_times_ = nullptr;
   std::shared_ptr<const void> bound_plan_;

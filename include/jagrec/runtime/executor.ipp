@@ -12,10 +12,23 @@ namespace jagrec::detail {
 JAGREC_INLINE void Executor::begin(const Plan& plan) {
   slots_.resize(std::max<std::size_t>(slots_.size(), plan.slot_count));
   buffer_of_.assign(plan.slot_of.size(), no_buffer);
+  bind_constants(plan);
+}
+
+JAGREC_INLINE void Executor::bind_constants(const Plan& plan) {
   if (bound_plan_ == plan.identity) return;
+  bound_plan_ = nullptr;
   values_.resize(plan.slot_of.size());
-  bound_plan_ = plan.identity;
+  operands_.resize(plan.operand_count);
   for (const auto& [value, constant] : plan.constants) values_[value] = {constant.type, constant.address};
+  for (const PlanStep& step : plan.steps) bind_operands(step, step.bound.first, std::ssize(step.operands));
+  bound_plan_ = plan.identity;
+}
+
+JAGREC_INLINE void Executor::bind_operands(const PlanStep& step, Index begin, Index end) {
+  for (Index i = begin; i < end; ++i) {
+    operands_[step.first_operand + i] = step.operands[i] == no_value ? TensorRef{} : values_[step.operands[i]];
+  }
 }
 
 JAGREC_INLINE void Executor::release_slots_of(std::span<const void*> owners) {
@@ -73,9 +86,9 @@ JAGREC_INLINE void Executor::run_step(const Plan& plan, const PlanStep& step, co
 
 /// Runs the step's shape rule.
 JAGREC_INLINE Step Executor::start_step(const PlanStep& step) {
-  operands_.clear();
-  for (const ValueId operand : step.operands) operands_.push_back(operand == no_value ? TensorRef{} : values_[operand]);
-  const Step call(*step.op.definition, step.op.op.get(), operands_, outputs_);
+  bind_operands(step, 0, step.bound.first);
+  const auto operands = std::span(operands_).subspan(step.first_operand, step.operands.size());
+  const Step call(*step.op.definition, step.op.op.get(), operands, outputs_, step.bound);
   if (outputs_.size() != step.outputs.size()) {
     fail(step.op.definition->name, "expected the ", step.outputs.size(), " outputs that were traced, got ",
          outputs_.size());
@@ -88,7 +101,7 @@ JAGREC_INLINE bool Executor::may_view(const Plan& plan, const PlanStep& step) co
   if (step.outputs.size() != 1 || step.operands.empty() || step.operands[0] == no_value) return false;
   if (runs_tiles()) {
     const void* const destination = destinations_[step.outputs[0]];
-    return destination == nullptr || destination == operands_[0].address;
+    return destination == nullptr || destination == operands_[step.first_operand].address;
   }
   const Index slot = plan.slot_of[step.outputs[0]];
   return slot == Plan::no_slot || slot == plan.slot_of[step.operands[0]];

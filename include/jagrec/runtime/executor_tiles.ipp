@@ -79,8 +79,8 @@ JAGREC_INLINE bool Executor::run_in_tiles(const Plan& plan, const TiledSteps& ti
 
 JAGREC_INLINE void Executor::run_tile(const Plan& plan, const TiledSteps& tiled, std::span<const TensorRef> whole,
                                       const TileRows& tile, const Target& target) {
-  if (values_.size() < whole.size()) {
-    values_.resize(whole.size());
+  bind_constants(plan);
+  if (destinations_.size() < whole.size()) {
     buffer_of_.resize(whole.size());
     destinations_.resize(whole.size());
   }

@@ -17,8 +17,11 @@ struct PlanStep {
   std::vector<ValueId> operands{};
   std::vector<ValueId> outputs{};
   std::shared_ptr<const void> prepared{};
-  /// The values that no later step reads.
+  /// The values, other than constants, that no later step reads.
   std::vector<ValueId> last_uses{};
+  /// Where its operands start in the list of every step's.
+  Index first_operand = 0;
+  BoundOperands bound{};
 };
 
 /// The steps [begin, end) of a plan, in which each row follows from that row of the sliced inputs. A tile of rows can
@@ -50,6 +53,8 @@ struct Plan {
   /// An executor keeps a copy, by which it knows that it has these constants already.
   std::shared_ptr<const void> identity = std::make_shared<char>();
   std::vector<PlanStep> steps{};
+  /// Of all the steps.
+  Index operand_count = 0;
   /// In order. Only a plan for serving has any.
   std::vector<TiledSteps> tiled{};
   /// For each value. A result has a slot, which is memory that it can keep after the run. The others live in the arena.

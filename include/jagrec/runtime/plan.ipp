@@ -49,6 +49,7 @@ class PlanMaker {
     if (options.is_for_serving) plan_.tiled = StepTiling(data_of(graph_), plan_.steps).run();
     assign_slots();
     find_last_uses();
+    list_operands();
     return std::move(plan_);
   }
 
@@ -56,7 +57,7 @@ class PlanMaker {
   /// Beyond this, constants are computed in each run, so that a small graph cannot make a large plan.
   static constexpr Index most_constant_bytes = Index{64} << 20;
 
-  bool is_constant(ValueId value) const { return constants_[value].type.present(); }
+  bool is_constant(ValueId value) const { return value < std::ssize(constants_) && constants_[value].type.present(); }
 
   /// A result is not folded: its caller may write to it.
   bool can_fold(const PlanStep& step) const {
@@ -194,11 +195,26 @@ class PlanMaker {
         for (const ValueId value : *values) {
           if (value == no_value || is_used_later[value]) continue;
           is_used_later[value] = true;
-          step->last_uses.push_back(value);
-          if (value < std::ssize(constants_) && is_constant(value))
+          if (is_constant(value)) {
             plan_.constants.emplace_back(value, constants_[value]);
+          } else {
+            step->last_uses.push_back(value);
+          }
         }
       }
+    }
+  }
+
+  [[gnu::cold]] void list_operands() {
+    // No size of such a value is dynamic, so a tile too reads it whole.
+    const auto is_bound = [&](ValueId value) {
+      return value == no_value || (is_constant(value) && constants_[value].type == graph_.types()[value]);
+    };
+    for (PlanStep& step : plan_.steps) {
+      step.first_operand = plan_.operand_count;
+      plan_.operand_count += std::ssize(step.operands);
+      step.bound.first =
+          step.operands.rend() - std::find_if_not(step.operands.rbegin(), step.operands.rend(), is_bound);
     }
   }
 

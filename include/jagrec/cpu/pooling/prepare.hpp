@@ -11,11 +11,6 @@
 // What is done to a run before a kernel sees it, so that the kernels need not.
 namespace jagrec::detail {
 
-inline TableRows table_rows(const TensorRef& weight, DataType format, Index width) {
-  const Index rows = weight.shape[0];
-  return {weight.data<const std::byte>(), nullptr, rows, rows, row_bytes(format, width), width, format};
-}
-
 /// Copies the rows that a kernel with vectors of `lanes` would read past the end of the table for.
 inline void pad_last_rows(TableRows& table, Index lanes, Scratch& scratch) {
   const Index stride = table.row_bytes;

@@ -109,6 +109,7 @@ TEST_CASE("packed products are exact in every format, at every remainder of a ti
   std::vector<PackedCase> cases{{1, 70, 2100, {{1, 0, 0, 2100}}},
                                 {7, 17, 2100, {{0, 5, 3, 1030}, {1, 0, 1033, 2}, {1, 9, 1050, 1049}}},
                                 {45, 200, 61, {{0, 0, 0, 61}}},
+                                {1, 150, 61, {{0, 0, 0, 61}}},
                                 {1, 33, 40, {{1, 7, 1, 2}, {0, 0, 3, 6}, {0, 20, 10, 1}, {1, 1, 22, 17}}}};
   for (Index rows = 1; rows <= 14; ++rows)
     cases.push_back({rows, 9 * rows - 8, rows + 3, {{0, 1, rows % 3, rows + 1}}});

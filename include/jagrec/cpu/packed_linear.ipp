@@ -98,7 +98,7 @@ inline void sum_weights(const PackedLayout& layout, const void* packed, std::spa
 inline void round_inputs(PackedProduct& product, std::span<const InputRun> inputs, Index words,
                          const PackedKernel& kernel, const Cpu& cpu, Scratch& scratch) {
   const bool is_int8 = product.layout.dtype == DType::int8;
-  const Index stride = whole_lines(words);
+  const Index stride = whole_lines(words * kernel.parts);
   const Index count = inputs.back().input + inputs.back().count;
   const bool is_in_place = inputs.size() == 1 && inputs.front().input == 0;
   float* const rounded = scratch.take<float>(checked_mul(product.rows, stride)).data();
@@ -121,7 +121,7 @@ inline void round_inputs(PackedProduct& product, std::span<const InputRun> input
           std::copy_n(input_at(run, row + i).data, run.count, own + i * whole_lines(count) + run.input);
       }
       if (is_int8) JAGREC_KERNEL_FOR(kernel.set, round_to_bytes)(rows, kernel.code_shift, codings + row);
-      if (!is_int8) JAGREC_KERNEL_FOR(kernel.set, round_to_bfloat16)(rows);
+      if (!is_int8) JAGREC_KERNEL_FOR(kernel.set, round_to_bfloat16)(rows, kernel.parts);
     }
   });
   const std::span<WordMatrix> source = scratch.take<WordMatrix>(1);

@@ -28,31 +28,29 @@ inline PackedKernel packed_kernel(InstructionSet set, DType dtype, [[maybe_unuse
   constexpr int signed_codes = 128;
 #if defined(__x86_64__)
   if (set == InstructionSet::avx512) {
-    if (dtype == DType::float32) return {avx512::multiply_packed_tiles<avx512::FloatWords>, set};
+    if (dtype == DType::float32) return avx512::kernel_of<avx512::FloatWords>(set);
     if (dtype == DType::bfloat16) {
-      if (extends && avx512::BFloat16Pairs::is_supported())
-        return {avx512::multiply_packed_tiles<avx512::BFloat16Pairs>, set};
-      return {avx512::multiply_packed_tiles<avx512::BFloat16Words>, set};
+      if (extends && avx512::BFloat16Pairs::is_supported()) return avx512::kernel_of<avx512::BFloat16Pairs>(set);
+      return avx512::kernel_of<avx512::BFloat16Words>(set);
     }
-    if (extends && avx512::Vnni::is_supported()) return {avx512::multiply_packed_tiles<avx512::Vnni>, set};
+    if (extends && avx512::Vnni::is_supported()) return avx512::kernel_of<avx512::Vnni>(set);
   }
   if (set != InstructionSet::portable) {
-    if (dtype == DType::float32) return {avx2::multiply_packed_tiles<avx2::FloatWords>, set};
-    if (dtype == DType::bfloat16) return {avx2::multiply_packed_tiles<avx2::BFloat16Words>, set};
-    if (extends && avx2::Vnni::is_supported()) return {avx2::multiply_packed_tiles<avx2::Vnni>, set};
-    return {avx2::multiply_packed_tiles<avx2::SignedBytes>, set, signed_codes};
+    if (dtype == DType::float32) return avx2::kernel_of<avx2::FloatWords>(set);
+    if (dtype == DType::bfloat16) return avx2::kernel_of<avx2::BFloat16Words>(set);
+    if (extends && avx2::Vnni::is_supported()) return avx2::kernel_of<avx2::Vnni>(set);
+    return avx2::kernel_of<avx2::SignedBytes>(set, signed_codes);
   }
 #elif defined(__aarch64__)
   if (set == InstructionSet::neon) {
-    if (dtype == DType::float32) return {neon::multiply_packed_tiles<neon::FloatWords>, set};
-    if (dtype == DType::bfloat16) return {neon::multiply_packed_tiles<neon::BFloat16Words>, set};
-    if (extends && neon::DotProduct::is_supported())
-      return {neon::multiply_packed_tiles<neon::DotProduct>, set, signed_codes};
+    if (dtype == DType::float32) return neon::kernel_of<neon::FloatWords>(set);
+    if (dtype == DType::bfloat16) return neon::kernel_of<neon::BFloat16Words>(set);
+    if (extends && neon::DotProduct::is_supported()) return neon::kernel_of<neon::DotProduct>(set, signed_codes);
   }
 #endif
-  if (dtype == DType::float32) return {portable::multiply_packed_tiles<portable::FloatWords>, set};
-  if (dtype == DType::bfloat16) return {portable::multiply_packed_tiles<portable::BFloat16Words>, set};
-  return {portable::multiply_packed_tiles<portable::ByteWords>, set, signed_codes};
+  if (dtype == DType::float32) return portable::kernel_of<portable::FloatWords>(set);
+  if (dtype == DType::bfloat16) return portable::kernel_of<portable::BFloat16Words>(set);
+  return portable::kernel_of<portable::ByteWords>(set, signed_codes);
 }
 
 }  // namespace jagrec::detail

@@ -84,6 +84,13 @@ struct PackedKernel {
   InstructionSet set;
   /// What it wants taken off each code of an int8 input.
   int code_shift = 0;
+  /// See `parts_of`.
+  int parts = 1;
 };
+
+/// Without instructions for a narrow format, a kernel widens each word of weights into two, with `Words::widen`. Its
+/// inputs are stored that wide already.
+template <class Words>
+inline constexpr int parts_of = requires { &Words::widen; } ? 2 : 1;
 
 }  // namespace jagrec::detail

@@ -28,10 +28,15 @@ template <int Vectors>
 /// Where a row's last vector starts.
 constexpr Index last_vector_of(Index width) { return (width - 1) / Lanes::count * Lanes::count; }
 
+using Halves = std::uint16_t __attribute__((vector_size(2 * Lanes::count)));
+
 JAGREC_TARGET inline void store_codes(std::byte* to, Floats x, Floats factor, Floats offset, int shift) {
   using Bytes = std::uint8_t __attribute__((vector_size(Lanes::count)));
-  const Bytes bytes =
-      __builtin_convertvector(Lanes::to_integers(Lanes::multiply_add(x, factor, offset)) - shift, Bytes);
+  const Bits codes = Lanes::to_integers(Lanes::multiply_add(x, factor, offset)) - shift;
+  // Without an instruction that does it in one step, g++ would narrow one lane at a time.
+  const Bytes bytes = Lanes::count == floats_per_line
+                          ? __builtin_convertvector(codes, Bytes)
+                          : __builtin_convertvector(__builtin_convertvector(codes, Halves), Bytes);
   std::memcpy(to, &bytes, sizeof bytes);
 }
 
@@ -75,9 +80,8 @@ JAGREC_TARGET inline void round_to_bytes(const RowsToRound rows, int shift, RowC
   }
 }
 
-/// As BFloat16's constructor. It pads each row to whole vectors.
-JAGREC_TARGET inline void round_to_bfloat16(const RowsToRound rows) {
-  using Halves = std::uint16_t __attribute__((vector_size(2 * Lanes::count)));
+/// As BFloat16's constructor, but with two `parts` it writes floats. It pads each row to whole vectors.
+JAGREC_TARGET inline void round_to_bfloat16(const RowsToRound rows, int parts) {
   using Unsigned = std::uint32_t __attribute__((vector_size(4 * Lanes::count)));
   for (Index row = 0; row < rows.count; ++row) {
     for (Index i = 0; i < rows.width; i += Lanes::count) {
@@ -86,8 +90,13 @@ JAGREC_TARGET inline void round_to_bfloat16(const RowsToRound rows) {
       const auto all = __builtin_bit_cast(Unsigned, x);
       const Unsigned rounded =
           (all & 0x7FFF'FFFFU) > 0x7F80'0000U ? all | 0x40'0000U : all + 0x7FFFU + ((all >> 16U) & 1U);
-      const Halves halves = __builtin_convertvector(rounded >> 16U, Halves);
-      std::memcpy(rows.to + row * rows.to_stride + i / 2, &halves, sizeof halves);
+      float* const to = rows.to + row * rows.to_stride;
+      if (parts == 2) {
+        Lanes::store(to + i, __builtin_bit_cast(Floats, rounded & 0xFFFF'0000U));
+      } else {
+        const Halves halves = __builtin_convertvector(rounded >> 16U, Halves);
+        std::memcpy(to + i / 2, &halves, sizeof halves);
+      }
     }
   }
 }

@@ -5,7 +5,6 @@
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,6 @@ from contest import Contender, Row, Setting, burst, compare, fastest
 
 # With fewer, p99 would be the one slowest request.
 LEAST_SAMPLES = 200
-
-
-def formats() -> list[str]:
-    """Those of the dense layers. bf16 is timed only where the processor multiplies in it."""
-    flags = set(Path("/proc/cpuinfo").read_text().split())
-    return ["fp32", "int8", *(["bf16"] if flags & {"avx512_bf16", "bf16"} else [])]
 
 
 def _accurate(name: str, scorers: Iterable[Scorer], expected: Any, dense: str) -> list[Scorer]:

@@ -11,6 +11,7 @@ import torch
 
 from . import match, ours, with_onednn
 from .peak import Peak
+from .processor import FORMATS
 from contest import THREADS, Row, Setting
 
 # Inputs and outputs: the largest layer of `dlrm`, and the first of a cross layer's two in `dcn`.
@@ -36,5 +37,5 @@ def measure() -> Iterator[Row]:
     for inputs, outputs in LAYERS:
         layer = torch.nn.Linear(inputs, outputs).eval().requires_grad_(False)
         with tempfile.TemporaryDirectory() as folder:
-            files = ours.write_files(layer, (torch.randn(4, inputs),), match.formats(), Path(folder))
+            files = ours.write_files(layer, (torch.randn(4, inputs),), FORMATS, Path(folder))
             yield from _measure_layer(layer, files)

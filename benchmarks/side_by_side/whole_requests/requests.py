@@ -13,6 +13,7 @@ import torch
 
 from . import match, ours, with_aotinductor, with_onnxruntime, with_openvino
 from .peak import Peak, multiply_adds_of
+from .processor import FORMATS
 from .traffic import torchrec_arguments
 from .workloads import Instance
 from contest import THREADS, Row, Setting
@@ -51,6 +52,6 @@ def measure(name: str) -> Iterator[Row]:
     instance = Instance(name)
     example = torchrec_arguments(instance.requests(4)[0])
     with tempfile.TemporaryDirectory() as folder:
-        files = ours.write_files(instance.model, example, match.formats(), Path(folder))
+        files = ours.write_files(instance.model, example, FORMATS, Path(folder))
         for label, size in instance.workload.sizes.items():
             yield from _measure_case(instance, label, size, files)

@@ -18,6 +18,7 @@ from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer
 
 from .cache import cached
 from .case import Case
+from .processor import NEEDS_7_BITS
 from .scorer import Scorer
 from .twins import Pooling
 
@@ -28,7 +29,7 @@ POOLING = Pooling.EMBEDDING_BAG
 def _quantized(twin: torch.nn.Module, case: Case) -> torch.nn.Module:
     """torchao's static quantization, of the linear layers."""
     quantizer = x86_inductor_quantizer.X86InductorQuantizer()
-    config = x86_inductor_quantizer.get_default_x86_inductor_quantization_config()
+    config = x86_inductor_quantizer.get_default_x86_inductor_quantization_config(reduce_range=NEEDS_7_BITS)
     quantizer.set_function_type_qconfig(torch.nn.functional.linear, config)
     observed = prepare_pt2e(torch.export.export(twin, case.tensors(case.requests[0])).module(), quantizer)
     for request in case.calibration:

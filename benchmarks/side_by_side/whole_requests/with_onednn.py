@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .processor import NEEDS_7_BITS
 from .scorer import Scorer
 
 Product = Callable[[torch.Tensor], Any]
@@ -36,7 +37,7 @@ def _linear_dynamic(layer: torch.nn.Linear) -> Product:
     packed = torch.ops.quantized.linear_prepack(_int8_weight(layer), layer.bias)
     torch.backends.quantized.engine = engine
     linear = torch.ops.quantized.linear_dynamic.default
-    return lambda x: linear(x, packed)
+    return lambda x: linear(x, packed, NEEDS_7_BITS)
 
 
 def _qlinear(layer: torch.nn.Linear, rows: int) -> Product:
@@ -47,7 +48,7 @@ def _qlinear(layer: torch.nn.Linear, rows: int) -> Product:
     linear, bias = torch.ops.onednn.qlinear_pointwise.default, layer.bias
 
     def product(x: torch.Tensor) -> Any:
-        quantized = torch.quantize_per_tensor_dynamic(x, torch.quint8, False)
+        quantized = torch.quantize_per_tensor_dynamic(x, torch.quint8, NEEDS_7_BITS)
         operand = quantized.int_repr(), quantized.q_scale(), quantized.q_zero_point()
         return linear(*operand, packed, scales, zeros, bias, 1.0, 0, torch.float32, "none", [], "")
 

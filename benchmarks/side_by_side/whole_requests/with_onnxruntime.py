@@ -15,6 +15,7 @@ from onnxruntime import quantization
 
 from .cache import cached
 from .case import Case
+from .processor import NEEDS_7_BITS
 from .scorer import Scorer
 from .twins import Pooling
 
@@ -28,7 +29,9 @@ def _export(case: Case, pooling: Pooling, target: Path) -> None:
 
 
 def _quantize_dynamic(source: Path, target: Path) -> None:
-    quantization.quantize_dynamic(source, target, op_types_to_quantize=["MatMul", "Gemm"], per_channel=True)
+    quantization.quantize_dynamic(
+        source, target, op_types_to_quantize=["MatMul", "Gemm"], per_channel=True, reduce_range=NEEDS_7_BITS
+    )
 
 
 class _Calibration(quantization.CalibrationDataReader):
@@ -52,6 +55,7 @@ def _quantize_static(case: Case, source: Path, target: Path) -> None:
             node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] not in weights
         ],
         per_channel=True,
+        reduce_range=NEEDS_7_BITS,
         activation_type=quantization.QuantType.QUInt8,
     )
 

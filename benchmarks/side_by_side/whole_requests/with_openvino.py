@@ -13,6 +13,7 @@ import openvino
 
 from .cache import cached
 from .case import Case
+from .processor import NEEDS_7_BITS
 from .scorer import Scorer
 from .twins import Pooling
 
@@ -46,7 +47,10 @@ def _quantize(case: Case, source: Path, only_layers: bool, target: Path) -> None
     # Without the lookups here, NNCF moves a quantizer up through them to the table.
     ignored = _lookups(model) + (_all_but_layers(model) if only_layers else [])
     scope = nncf.IgnoredScope(names=sorted({node.get_friendly_name() for node in ignored}))
-    quantized = nncf.quantize(model, requests, subset_size=len(case.calibration), ignored_scope=scope)
+    advanced = nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE) if NEEDS_7_BITS else None
+    quantized = nncf.quantize(
+        model, requests, subset_size=len(case.calibration), ignored_scope=scope, advanced_parameters=advanced
+    )
     openvino.save_model(quantized, target, compress_to_fp16=False)
 
 

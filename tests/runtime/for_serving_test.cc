@@ -117,8 +117,10 @@ TEST_CASE("sharing holds for any users, key order and form of the dense input") 
 TEST_CASE("a dense input whose rows fit neither the samples nor the users is refused by name") {
   const Program program = rank_program({});
   const Ids ids = rank_request(mixed_users(12, 2));
-  CHECK_ERROR("at args.0, expected a row for each of the 12 samples",
+  CHECK_ERROR("at args.0, expected a row for each of the 12 samples, or for each of the 2 bags of a shared key,",
               program.run<Tensor<float>>(random_tensor({3, 4}, 1), ids));
+  CHECK_ERROR("12 samples, or one row for all, got 3",
+              program.run<Tensor<float>>(random_tensor({3, 4}, 1), ids.expand()));
   const Tensor<Index> inverse = ids.inverse_indices()->clone();
   for (Index i = 0; i < 12; ++i) inverse.mutable_data()[i] = 1 - inverse.data()[i];
   CHECK_ERROR("at args.0, cannot tell whose its 2 rows are",
@@ -277,6 +279,20 @@ TEST_CASE("batch norms, activations, gates and residuals go into the products, a
     if (mean > 0) expected.insert(expected.begin(), "subtract");
     CHECK(ops_of_plan(program) == expected);
   }
+}
+
+TEST_CASE("a batch norm goes into all the layers that read it, and an elementwise chain is listed as one step") {
+  const auto model = [](const auto& own, const auto& x) {
+    const auto& [first, second, last, mean, scale] = own;
+    const auto normalized = (tanh(x) * x - mean) * scale + 0.5F;
+    return last(concat({relu(first(normalized)), second(normalized)}));
+  };
+  const std::tuple weights(Linear<>(24, 16), Linear<>(24, 32, {.seed = 1}), Linear<>(48, 4), random_tensor({24}, 1),
+                           random_tensor({24}, 2));
+  const Tensor<float> x = random_tensor({9, 24}, 3);
+  const Program program = compile(trace_function(weights, model, x), for_serving);
+  CHECK(error_of_run(program, model(weights, x), x) < 1e-5);
+  CHECK(ops_of_plan(program) == Strings{"tanh + multiply", "jagrec.packed_linear", "jagrec.packed_linear"});
 }
 
 TEST_CASE("a program for serving has its own dense weights, and one that is not finite acts as in the model") {

@@ -33,6 +33,7 @@ JAGREC_INLINE void expand_hinted_sizes(std::span<TensorRef> inputs, std::span<co
 
 /// One step of a plan, for a person.
 struct StepSummary {
+  /// Those that run as one are joined by " + ".
   std::string op{};
   TensorType output{};
   /// Whether it runs once for each user, and not for each candidate.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -181,6 +182,28 @@ JAGREC_INLINE const SharedPlan* ServingPlans::choose(const Users& users, std::sp
   return unkept.get();
 }
 
+/// For each of the graph's nodes, the ops of the plan's step that ends with it. Empty if there is no such step.
+[[gnu::cold]] inline std::vector<std::string> step_names(const Graph& graph, const Plan& plan) {
+  std::set<ValueId> computed;
+  for (const PlanStep& step : plan.steps) computed.insert(step.outputs.begin(), step.outputs.end());
+  std::map<ValueId, std::string> fused;
+  std::set<ValueId> constants;
+  for (const auto& constant : plan.constants) constants.insert(constant.first);
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes()) {
+    std::string& name = names.emplace_back();
+    for (const ValueId operand : node.operands) {
+      if (const auto earlier = fused.extract(operand)) name += earlier.mapped() + " + ";
+    }
+    name += node.op;
+    const ValueId output = node.outputs.at(0);
+    if (computed.contains(output)) continue;
+    if (!constants.contains(output)) fused.emplace(output, name);
+    name.clear();
+  }
+  return names;
+}
+
 [[gnu::cold]] JAGREC_INLINE std::vector<StepSummary> ServingPlans::describe(const Keys& shared) const {
   SharingPattern pattern;
   std::vector<std::string> names;
@@ -216,8 +239,10 @@ JAGREC_INLINE const SharedPlan* ServingPlans::choose(const Users& users, std::sp
   };
   const Index own_leaves = std::ssize(plain_.inputs.place_of_leaf);
   if (!pattern.empty()) is_per_candidate[first_input + own_leaves + 1] = false;
+  const std::vector<std::string> ops = step_names(graph, plan_of(model));
   std::vector<StepSummary> steps;
-  for (const Node& node : graph.nodes()) {
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    const Node& node = graph.nodes()[i];
     // Only these two take one of the lists of users that follow the model's own inputs.
     const bool picks_users = !node.operands.empty() && is_input(node.operands.back()) &&
                              node.operands.back() > first_input + own_leaves &&
@@ -225,7 +250,8 @@ JAGREC_INLINE const SharedPlan* ServingPlans::choose(const Users& users, std::sp
     const auto is_own = [&](ValueId value) { return value != no_value && is_per_candidate[value]; };
     const bool runs_once = picks_users || std::ranges::none_of(node.operands, is_own);
     for (const ValueId output : node.outputs) is_per_candidate[output] = !runs_once;
-    StepSummary& step = steps.emplace_back(StepSummary{node.op, graph.types()[node.outputs.at(0)], runs_once});
+    if (ops[i].empty()) continue;
+    StepSummary& step = steps.emplace_back(StepSummary{ops[i], graph.types()[node.outputs.at(0)], runs_once});
     if (node.op != PackedLinear::name) continue;
     const auto layer = from_attribute<PackedLinear>(node.attributes);
     const std::string& path = graph.parameter_paths()[node.operands[0]];

@@ -105,8 +105,11 @@ JAGREC_INLINE const Users::Key& Users::key_for_rows(std::size_t port) const {
   const Index rows = given_[port][0].shape[0];
   const auto found = std::ranges::find(keys_, rows, &Key::bags);
   if (found == keys_.end()) {
-    fail("run", "at ", ports_[port].name, ", expected a row for each of the ", samples_,
-         " samples, or for each stored bag of a shared key, or one row for all, got ", rows, " rows");
+    Index users = samples_;
+    for (const Key& key : keys_) users = key.bags > 1 ? std::min(users, key.bags) : users;
+    const std::string by_user = users < samples_ ? text(" or for each of the ", users, " bags of a shared key,") : "";
+    fail("run", "at ", ports_[port].name, ", expected a row for each of the ", samples_, " samples,", by_user,
+         " or one row for all, got ", rows, " rows");
   }
   for (const Key& key : keys_) {
     if (key.bags != rows || std::equal(key.bag_of_sample, key.bag_of_sample + samples_, found->bag_of_sample)) continue;

@@ -118,7 +118,7 @@ JAGREC_TARGET inline void multiply_non_zeros(std::span<const NonZero> entries, c
   constexpr Index lookahead = 16;
   // Where nothing is skipped, a Zen 3 is 7% faster without the prefetches.
   const bool skips = !entries.empty() && entries.back().word - entries.front().word >= std::ssize(entries);
-  const bool prefetches = skips || Lanes::count == floats_per_line;
+  const bool prefetches = skips || !is_amd_before_zen5();
   for (Index column = 0; column < width; column += most_vectors * Lanes::count) {
     // In a narrow panel it computes the last vector again.
     Index places[most_vectors];

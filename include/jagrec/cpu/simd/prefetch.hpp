@@ -12,11 +12,9 @@
 
 namespace jagrec::detail {
 
-/// Whether rows should be prefetched into L1 and not L2. On the mlperf workload, L2 is 20% faster on AMD's
-/// Zen 4. L1 is 12% faster on Zen 5, and 2 to 7% on Intel's Skylake. Other processors have not been measured.
-inline bool prefers_prefetch_into_l1() {
+inline bool is_amd_before_zen5() {
 #if defined(__x86_64__)
-  static const bool is_amd_before_zen5 = [] {
+  static const bool answer = [] {
     unsigned signature = 0;
     unsigned unused = 0;
     __get_cpuid(1, &signature, &unused, &unused, &unused);
@@ -24,7 +22,17 @@ inline bool prefers_prefetch_into_l1() {
     __builtin_cpu_init();
     return __builtin_cpu_is("amd") && family < 0x1A;
   }();
-  return !is_amd_before_zen5;
+  return answer;
+#else
+  return false;
+#endif
+}
+
+/// Whether rows should be prefetched into L1 and not L2. On the mlperf workload, L2 is 20% faster on AMD's
+/// Zen 4. L1 is 12% faster on Zen 5, and 2 to 7% on Intel's Skylake. Other processors have not been measured.
+inline bool prefers_prefetch_into_l1() {
+#if defined(__x86_64__)
+  return !is_amd_before_zen5();
 #else
   return false;
 #endif

@@ -55,7 +55,9 @@ class LayerPacking {
   [[gnu::cold]] explicit LayerPacking(const Exported<Cpu>& model) : editor_(model) {
     for (const Node& node : model.graph().nodes()) {
       if (as_lookup(node)) tables_.insert(node.operands.begin(), node.operands.end());
+      if (node.op != LinearOp::name) read_by_other_ops_.insert(node.operands.begin(), node.operands.end());
     }
+    read_by_other_ops_.insert(model.graph().outputs().begin(), model.graph().outputs().end());
   }
 
   [[gnu::cold]] Exported<Cpu> run() && {
@@ -108,13 +110,17 @@ class LayerPacking {
   /// Whether multiplying by it earlier or later than the model does is safe from overflow.
   static bool is_moderate(double scale) { return std::abs(scale) < 1e12; }
 
+  bool is_read_only_by_layers(ValueId value) const {
+    return !editor_.is_new(value) && !read_by_other_ops_.contains(value);
+  }
+
   /// Takes the affine ops that make `x` into a copy of the weight and into the biases, and returns their input. It
   /// stops at a shift so large that the products would cancel, as when a batch norm centres raw counts.
   [[gnu::cold]] ValueId absorb_inputs(ValueId x, AnyTensor<Cpu>& weight, std::span<float> biases) const {
     constexpr double most_shift = 2;
     const Index depth = weight.size(1);
     std::vector<double> shifted(weight.size(0));
-    for (bool is_copy = false; editor_.has_one_reader(x); is_copy = true) {
+    for (bool is_copy = false; editor_.has_one_reader(x) || is_read_only_by_layers(x); is_copy = true) {
       const OpCall& call = editor_.producer(x);
       if (call.operands.size() != 2) break;
       const Index own = editor_.weight(call.operands[0]) != nullptr ? 1 : 0;
@@ -225,6 +231,7 @@ class LayerPacking {
 
   GraphEditor editor_;
   std::set<ValueId> tables_;
+  std::set<ValueId> read_by_other_ops_;  // Than linear layers, or by the caller.
   std::map<ValueId, ValueId> packed_;
 };
 

@@ -12,6 +12,8 @@
 
 namespace jagrec {
 
+class Signature;
+
 namespace detail {
 
 /// The symbolic sizes of a node's values, while it is recorded. A list is empty where the type says all.
@@ -23,6 +25,8 @@ struct SymbolicSizes {
 /// A plan binds the constants that end a step's operands once, and they passed its shape rule when it was recorded.
 struct BoundOperands {
   Index first = std::numeric_limits<Index>::max();
+
+  static inline BoundOperands of(const Signature& types);
 };
 
 }  // namespace detail
@@ -47,8 +51,6 @@ class Signature {
       : Signature(op, operands, outputs, /*tracing=*/false) {
     bound_ = bound;
   }
-
-  detail::BoundOperands bound_operands() const { return bound_; }
 
   /// The op's name.
   std::string_view op() const { return op_; }
@@ -130,6 +132,8 @@ class Signature {
   }
 
  private:
+  friend detail::BoundOperands;
+
   std::string_view op_;
   std::span<const TensorRef> operands_;
   std::vector<TensorRef>* outputs_;
@@ -137,5 +141,7 @@ class Signature {
   detail::SymbolicSizes* sizes_ = nullptr;
   detail::BoundOperands bound_{};
 };
+
+inline detail::BoundOperands detail::BoundOperands::of(const Signature& types) { return types.bound_; }
 
 }  // namespace jagrec

@@ -70,7 +70,7 @@ class LookupPlan {
       expect_scalar_weights(types, i * JaggedSlot::count);
       if (inputs()[i].table_count > 0 || tables().size() == 0) samples = common_size(types, "samples", samples, own);
     }
-    const Index unbound = std::min(operand_count(), types.bound_operands().first) - table_operand(0);
+    const Index unbound = std::min(operand_count(), BoundOperands::of(types).first) - table_operand(0);
     for (Index i = 0; i < unbound; ++i) tables().expect_tensor(module_, i, types[table_operand(i)]);
     return samples;
   }

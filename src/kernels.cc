@@ -9,6 +9,7 @@
 #include "jagrec/cpu/linear.ipp"
 #include "jagrec/cpu/lookup.ipp"
 #include "jagrec/cpu/lookup_gradient.ipp"
+#include "jagrec/cpu/map_ids.ipp"
 #include "jagrec/cpu/normalize.ipp"
 #include "jagrec/cpu/packed_linear.ipp"
 #include "jagrec/cpu/padding.ipp"

@@ -161,6 +161,7 @@ doctest_bundle(
             "deps": [":replay_cases"],
         },
         "train/gradients_test": {},
+        "train/id_admission_test": {},
         "user_cases/reports_test": {"data": [":serve_file"]},
     },
 )
@@ -179,6 +180,7 @@ doctest_bundle(
             "deps": [":sharding_cases"],
         },
         "graph/trace_test": {},
+        "nn/map_ids_test": {},
         "nn/sparse_modules_test": {},
         "nn/tables_test": {},
         "ops/dense_test": {},
@@ -191,6 +193,7 @@ doctest_bundle(
             "data": ["torchrec/answers.jsonl"],
             "deps": [":replay_cases"],
         },
+        "train/map_training_test": {},
         "train/optimizer_test": {"deps": [":sharding_cases"]},
         "train/pipelines_test": {"deps": [":sharding_cases"]},
         "train/training_test": {},

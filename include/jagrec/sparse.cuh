@@ -9,6 +9,7 @@
 #include "jagrec/cuda/input_rules.cuh"
 #include "jagrec/cuda/interaction.cuh"
 #include "jagrec/cuda/jagged.cuh"
+#include "jagrec/cuda/map_ids.cuh"
 #include "jagrec/cuda/normalize.cuh"
 #include "jagrec/cuda/padding.cuh"
 #include "jagrec/cuda/position_weights.cuh"

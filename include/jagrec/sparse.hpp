@@ -11,6 +11,7 @@
 #include "jagrec/nn/embedding_collection.hpp"
 #include "jagrec/nn/feature_processed.hpp"
 #include "jagrec/nn/input_modules.hpp"
+#include "jagrec/nn/map_ids.hpp"
 #include "jagrec/nn/pooled_embedding_arch.hpp"
 #include "jagrec/nn/position_weighted.hpp"
 #include "jagrec/nn/quantize.hpp"

@@ -28,14 +28,15 @@ class RandomStream {
     return static_cast<float>(low + unit * (high - low));
   }
 
- private:
-  static constexpr std::uint64_t golden_gamma = 0x9e3779b97f4a7c15U;
-
+  /// One to one, and each bit of the result depends on every bit of `x`.
   static constexpr std::uint64_t mix(std::uint64_t x) {
     x = (x ^ (x >> 30U)) * 0xbf58476d1ce4e5b9U;
     x = (x ^ (x >> 27U)) * 0x94d049bb133111ebU;
     return x ^ (x >> 31U);
   }
+
+ private:
+  static constexpr std::uint64_t golden_gamma = 0x9e3779b97f4a7c15U;
 
   std::uint64_t key_;
 };

@@ -142,7 +142,8 @@ class LookupCall {
       const Index ids = offsets[bags] - offsets[0];
       elements += (bags + ids) * feature.width;
       *job = Job{end += plan_.is_pooled() ? bags : ids, 0, nullptr};
-      if (feature.width % floats_per_line != 0 || feature.bad_ids != BadIds::throw_error || needs_expanding(feature)) {
+      if (feature.width % floats_per_line != 0 || feature.bad_ids != BadIds::throw_error || needs_expanding(feature) ||
+          call_.overlays != nullptr) {
         job->bad_ids = prepare(feature, *spare);
         job->prepared = spare++;
       }
@@ -156,20 +157,25 @@ class LookupCall {
     return plan_.is_pooled() && !batches_[feature.input].has_bags_in_order(feature.key);
   }
 
-  /// Pads the table's last rows, repairs bad ids and makes room for stored bags. Returns the number of bad ids.
+  /// Pads the table's last rows, repairs bad ids, follows any overlay and makes room for stored bags. Returns the
+  /// number of bad ids.
   Index prepare(const LookupFeature& feature, Work& work) const {
     describe(feature, work);
     BagRun& run = work.run;
-    pad_last_rows(run.table, work.kernels.lanes, call_.scratch);
+    const RowOverlay* const overlay = overlay_of(call_.overlays, tables_[feature.table]);
+    if (overlay == nullptr) pad_last_rows(run.table, work.kernels.lanes, call_.scratch);
     if (needs_expanding(feature)) {
       run.out = call_.scratch.take<float>(checked_mul(run.bags, run.table.width)).data();
       run.out_stride = run.table.width;
       run.stream = false;
       work.is_in_scratch = true;
     }
-    if (feature.bad_ids == BadIds::throw_error) return 0;
+    const bool is_lenient = feature.bad_ids != BadIds::throw_error;
+    if (!is_lenient && overlay == nullptr) return 0;
     if (!never_fall(run.offsets, run.bags)) reject_lookup(plan_, batches_);
-    return repair_ids(run, feature.bad_ids, call_.scratch);
+    const Index bad_ids = is_lenient ? repair_ids(run, feature.bad_ids, call_.scratch) : 0;
+    if (overlay != nullptr) read_through_overlay(run, *overlay, call_.scratch);
+    return bad_ids;
   }
 
   /// This and `part` avoid dividing, which would be 5% of a batch of one on Skylake. They fill `work` in
@@ -254,7 +260,7 @@ class LookupCall {
     run.out += skipped * run.out_stride;
     run.bags = bag_at(std::min(task.end, job.end)) - skipped;
     expect_ends_within(run.offsets, run.bags, offsets[0], offsets[bags]);
-    run.is_one_hot = is_one_hot(run.offsets, run.bags);
+    run.is_one_hot = run.table.padded_rest == nullptr && is_one_hot(run.offsets, run.bags);
     run.prefetch_stop = run.lookahead > 0 ? run.offsets[run.bags] - run.lookahead : 0;
   }
 
@@ -275,7 +281,7 @@ class LookupCall {
     });
   }
 
-  /// The one place where a kernel writes to an operand.
+  /// Only counters are written to, among a kernel's operands.
   void count_bad_ids() const {
     for (const Job* job = jobs_.data(); const LookupFeature& feature : plan_.features()) {
       const Index count = job++->bad_ids;

@@ -7,5 +7,6 @@
 #include "jagrec/cpu/cast.ipp"
 #include "jagrec/cpu/input_rules.ipp"
 #include "jagrec/cpu/lookup.ipp"
+#include "jagrec/cpu/map_ids.ipp"
 #include "jagrec/cpu/position_weights.ipp"
 #endif

@@ -129,7 +129,7 @@ class Sharding {
                    placement};
         } else {
           local = {detail::materialize_tensor(tensor, backend)};
-          if (communicator.size() > 1 && !path.ends_with(detail::counter_suffix))
+          if (communicator.size() > 1 && !detail::is_counter(path))
             copies_hash = detail::combine_hashes(copies_hash, hash_elements(local.tensor));
         }
         originals.push_back(tensor);

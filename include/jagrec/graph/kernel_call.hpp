@@ -74,6 +74,10 @@ class Scratch {
 
 class Communicator;  // dist/communicator.hpp
 
+namespace detail {
+struct RowOverlays;  // formats/row_overlay.hpp
+}
+
 /// What a kernel is given. Operands have passed the op's shape rule and are only read. Outputs have the types that the
 /// rule gave, and uninitialised elements.
 struct KernelCall {
@@ -86,6 +90,8 @@ struct KernelCall {
   /// What the op's `prepare` returned. A program calls that once, when it is made, with its operands' traced types and
   /// the addresses of those that are constants. Null in an eager call, so a kernel must also do without.
   const void* prepared = nullptr;
+  /// For lookups and id maps. Null unless a delta is being written into the tables.
+  const detail::RowOverlays* overlays = nullptr;
 
   /// Gives a kernel-sized output its shape and its memory. Does nothing if that output is absent.
   [[gnu::noinline]] const TensorRef& allocate(Index output, const Shape& shape) const {

@@ -12,6 +12,7 @@
 #include "jagrec/nn/embedding_collection.hpp"
 #include "jagrec/nn/feature_processed.hpp"
 #include "jagrec/nn/input_modules.hpp"
+#include "jagrec/nn/map_ids.hpp"
 #include "jagrec/nn/pooled_embedding_arch.hpp"
 #include "jagrec/nn/regroup.hpp"
 
@@ -60,7 +61,7 @@ LeafTable<B> builtin_leaves() {
   leaves.template add<EmbeddingBagCollection<B>, PooledEmbeddingArch<B>, EmbeddingCollection<B>, KTRegroupAsDict<B>>();
   leaves.template add<PositionWeightedModule<B>, PositionWeightedModuleCollection<B>,
                       FeatureProcessedEmbeddingBagCollection<B>>();
-  leaves.template add<HashIds<B>, TruncateBags<B>, FilterIds<B>, SelectKeys<B>, CrossFeatures<B>>();
+  leaves.template add<HashIds<B>, TruncateBags<B>, FilterIds<B>, SelectKeys<B>, CrossFeatures<B>, MapIds<B>>();
   return leaves;
 }
 

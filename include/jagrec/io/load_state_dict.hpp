@@ -170,7 +170,7 @@ class StateDictLoader {
     std::vector<std::string> names;
     for (const auto& [path, tensor] : own) {
       const std::string name = options_.prefix + path;
-      if (path.ends_with(counter_suffix) || loads_.contains(name) || loads_.contains(identity_of(tensor))) continue;
+      if (is_counter(path) || loads_.contains(name) || loads_.contains(identity_of(tensor))) continue;
       names.push_back(name);
     }
     return {std::move(names)};

@@ -34,6 +34,10 @@ struct StoredReference {
   Dict<AnyTensor<Cpu>> tensors{};
 };
 
+inline bool is_unknown_counter(std::string_view path, const TensorType& type) {
+  return path.ends_with(unknown_counter_suffix) && type == counter_type();
+}
+
 /// The parameters, and then the reference request's tensors.
 template <Eager B>
 Dict<TensorType> types_in_file(const Dict<AnyTensor<B>>& parameters, const StoredReference& reference) {
@@ -93,7 +97,10 @@ void write_model(const Exported<B>& model, const std::filesystem::path& path,
     const Dict<std::string> metadata(std::move(names), std::move(entries));
     const auto write_tensor = [&](Index i, WriteBytes write) {
       const Index extra = i - model.parameters().size();
-      if (extra < 0) {
+      if (extra < 0 && is_unknown_counter(model.parameters().keys()[i], model.parameters().values()[i].type())) {
+        const Index none = 0;  // A server counts its own.
+        write(&none, sizeof none);
+      } else if (extra < 0) {
         write_parameter(i, write);
       } else {
         write_elements(reference.tensors.keys()[extra], reference.tensors.values()[extra], write);

@@ -110,7 +110,7 @@ void write_state_dict(const Dict<AnyTensor<B>>& tensors, const std::filesystem::
                       const WriteStateDictOptions& options = {}) try {
   std::vector<detail::TensorToWrite<B>> written;
   for (const auto& [name, tensor] : tensors) {
-    if (!name.ends_with(detail::counter_suffix)) written.emplace_back(name, tensor, options);
+    if (!detail::is_counter(name)) written.emplace_back(name, tensor, options);
   }
   // With the widest elements first, every tensor is aligned without padding.
   std::ranges::stable_sort(written, std::greater(), [](const auto& tensor) { return size_of(tensor.type().dtype); });

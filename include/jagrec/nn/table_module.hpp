@@ -23,6 +23,19 @@ Index read_counter(const AnyTensor<B>& counter) {
   return __atomic_load_n(on_host(counter.template as<Index>()).data(), __ATOMIC_RELAXED);
 }
 
+/// The counters whose paths end with `suffix`, under the rest of those.
+template <Eager B>
+Dict<Index> read_counters(const Dict<AnyTensor<B>>& tensors, std::string_view suffix) {
+  std::vector<std::string> names;
+  std::vector<Index> counts;
+  for (const auto& [path, tensor] : tensors) {
+    if (!path.ends_with(suffix) || tensor.type() != counter_type()) continue;
+    names.push_back(path.substr(0, path.size() - suffix.size()));
+    counts.push_back(read_counter(tensor));
+  }
+  return {std::move(names), std::move(counts)};
+}
+
 /// Throws for quantized bytes on the host that can only be in TorchRec's layout, which at some widths has our size.
 template <Backend B>
 void expect_our_layout(std::string_view module, const EmbeddingBagConfig& table, const AnyTensor<B>& weight) {
@@ -166,14 +179,7 @@ auto lookup_operands(const KeyedJaggedTensor<Id, B>& ids, bool is_weighted, std:
 /// `parameters()` of a traced or loaded model.
 template <Eager B>
 Dict<Index> bad_id_counts(const Dict<AnyTensor<B>>& tensors) {
-  std::vector<std::string> tables;
-  std::vector<Index> counts;
-  for (const auto& [path, tensor] : tensors) {
-    if (!path.ends_with(detail::counter_suffix) || tensor.type() != detail::counter_type()) continue;
-    tables.push_back(path.substr(0, path.size() - detail::counter_suffix.size()));
-    counts.push_back(detail::read_counter(tensor));
-  }
-  return {std::move(tables), std::move(counts)};
+  return detail::read_counters(tensors, detail::counter_suffix);
 }
 
 }  // namespace jagrec

@@ -12,6 +12,7 @@
 #include "jagrec/ops/jagged.hpp"
 #include "jagrec/ops/linear.hpp"
 #include "jagrec/ops/lookup.hpp"
+#include "jagrec/ops/map_ids.hpp"
 #include "jagrec/ops/normalize.hpp"
 #include "jagrec/ops/padding.hpp"
 #include "jagrec/ops/permute.hpp"
@@ -46,7 +47,7 @@ template <class Table, bool WithProducts>
 Table library_ops() {
   Table ops;
   ops.template add<EmbeddingBagLookup, GroupedLookup, UnpooledLookup, PositionWeights, PositionWeightedLookup>();
-  ops.template add<ModuloIdsOp, TruncateBagsOp, FilterIdsOp, SelectKeysOp, CrossFeaturesOp>();
+  ops.template add<ModuloIdsOp, TruncateBagsOp, FilterIdsOp, SelectKeysOp, CrossFeaturesOp, MapIdsOp>();
   ops.template add<PermuteKeys, SliceSamples, JoinSamples, ExpandSamples, DeduplicateSamples>();
   ops.template add<LengthsToOffsets, OffsetsToLengths, OneBagOffsets, PadBags, UnpadBags>();
   ops.template add<Regroup, Concat, SliceColumns, Dot, Interaction>();

@@ -26,6 +26,13 @@ inline TensorType weight_type(const EmbeddingBagConfig& table) {
 
 /// What ends the path of a table's count of bad ids.
 inline constexpr std::string_view counter_suffix = ".bad_id_count";
+/// And of a map's count of unknown ids.
+inline constexpr std::string_view unknown_counter_suffix = ".unknown_id_count";
+
+/// Whether it is either. Requests add to those, so they are no part of what is trained.
+inline bool is_counter(std::string_view path) {
+  return path.ends_with(counter_suffix) || path.ends_with(unknown_counter_suffix);
+}
 
 inline TensorType counter_type() { return {DType::int64, {}}; }
 

@@ -85,7 +85,7 @@ class PositionWeightedLookup {
     const std::span<TensorRef> operands = call.scratch.take<TensorRef>(lookup_.operand_count());
     std::copy_n(call.operands.begin(), operands.size(), operands.begin());
     operands[JaggedSlot::weights] = {{DType::float32, operands[JaggedSlot::values].shape}, weights};
-    return {operands, call.outputs, call.scratch, call.output_memory, call.communicator};
+    return {operands, call.outputs, call.scratch, call.output_memory, call.communicator, nullptr, call.overlays};
   }
 
   void infer(const Signature& types) const {

@@ -12,6 +12,7 @@
 #include "jagrec/ops/cast.hpp"
 #include "jagrec/ops/elementwise_op.hpp"
 #include "jagrec/ops/input_rules.hpp"
+#include "jagrec/ops/map_ids.hpp"
 #include "jagrec/ops/samples.hpp"
 
 // Which keys of its arguments a graph's outputs depend on, so that a request may leave out the others.
@@ -99,6 +100,7 @@ class NeedFinder {
     if (is_any_of<ModuloIdsOp, TruncateBagsOp, FilterIdsOp, SelectKeysOp, CrossFeaturesOp>(node)) {
       return add(operands, demand_of_rules(node, demand));
     }
+    if (node.op == MapIdsOp::name) return visit_map(from_attribute<MapIdsOp>(node.attributes), operands, demand);
     if (is_any_of<SliceSamples, JoinSamples, ExpandSamples, DeduplicateSamples>(node)) {
       return add(operands, demand.in(Unit::keys, node.attributes["key_count"].integer()));
     }
@@ -122,6 +124,14 @@ class NeedFinder {
     for (const LookupFeature& feature : plan.features()) batches[feature.input].add(feature.key);
     add_each(operands, JaggedSlot::count, batches);
     add(operands.subspan(plan.table_operand(0)), {Unit::everything});
+  }
+
+  void visit_map(const MapIdsOp& op, std::span<const ValueId> operands, const Demand& demand) {
+    Demand batch = demand.in(Unit::keys, op.keys().size());
+    for (Index key = 0; key < op.keys().size(); ++key) {
+      if (op.map_of(key) != MapIdsOp::no_map) batch.add(key);
+    }
+    add(operands.first(JaggedSlot::count), batch);
   }
 
   [[gnu::cold]] void visit_permute(const PermuteKeys& op, std::span<const ValueId> operands, const Demand& demand) {

@@ -11,6 +11,7 @@
 
 #include "jagrec/ops/any_lookup.hpp"
 #include "jagrec/ops/input_rules.hpp"
+#include "jagrec/ops/map_ids.hpp"
 
 namespace jagrec::detail {
 
@@ -73,9 +74,16 @@ class RequestLimits {
   static Batch after(const Node& node, const Batch& batch) {
     const Keys rule_ops{ModuloIdsOp::name, FilterIdsOp::name, TruncateBagsOp::name, SelectKeysOp::name,
                         CrossFeaturesOp::name};
-    if (!rule_ops.contains(node.op)) return batch;
+    if (!rule_ops.contains(node.op) && node.op != MapIdsOp::name) return batch;
     std::map<std::string, Source> changed = batch ? *batch : std::map<std::string, Source>();
-    for (const Attribute& rule : node.attributes["rules"].list()) {
+    if (node.op == MapIdsOp::name) {
+      for (const IdMapConfig& map : from_attribute<std::vector<IdMapConfig>>(node.attributes["maps"])) {
+        for (const std::string& key : map.feature_names) {
+          (changed[key] = source_of(batch, key)).greatest_id = map.num_embeddings - 1;
+        }
+      }
+    }
+    for (const Attribute& rule : rule_ops.contains(node.op) ? node.attributes["rules"].list() : Attribute::List()) {
       Source source = source_of(batch, rule["key"].string());
       const Attribute::Record& fields = rule.record();
       if (fields.contains("buckets")) source.greatest_id = std::min(source.greatest_id, rule["buckets"].integer() - 1);

@@ -121,7 +121,7 @@ void Program<B>::run_ports(Workspace<B>& workspace) const {
   weights_order.start();
   inputs_order.start();
   const auto allocate = [&](Index bytes) { return allocator.allocate(bytes); };
-  workspace.executor_.run(plan, {&backend, allocate}, workspace.outlives_request_);
+  workspace.executor_.run(plan, {&backend, allocate, overlays_}, workspace.outlives_request_);
   inputs_order.finish();
   collect_results(workspace, plan, allocator);
 }

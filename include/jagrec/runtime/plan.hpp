@@ -66,6 +66,7 @@ struct Plan {
 struct Target {
   const void* backend;
   Allocate allocate;
+  const RowOverlays* overlays = nullptr;
 };
 
 struct PlanOptions {

@@ -26,6 +26,13 @@ namespace detail {
 
 struct ProgramAccess {
   static const ServingPlans* serving_plans(const auto& program) { return program.serving_.get(); }
+
+  /// The program, reading `overlays`. It and its copies hold `in_use`, which must keep those alive.
+  static auto as_version(auto program, const RowOverlays* overlays, std::shared_ptr<const void> in_use) {
+    program.overlays_ = overlays;
+    program.version_in_use_ = std::move(in_use);
+    return program;
+  }
 };
 
 /// For FlattenLike: collects the typed arguments of a run as a value for each input port.
@@ -121,6 +128,9 @@ class Program {
   Exported<B> exported_;
   std::shared_ptr<const detail::ServingPlans> serving_;  // Null unless it is compiled for serving.
   std::shared_ptr<const detail::Plan> plan_;             // For a request that shares nothing.
+  // Null unless it is a version of a LiveModel.
+  const detail::RowOverlays* overlays_ = nullptr;
+  std::shared_ptr<const void> version_in_use_;
 };
 
 /// Prepares a traced or loaded model to run: drops what no output needs, fuses, and computes what is constant.

@@ -182,6 +182,14 @@ JAGREC_INLINE const SharedPlan* ServingPlans::choose(const Users& users, std::sp
   return unkept.get();
 }
 
+[[gnu::cold]] JAGREC_INLINE void ServingPlans::add_plans_of(const ServingPlans& other) const {
+  const std::scoped_lock lock(adding_);
+  for (int i = plan_count_; i < other.plan_count_.load(std::memory_order_acquire); ++i) {
+    plans_[i] = std::make_unique<const SharedPlan>(make(other.plans_[i]->pattern));
+    plan_count_.store(i + 1, std::memory_order_release);
+  }
+}
+
 /// For each of the graph's nodes, the ops of the plan's step that ends with it. Empty if there is no such step.
 [[gnu::cold]] inline std::vector<std::string> step_names(const Graph& graph, const Plan& plan) {
   std::set<ValueId> computed;

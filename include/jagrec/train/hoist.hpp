@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "jagrec/dist/distribute_ids.hpp"
+#include "jagrec/ops/map_ids.hpp"
 #include "jagrec/passes/input_needs.hpp"
 #include "jagrec/passes/lookup_node.hpp"
 
@@ -104,7 +105,8 @@ class Hoisting {
     const auto overlap = [&](const AnyTensor<B>& a, const AnyTensor<B>& b) {
       return begin_of(a) < begin_of(b) + b.type().bytes() && begin_of(b) < begin_of(a) + a.type().bytes();
     };
-    if (is_trainable(tensors[parameter])) return text(paths[parameter], ", which is trained");
+    const bool admits_ids = paths[parameter].ends_with(id_table_suffix) && !tensors[parameter].is_frozen();
+    if (is_trainable(tensors[parameter]) || admits_ids) return text(paths[parameter], ", which is trained");
     for (Index i = 0; i < paths.size(); ++i) {
       if (is_trainable(tensors[i]) && overlap(tensors[i], tensors[parameter]))
         return text(paths[i], ", which is trained");

@@ -14,9 +14,10 @@
 
 #include "jagrec/dist/sharding.hpp"
 #include "jagrec/graph/trace.hpp"
+#include "jagrec/io/folder_claim.hpp"
 #include "jagrec/train/batch_feed.hpp"
-#include "jagrec/train/folder_claim.hpp"
 #include "jagrec/train/hoist.hpp"
+#include "jagrec/train/map_training.hpp"
 #include "jagrec/train/sum_gradients.hpp"
 #include "jagrec/train/training_state.hpp"
 
@@ -55,6 +56,8 @@ struct Stages {
   Exported<B> compute;
   TableBlocks blocks;
   Explanation explanation;
+  /// Null unless an id map admits ids.
+  std::shared_ptr<const MapStage<B>> maps;
   /// From `compute`, when first needed.
   std::optional<Differentiated<B>> training{};
   std::optional<Program<B>> evaluation{};
@@ -104,6 +107,7 @@ class PipelineBase {
     on_checkpoint("load_checkpoint", folder, [&](TrainingState<B>& state) {
       if (options.claim_folder && communicator_.rank() == 0) folder_resumed_ = claim_folder(folder);
       position = state.load(folder, options.grow_tables);
+      maps_.follow_state();
     });
     return position;
   }
@@ -119,9 +123,12 @@ class PipelineBase {
         sharding_(std::move(options.sharding)),
         rules_(std::move(options.rules)),
         communicator_(sharding_ ? sharding_->communicator() : Communicator()),
-        workspace_(communicator_) {
+        workspace_(communicator_),
+        raw_ids_workspace_(communicator_) {
     const Dict<AnyTensor<B>> weights = state_dict(model_);
     if (weights.size() > 0) backend_ = local(weights.values().front()).tensor.backend();
+    or_abort(communicator_,
+             [&] { maps_ = MapTraining<B>(model_, [&](const AnyTensor<B>& tensor) { return local(tensor); }); });
     if (!sharding_) return;
     ShardingAccess::add_rules(*sharding_, rules_);
     or_abort(communicator_, [&] { expect_whole_rows(); });
@@ -159,8 +166,10 @@ class PipelineBase {
       const Index width = placement->table.embedding_dim;
       blocks[path] = {shard.first_row * width + shard.first_column, width};
     }
+    const auto local_weight = [&](const AnyTensor<B>& tensor) { return local(tensor); };
     return std::make_shared<Stages<B>>(Program<B>(std::move(input).finish()), split.compute, std::move(blocks),
-                                       std::move(explanation));
+                                       std::move(explanation),
+                                       maps_.make_stage(traced, split.compute, local_weight, communicator_.rank()));
   }
 
   /// The program that `compute` will run in the present mode.
@@ -174,13 +183,28 @@ class PipelineBase {
   template <class Result>
   Result compute(Stages<B>& stages, const Carried& carried) {
     prepare_compute(stages);
-    Result result = is_training_ ? train_on<Result>(stages, carried)
+    Result result = is_training_ ? admit_and_train<Result>(stages, carried)
                                  : clone(stages.evaluation->template run<Result>(workspace_, carried));
     has_run_ = true;
     return result;
   }
 
  private:
+  template <class Result>
+  Result admit_and_train(const Stages<B>& stages, const Carried& carried) {
+    if (!stages.maps) return train_on<Result>(stages, carried);
+    try {
+      const auto raw_ids = stages.maps->raw_ids.template run<Carried>(raw_ids_workspace_, carried);
+      maps_.admit(*stages.maps, raw_ids, optimizer_.steps() + 1, optimizer_.state_, communicator_);
+      Result result = train_on<Result>(stages, carried);
+      maps_.finish_step();
+      return result;
+    } catch (...) {
+      maps_.undo_step();
+      throw;
+    }
+  }
+
   template <class Result>
   Result train_on(const Stages<B>& stages, const Carried& carried) {
     const ResultAndGradients<Result, B> outcome = stages.training->template run<Result>(workspace_, carried);
@@ -219,7 +243,7 @@ class PipelineBase {
       weights.push_back({path.str(), weight.shape(), table_info_of(weight) != nullptr, local(weight)});
       return weight;
     });
-    TrainingState<B> state(communicator_, std::move(weights), optimizer_);
+    TrainingState<B> state(communicator_, std::move(weights), optimizer_, maps_.state());
     or_abort(communicator_, [&] {
       try {
         action(state);
@@ -236,6 +260,8 @@ class PipelineBase {
   Communicator communicator_;
   B backend_;
   Workspace<B> workspace_;
+  MapTraining<B> maps_;
+  Workspace<B> raw_ids_workspace_;
   FolderClaim folder_resumed_;
   FolderClaim folder_last_saved_;
   bool is_training_ = true;

@@ -28,10 +28,15 @@ class TrainingState {
     LocalWeight<B> local;
   };
 
-  TrainingState(const Communicator& communicator, std::vector<Weight> weights, Optimizer<B>& optimizer)
-      : communicator_(communicator), weights_(std::move(weights)), optimizer_(optimizer) {
+  /// Every rank has the same `host_state`.
+  TrainingState(const Communicator& communicator, std::vector<Weight> weights, Optimizer<B>& optimizer,
+                std::vector<std::pair<std::string, AnyTensor<Cpu>>> host_state)
+      : communicator_(communicator),
+        weights_(std::move(weights)),
+        optimizer_(optimizer),
+        host_state_(std::move(host_state)) {
     // Each rank counts the bad ids of its own samples, which is no part of what is trained.
-    std::erase_if(weights_, [](const Weight& weight) { return weight.path.ends_with(counter_suffix); });
+    std::erase_if(weights_, [](const Weight& weight) { return is_counter(weight.path); });
   }
 
   void save(const std::filesystem::path& folder, const Dict<Index>& position) const {
@@ -43,6 +48,9 @@ class TrainingState {
       for (std::size_t i = 0; state != optimizer_.state_.end() && i < state->second.size(); ++i) {
         blocks.push_back({place_of_state(weight, i, state->second[i].shape()), transfer(state->second[i], Cpu{})});
       }
+    }
+    for (const auto& [name, tensor] : host_state_) {
+      if (communicator_.rank() == 0) blocks.push_back({{name, tensor.shape()}, tensor});
     }
     Attribute::List numbers;
     for (const Index number : position.values()) numbers.emplace_back(number);
@@ -86,10 +94,15 @@ class TrainingState {
         targets.back().clears_new_rows = true;
       }
     }
+    for (const auto& [name, tensor] : host_state_) {
+      reader.expect({name, tensor.shape()}, tensor.type());
+      unclaimed.erase(name);
+    }
     if (!unclaimed.empty()) fail(*unclaimed.begin(), "the checkpoint has this tensor, and the model does not");
     communicator_.barrier();
 
     for (const Target& target : targets) write(reader, target);
+    for (const auto& [name, tensor] : host_state_) reader.read({name, tensor.shape()}, tensor, tensor.size(0));
     optimizer_.state_ = std::move(states);
     optimizer_.steps_ = manifest.steps;
     optimizer_.set_rates_ = manifest.learning_rates;
@@ -176,6 +189,7 @@ class TrainingState {
   const Communicator& communicator_;
   std::vector<Weight> weights_;
   Optimizer<B>& optimizer_;
+  std::vector<std::pair<std::string, AnyTensor<Cpu>>> host_state_;
 };
 
 }  // namespace jagrec::detail

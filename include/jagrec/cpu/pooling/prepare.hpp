@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <span>
 
+#include "jagrec/core/offsets.hpp"
 #include "jagrec/cpu/pooling/bag_run.hpp"
+#include "jagrec/formats/id_finder.hpp"
 #include "jagrec/graph/feature_placement.hpp"
 #include "jagrec/graph/kernel_call.hpp"
 
@@ -51,6 +53,38 @@ inline Index repair_ids(BagRun& run, BadIds policy, Scratch& scratch) {
   run.weights = weights;
   run.offsets = offsets;
   return bad;
+}
+
+/// Points a run at a copy of its ids in which the overlay's rows follow the table's. The overlay has the last rows too,
+/// in place of `pad_last_rows`.
+inline void read_through_overlay(BagRun& run, const RowOverlay& overlay, Scratch& scratch) {
+  constexpr Index most_prefetched = 32;
+  TableRows& table = run.table;
+  const Index first = run.offsets[0];
+  const Index count = run.offsets[run.bags] - first;
+  const Index* const given = run.ids + first;
+  Index* const ids = scratch.take<Index>(count).data();
+  find_ids<Index>(IdTableView(ref_of(overlay.places)), std::span(given, count), ids);
+
+  const auto* const values = ref_of(overlay.values).data<const std::byte>();
+  Index found = 0;
+  for (Index i = 0; i < count; ++i) {
+    if (ids[i] == no_row) {
+      ids[i] = is_row(given[i], table.rows) ? given[i] : no_row;
+      continue;
+    }
+    if (found++ < most_prefetched) prefetch_range(row_address(values, table.row_bytes, ids[i]), table.row_bytes, false);
+    ids[i] += table.rows;
+  }
+  if (found == 0) return;
+
+  Index* const offsets = scratch.take<Index>(run.bags + 1).data();
+  copy_shifted(run.offsets, run.bags + 1, -first, offsets);
+  run.ids = ids;
+  run.offsets = offsets;
+  run.weights += first * run.weight_stride;
+  table.padded_rest = values;
+  table.rows += overlay.values.size(0);
 }
 
 /// Prefetches the rows that a kernel's own lookahead skips. With small batches that is all of them.

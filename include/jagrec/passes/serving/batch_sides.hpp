@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "jagrec/ops/input_rules.hpp"
+#include "jagrec/ops/map_ids.hpp"
 #include "jagrec/ops/padding.hpp"
 #include "jagrec/ops/samples.hpp"
 #include "jagrec/passes/fuse.hpp"
@@ -123,8 +124,8 @@ class BatchSides {
     const PermuteKeys* permutation = call.as<PermuteKeys>();
     if (const auto* const selection = call.as<SelectKeysOp>()) permutation = &selection->permutation();
     const auto* const crossing = call.as<CrossFeaturesOp>();
-    const bool keeps_keys =
-        call.as<ModuloIdsOp>() || call.as<TruncateBagsOp>() || call.as<FilterIdsOp>() || call.as<PositionWeights>();
+    const bool keeps_keys = call.as<ModuloIdsOp>() || call.as<MapIdsOp>() || call.as<TruncateBagsOp>() ||
+                            call.as<FilterIdsOp>() || call.as<PositionWeights>();
     if (!keeps_keys && crossing == nullptr && (permutation == nullptr || permutation->adds_strides)) return false;
     const Index batches = permutation != nullptr ? std::ssize(permutation->key_counts) : 1;
     std::vector<Shared> given;

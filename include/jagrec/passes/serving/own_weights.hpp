@@ -7,20 +7,21 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/ops/map_ids.hpp"
 #include "jagrec/passes/serving/pack.hpp"
 
 namespace jagrec::detail {
 
 /// Gives a model dense weights of its own, so that none follows the training of the model that it came from. The packed
-/// ones go in one block, in the order of their use, where small layers get huge pages too. What a lookup reads stays
-/// shared, and so does any other weight as large as a table.
+/// ones go in one block, in the order of their use, where small layers get huge pages too. What a lookup or an id map
+/// reads stays shared, and so does any other weight as large as a table.
 [[gnu::cold]] inline Exported<Cpu> own_dense_weights(const Exported<Cpu>& model) {
   std::vector<AnyTensor<Cpu>> weights = model.parameters().values();
   std::map<ValueId, Index> offsets;
   std::set<ValueId> looked_up;
   Index bytes = 0;
   for (const Node& node : model.graph().nodes()) {
-    if (as_lookup(node)) looked_up.insert(node.operands.begin(), node.operands.end());
+    if (as_lookup(node) || node.op == MapIdsOp::name) looked_up.insert(node.operands.begin(), node.operands.end());
     if (node.op != PackedLinear::name || !offsets.emplace(node.operands[0], bytes).second) continue;
     bytes += weights[node.operands[0]].type().bytes();
   }

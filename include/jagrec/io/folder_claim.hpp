@@ -15,7 +15,8 @@
 
 namespace jagrec::detail {
 
-/// Keeps other processes from saving checkpoints in a folder, until its last copy goes or the process ends in any way.
+/// Keeps other processes from saving checkpoints or deltas in a folder, until its last copy goes or the process ends in
+/// any way.
 using FolderClaim = std::shared_ptr<const FileDescriptor>;
 
 /// Makes the folder if it is missing. Throws if another process has claimed it. On a file system without locks every
@@ -36,7 +37,7 @@ inline FolderClaim claim_folder(const std::filesystem::path& folder) {
   std::weak_ptr<const FileDescriptor>& known = claims[{status.st_dev, status.st_ino}];
   if (FolderClaim shared = known.lock()) return shared;
   if (::flock(claim->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    fail("the folder is in use", "another job that is still running saves its checkpoints there");
+    fail("the folder is in use", "another job that is still running saves there");
   }
   known = claim;
   return claim;

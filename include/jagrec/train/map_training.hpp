@@ -1,0 +1,273 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "jagrec/cpu/jagged_view.hpp"
+#include "jagrec/dist/sharding.hpp"
+#include "jagrec/nn/map_ids.hpp"
+#include "jagrec/ops/copy_rows.hpp"
+#include "jagrec/runtime/compile.hpp"
+#include "jagrec/train/id_admission.hpp"
+#include "jagrec/train/map_uses.hpp"
+
+namespace jagrec::detail {
+
+/// This rank's block of a table whose rows a map gives out.
+template <Eager B>
+struct MappedBlock {
+  std::string path;
+  EmbeddingBagConfig table;
+  AnyTensor<B> weight;
+  Shard shard;
+};
+
+/// What one trace of a model needs to admit ids.
+template <Eager B>
+struct MapStage {
+  std::vector<MapCall> calls;
+  /// From the arguments of the compute stage.
+  Program<B> raw_ids;
+  /// Under the path of each id table that admits ids.
+  std::map<std::string, std::vector<MappedBlock<B>>> blocks;
+};
+
+/// Collective. Every rank's numbers, one after another.
+inline std::vector<Index> gather_from_all(const Communicator& communicator, std::vector<Index> own) {
+  const std::vector<Index> counts = communicator.all_gather(Index{std::ssize(own)});
+  std::vector<Index> all(std::accumulate(counts.begin(), counts.end(), Index{0}));
+  std::vector<Message> receive;
+  for (Index* next = all.data(); const Index count : counts) {
+    receive.push_back({std::exchange(next, next + count), count * Index{sizeof(Index)}});
+  }
+  communicator.all_to_all(std::vector<Message>(counts.size(), {own.data(), std::ssize(own) * Index{sizeof(Index)}}),
+                          receive);
+  return all;
+}
+
+/// Trains a model's id maps: before each step it admits the batch's ids, and resets the rows that they get.
+///
+/// Every rank has each whole map, and admits the ids of all ranks, so that all have the same. For a GPU that is done on
+/// a copy on the host, whose changes are then sent over.
+template <Eager B>
+class MapTraining {
+ public:
+  using Local = FunctionRef<LocalWeight<B>(const AnyTensor<B>&)>;
+  using OptimizerState = std::map<std::string, std::vector<Tensor<float, B>>>;
+
+  MapTraining() = default;
+
+  template <class Model>
+  MapTraining(const Model& model, Local local) {
+    Finder finder;
+    map_leaves<B>(model, finder, {});
+    for (const auto& [path, tensor] : state_dict(model)) {
+      const auto found = finder.configs.extract(identity_of(tensor));
+      if (!found) continue;
+      const AnyTensor<B> table = local(tensor).tensor;
+      if (table.is_deferred()) fail("MapIds", "expected an id table, got a deferred ", path, "; materialize the model");
+      maps_.try_emplace(path,
+                        Map{found.mapped().policy.seed, table, IdAdmission(found.mapped(), transfer(table, Cpu{}))});
+    }
+  }
+
+  /// `compute` is the last stage of `traced`. Null if no map admits ids: one that is frozen does not, nor one whose
+  /// tables all are. Throws if only some of its tables are frozen.
+  std::shared_ptr<const MapStage<B>> make_stage(const Exported<B>& traced, const Exported<B>& compute, Local local,
+                                                int rank) const {
+    if (maps_.empty()) return nullptr;
+    const Dict<AnyTensor<B>>& weights = traced.parameters();
+    MappedTables tables = find_mapped_tables(traced.graph());
+    std::map<std::string, std::vector<MappedBlock<B>>> blocks;
+    for (ValueId map = 0; map < weights.size(); ++map) {
+      const std::string& path = weights.keys()[map];
+      if (!maps_.contains(path) || weights.values()[map].is_frozen()) continue;
+      std::vector<MappedBlock<B>> own;
+      for (const auto& [weight, table] : tables[map]) {
+        if (weight >= weights.size() || !is_trainable(weights.values()[weight])) continue;
+        const auto [tensor, placement] = local(weights.values()[weight]);
+        const Shard whole{.rows = table.num_embeddings, .columns = table.embedding_dim};
+        own.push_back(
+            {weights.keys()[weight], table, tensor, placement != nullptr ? placement->shard_of(rank) : whole});
+      }
+      if (own.size() == tables[map].size()) {
+        blocks.emplace(path, std::move(own));
+      } else if (!own.empty()) {
+        fail("MapIds", "expected all of the tables of ", path,
+             " to be trained, or none; freeze the map to keep its ids");
+      }
+    }
+    if (blocks.empty()) return nullptr;
+    RawIdsGraph<B> graph = raw_ids_graph(compute);
+    return std::make_shared<const MapStage<B>>(std::move(graph.calls), Program<B>(graph.exported), std::move(blocks));
+  }
+
+  /// Collective. `raw_ids` is what the stage's program gave.
+  void admit(const MapStage<B>& stage, const std::vector<AnyTensor<B>>& raw_ids, Index step, OptimizerState& states,
+             const Communicator& communicator) {
+    finish_step();
+    std::map<std::string, std::vector<Index>> ids = ids_by_map(stage, raw_ids, communicator);
+    for (const auto& [path, blocks] : stage.blocks) {
+      Map& map = maps_.at(path);
+      if constexpr (Queued<B>) {
+        const auto header = [](const auto& table) { return table.template as<Index>().rows(0, 1).to_vector(); };
+        if (header(map.table) != header(map.host_table())) copy_to_host(map.table, ref_of(map.host_table()).address);
+      }
+      started_.push_back(&map);
+      const std::vector<IdAndRow> admitted = map.admission.admit(ids[path], step);
+      send_changes(map);
+      for (const MappedBlock<B>& block : blocks) reset_rows(block, admitted, map.seed, states);
+    }
+  }
+
+  /// The last `admit` can no longer be taken back.
+  void finish_step() {
+    started_.clear();
+    overwritten_.clear();
+  }
+
+  /// Leaves the maps, the weights and the optimizer's state as they were before that.
+  void undo_step() {
+    for (auto old = overwritten_.rbegin(); old != overwritten_.rend(); ++old)
+      set_rows_at(old->tensor, old->rows, old->values);
+    for (Map* const map : started_) {
+      map->admission.undo();
+      send_changes(*map);
+    }
+    finish_step();
+  }
+
+  /// What a checkpoint holds beside the id tables.
+  std::vector<std::pair<std::string, AnyTensor<Cpu>>> state() const {
+    std::vector<std::pair<std::string, AnyTensor<Cpu>>> tensors;
+    for (const auto& [path, map] : maps_) {
+      for (const auto& [suffix, tensor] : map.admission.state()) tensors.emplace_back(path + suffix, tensor);
+    }
+    return tensors;
+  }
+
+  /// For when that has been written.
+  void follow_state() {
+    for (auto& entry : maps_) entry.second.admission.follow_state();
+  }
+
+ private:
+  struct Map {
+    std::uint64_t seed;
+    AnyTensor<B> table;
+    IdAdmission admission;
+
+    const AnyTensor<Cpu>& host_table() const { return admission.admitted().table(); }
+  };
+
+  struct OldRows {
+    AnyTensor<B> tensor;
+    Tensor<Index> rows;
+    AnyTensor<B> values;
+  };
+
+  /// For `map_leaves`: notes each map's config under the identity of its table.
+  struct Finder {
+    mutable std::map<std::string, IdMapConfig> configs;
+
+    AnyTensor<B> operator()(const Path& /*path*/, const AnyTensor<B>& leaf) const { return leaf; }
+
+    MapIds<B> replace(const std::same_as<MapIds<B>> auto& module) const {
+      for (const IdMapConfig& map : module.configs()) configs.emplace(identity_of(module.id_table(map.name)), map);
+      return module;
+    }
+  };
+
+  /// Collective. Those of all ranks, which travel in one message: for each map in turn, a count and then the ids.
+  static std::map<std::string, std::vector<Index>> ids_by_map(const MapStage<B>& stage,
+                                                              const std::vector<AnyTensor<B>>& raw_ids,
+                                                              const Communicator& communicator) {
+    std::map<std::string, std::vector<Index>> ids;
+    for (const auto& entry : stage.blocks) ids[entry.first];
+    Scratch scratch;
+    auto next = raw_ids.begin();
+    for (const MapCall& call : stage.calls) {
+      const AnyTensor<Cpu> values = transfer(*next++, Cpu{});
+      const AnyTensor<Cpu> offsets = transfer(*next++, Cpu{});
+      const AnyTensor<Cpu> strides = call.is_variable ? transfer(*next++, Cpu{}) : AnyTensor<Cpu>();
+      const std::array<TensorRef, JaggedSlot::count> slots{ref_of(values), {}, ref_of(offsets), ref_of(strides), {}};
+      const IdView batch(MapIdsOp::module, slots, call.op.keys().size(), scratch);
+      batch.check();
+      for (Index key = 0; key < batch.key_count(); ++key) {
+        const auto own =
+            call.op.map_of(key) == MapIdsOp::no_map ? ids.end() : ids.find(call.paths[call.op.map_of(key)]);
+        if (own == ids.end()) continue;
+        own->second.insert(own->second.end(), batch.ids() + *batch.offsets(key), batch.ids() + *batch.offsets(key + 1));
+      }
+    }
+    if (communicator.size() == 1) return ids;
+
+    std::vector<Index> message;
+    for (auto& [path, own] : ids) {
+      message.push_back(std::ssize(own));
+      message.insert(message.end(), own.begin(), own.end());
+      own.clear();
+    }
+    message = gather_from_all(communicator, std::move(message));
+    for (auto count = message.begin(); count != message.end();) {
+      for (auto& [path, all] : ids) {
+        all.insert(all.end(), count + 1, count + 1 + *count);
+        count += 1 + *count;
+      }
+    }
+    return ids;
+  }
+
+  static void send_changes([[maybe_unused]] const Map& map) {
+    if constexpr (Queued<B>) {
+      const Tensor<Index> rows(map.admission.admitted().changed_table_rows());
+      set_rows_at(map.table, rows, rows_at(map.host_table(), rows));
+    }
+  }
+
+  /// Gives the block's part of each newly admitted id's row its initial values, and clears its optimizer state.
+  void reset_rows(const MappedBlock<B>& block, std::vector<IdAndRow> admitted, std::uint64_t seed,
+                  OptimizerState& states) {
+    const Shard& shard = block.shard;
+    std::erase_if(admitted, [&](IdAndRow entry) { return !is_row(entry.row - shard.first_row, block.weight.size(0)); });
+    if (admitted.empty() || block.weight.numel() == 0) return;
+    std::vector<Index> own_rows;
+    own_rows.reserve(admitted.size());
+    for (const IdAndRow& entry : admitted) own_rows.push_back(entry.row - shard.first_row);
+    const Tensor<Index> rows(std::move(own_rows));
+
+    const RandomStream stream = RandomStream(seed).fork(block.table.name);
+    const std::pair<float, float> range = initial_range(block.table);
+    const DataType format = block.table.data_type;
+    const auto fill = [&](Index i, float* numbers) {
+      const RandomStream own = stream.fork(admitted[i].id);
+      for (Index j = 0; j < shard.columns; ++j)
+        numbers[j] = own.uniform(shard.first_column + j, range.first, range.second);
+    };
+    const TensorType type = storage_type(format, rows.numel(), shard.columns);
+    overwrite(block.weight, rows, make_rows(Cpu{}, type, format, shard.columns, fill));
+
+    if (!states.contains(block.path)) return;
+    for (const Tensor<float, B>& state : states.at(block.path)) {
+      overwrite(state, rows, Tensor<float>::zeros(state.shape().with_size(0, rows.numel())));
+    }
+  }
+
+  void overwrite(const AnyTensor<B>& tensor, const Tensor<Index>& rows, const AnyTensor<Cpu>& values) {
+    overwritten_.push_back({tensor, rows, rows_at(tensor, rows)});
+    set_rows_at(tensor, rows, values);
+  }
+
+  std::map<std::string, Map> maps_;  // Under the paths of their id tables.
+  std::vector<Map*> started_;
+  std::vector<OldRows> overwritten_;
+};
+
+}  // namespace jagrec::detail

@@ -50,7 +50,10 @@ LAYERS = {
         ":nn",
         ":runtime",
     ],
-    "train": [":dist"],
+    "train": [
+        ":deploy",
+        ":dist",
+    ],
     "models": [":nn"],
     "datasets": [
         ":cpu",

@@ -1,6 +1,7 @@
 // The compiled library's graphs, model files and programs.
 
 #include "jagrec/core/dim.ipp"
+#include "jagrec/deploy/follow.hpp"
 #include "jagrec/deploy/reference.hpp"
 #include "jagrec/graph/op_table.ipp"
 #include "jagrec/graph/recording.ipp"
@@ -22,6 +23,7 @@ template OpTable<Cpu> builtin_ops<Cpu>();
 template Exported<Cpu> load(const std::filesystem::path&, const LoadOptions<Cpu>&);
 template void save(const Exported<Cpu>&, const std::filesystem::path&);
 template class Program<Cpu>;
+template class LiveModel<Cpu>;
 template Program<Cpu> compile(const Exported<Cpu>&, const CompileOptions&);
 template double no_adl::verify(const Program<Cpu>&, const std::filesystem::path&, const VerifyOptions&);
 

@@ -123,6 +123,7 @@ doctest_bundle(
         "core/tensor_test": {},
         "datasets/criteo_test": {},
         "datasets/movielens_test": {},
+        "deploy/deltas_test": {},
         "deploy/quantize_dense_test": {},
         "deploy/quantize_test": {},
         "deploy/reference_test": {"deps": ["@nlohmann_json//:json"]},
@@ -174,6 +175,7 @@ doctest_bundle(
     ],
     suites = {
         "core/cpu_test": {},
+        "deploy/live_model_test": {},
         "dist/planner_test": {},
         "dist/sharding_test": {
             "data": ["//tests/compatibility:release1_files"],

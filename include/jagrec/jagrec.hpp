@@ -7,6 +7,7 @@
 #endif
 
 #include "jagrec/cpu/kernels.hpp"
+#include "jagrec/deploy/follow.hpp"
 #include "jagrec/deploy/quantize.hpp"
 #include "jagrec/deploy/quantize_dense.hpp"
 #include "jagrec/deploy/reference.hpp"
@@ -34,6 +35,7 @@
 #include "jagrec/serve.hpp"
 #include "jagrec/sparse.hpp"
 #include "jagrec/train/compiled_pipeline.hpp"
+#include "jagrec/train/delta_writer.hpp"
 #include "jagrec/train/gradients.hpp"
 #include "jagrec/train/metrics.hpp"
 #include "jagrec/train/optimizer.hpp"

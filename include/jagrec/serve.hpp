@@ -8,6 +8,7 @@
 #error "jagrec needs C++20: compile with -std=c++20"
 #endif
 
+#include "jagrec/deploy/live_model.hpp"
 #include "jagrec/deploy/verify.hpp"
 #include "jagrec/io/load.hpp"
 #include "jagrec/runtime/live_program.hpp"
@@ -16,6 +17,7 @@
 
 #ifndef JAGREC_SEPARATE_COMPILATION
 #include "jagrec/cpu/kernels.hpp"
+#include "jagrec/deploy/follow.hpp"
 #include "jagrec/deploy/reference.hpp"
 #include "jagrec/io/model_file.hpp"
 #include "jagrec/runtime/compile.hpp"

@@ -9,64 +9,14 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/deploy/graph_tables.hpp"
 #include "jagrec/graph/exported.hpp"
-#include "jagrec/nn/embedding_collection.hpp"
 #include "jagrec/nn/feature_processed.hpp"
-#include "jagrec/nn/pooled_embedding_arch.hpp"
 #include "jagrec/nn/quantize.hpp"
 #include "jagrec/ops/any_lookup.hpp"
 
 namespace jagrec {
 namespace detail {
-
-/// A parameter that lookups read as a table.
-struct GraphTable {
-  std::string path{};
-  /// As each of those lookups describes it. There is at least one.
-  std::vector<EmbeddingBagConfig> configs{};
-  /// What else depends on how it is stored, in words. If there is something, it cannot be converted.
-  std::string other_reader{};
-};
-
-/// Under their parameters' values.
-using GraphTables = std::map<ValueId, GraphTable>;
-
-/// The leaves whose metadata `with_table_formats` can rewrite.
-inline bool is_table_module(const LeafCall& leaf) {
-  return leaf.name() == EmbeddingBagCollection<>::leaf_name || leaf.name() == EmbeddingCollection<>::leaf_name ||
-         leaf.name() == FeatureProcessedEmbeddingBagCollection<>::leaf_name ||
-         leaf.name() == PooledEmbeddingArch<>::leaf_name;
-}
-
-[[gnu::cold]] inline GraphTables tables_of(const Graph& graph) {
-  GraphTables tables;
-  std::map<ValueId, std::string> other_readers;
-  const auto add_reader = [&](const std::vector<ValueId>& values, const std::string& reader) {
-    for (const ValueId value : values) other_readers.try_emplace(value, reader);
-  };
-  for (const Node& node : graph.nodes()) {
-    std::vector<ValueId> others = node.operands;
-    const std::optional<LookupNode> lookup = as_lookup(node);
-    for (Index i = 0; lookup && i < lookup->plan.tables().size(); ++i) {
-      const ValueId weight = std::exchange(others[lookup->plan.table_operand(i)], no_value);
-      if (weight >= std::ssize(graph.parameter_paths())) continue;
-      const EmbeddingBagConfig& config = lookup->plan.tables()[i];
-      GraphTable& table = tables[weight];
-      table.path = graph.parameter_paths()[weight];
-      table.configs.push_back(config);
-      if (config.data_type != table.configs[0].data_type || config.embedding_dim != table.configs[0].embedding_dim) {
-        add_reader({weight}, "a lookup of another format");
-      }
-    }
-    add_reader(others, text("the op ", node.op));
-  }
-  add_reader(graph.outputs(), "the model's result");
-  for (const LeafCall& leaf : graph.leaves()) {
-    if (!is_table_module(leaf)) add_reader(leaf.operands, text("the module ", leaf.name()));
-  }
-  for (auto& [value, table] : tables) table.other_reader = other_readers[value];
-  return tables;
-}
 
 /// The new format of each table that has one, by its name within one lookup or module.
 using TableFormats = std::map<std::string, DataType>;

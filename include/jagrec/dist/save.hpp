@@ -57,27 +57,34 @@ inline void gather_table(const Communicator& communicator, const TablePlacement&
   }
 }
 
+/// Collective. Rank 0 calls `write_all(write_parameter)`, which must ask for each of the sharded tables once, in order.
+template <Eager B, class WriteAll>
+void write_through_first_rank(const Exported<B>& model, const Sharding<B>& sharding, const WriteAll& write_all) {
+  const Communicator& communicator = sharding.communicator();
+  or_abort(communicator, [&] {
+    expect_agreement(communicator, Keys(model.graph().parameter_paths()).hash(), "the same model to save");
+    const auto write_parameter = [&](Index i, WriteBytes write) {
+      const auto [tensor, placement] = ShardingAccess::local(sharding, model.parameters().values()[i]);
+      if (placement != nullptr) return gather_table(communicator, *placement, transfer(tensor, Cpu{}), write);
+      if (communicator.rank() == 0) write_elements(model.parameters().keys()[i], tensor, write);
+    };
+    if (communicator.rank() == 0) {
+      write_all(write_parameter);
+    } else {
+      for (Index i = 0; i < model.parameters().size(); ++i) write_parameter(i, [](const void*, Index) {});
+    }
+    communicator.barrier();
+  });
+}
+
 }  // namespace detail
 
 /// Collective. Writes a trace of a sharded model as one ordinary model file, with the weights that `sharding` holds.
 /// Rank 0 writes it, and receives the tables a few megabytes at a time. It is there when this returns on any rank.
 template <Eager B>
 void save(const Exported<B>& model, const Sharding<B>& sharding, const std::filesystem::path& path) {
-  const Communicator& communicator = sharding.communicator();
-  detail::or_abort(communicator, [&] {
-    detail::expect_agreement(communicator, Keys(model.graph().parameter_paths()).hash(), "the same model to save");
-    const auto write_parameter = [&](Index i, detail::WriteBytes write) {
-      const auto [tensor, placement] = detail::ShardingAccess::local(sharding, model.parameters().values()[i]);
-      if (placement == nullptr) return detail::write_elements(model.parameters().keys()[i], tensor, write);
-      detail::gather_table(communicator, *placement, detail::transfer(tensor, Cpu{}), write);
-    };
-    if (communicator.rank() == 0) {
-      detail::write_model(model, path, write_parameter);
-    } else {
-      for (Index i = 0; i < model.parameters().size(); ++i) write_parameter(i, [](const void*, Index) {});
-    }
-    communicator.barrier();
-  });
+  detail::write_through_first_rank(
+      model, sharding, [&](const auto& write_parameter) { detail::write_model(model, path, write_parameter); });
 }
 
 }  // namespace jagrec

@@ -54,6 +54,9 @@ inline constexpr Index ids_per_bucket = 3;
 
 inline TensorType id_table_type(Index rows) { return {DType::int64, {2 + rows / ids_per_bucket, 8}}; }
 
+/// How many ids a table has room for.
+constexpr Index room_in(Index tensor_rows) { return ids_per_bucket * (tensor_rows - 1); }
+
 inline bool is_id_table_type(const TensorType& type) {
   const Shape& shape = type.shape;
   return type.dtype == DType::int64 && shape.rank() == 2 && shape[0] >= 2 && shape[1] == 8;

@@ -38,7 +38,7 @@ class IdTableEditor {
 
   /// The table must lack the id.
   void add(IdAndRow entry) {
-    const Index room = ids_per_bucket * (std::ssize(buckets_) - 1);
+    const Index room = room_in(std::ssize(buckets_));
     if (!is_row(bucket(0).id_count(), room)) fail("id table", "expected at most ", room, " ids, got more");
     count(entry, 1);
     if (const std::optional<IdAndRow> left_over = place(entry)) rebuild(*left_over);

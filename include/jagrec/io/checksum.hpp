@@ -44,6 +44,25 @@ class Checksum {
     return letters;
   }
 
+  /// The same, as a number.
+  std::uint64_t digest() const {
+    std::uint64_t sum = prime5;
+    if (total_ >= stripe_bytes) {
+      sum = std::rotl(lanes_[0], 1) + std::rotl(lanes_[1], 7) + std::rotl(lanes_[2], 12) + std::rotl(lanes_[3], 18);
+      for (const std::uint64_t lane : lanes_) sum = (sum ^ mix(0, lane)) * prime1 + prime4;
+    }
+    sum += static_cast<std::uint64_t>(total_);
+    const std::byte* next = tail_.data();
+    const std::byte* const end = next + total_ % stripe_bytes;
+    for (; end - next >= 8; next += 8) sum = std::rotl(sum ^ mix(0, word_at(next)), 27) * prime1 + prime4;
+    for (; end - next >= 4; next += 4)
+      sum = std::rotl(sum ^ (word_at<std::uint32_t>(next) * prime1), 23) * prime2 + prime3;
+    for (; next < end; ++next) sum = std::rotl(sum ^ (word_at<std::uint8_t>(next) * prime5), 11) * prime1;
+    sum = (sum ^ (sum >> 33U)) * prime2;
+    sum = (sum ^ (sum >> 29U)) * prime3;
+    return sum ^ (sum >> 32U);
+  }
+
  private:
   static constexpr Index stripe_bytes = 32;
   static constexpr std::uint64_t prime1 = 0x9E3779B185EBCA87U;
@@ -72,24 +91,6 @@ class Checksum {
       d = mix(d, word_at(bytes + 24));
     }
     lanes_ = {a, b, c, d};
-  }
-
-  std::uint64_t digest() const {
-    std::uint64_t sum = prime5;
-    if (total_ >= stripe_bytes) {
-      sum = std::rotl(lanes_[0], 1) + std::rotl(lanes_[1], 7) + std::rotl(lanes_[2], 12) + std::rotl(lanes_[3], 18);
-      for (const std::uint64_t lane : lanes_) sum = (sum ^ mix(0, lane)) * prime1 + prime4;
-    }
-    sum += static_cast<std::uint64_t>(total_);
-    const std::byte* next = tail_.data();
-    const std::byte* const end = next + total_ % stripe_bytes;
-    for (; end - next >= 8; next += 8) sum = std::rotl(sum ^ mix(0, word_at(next)), 27) * prime1 + prime4;
-    for (; end - next >= 4; next += 4)
-      sum = std::rotl(sum ^ (word_at<std::uint32_t>(next) * prime1), 23) * prime2 + prime3;
-    for (; next < end; ++next) sum = std::rotl(sum ^ (word_at<std::uint8_t>(next) * prime5), 11) * prime1;
-    sum = (sum ^ (sum >> 33U)) * prime2;
-    sum = (sum ^ (sum >> 29U)) * prime3;
-    return sum ^ (sum >> 32U);
   }
 
   std::array<std::uint64_t, 4> lanes_{prime1 + prime2, prime2, 0, -prime1};

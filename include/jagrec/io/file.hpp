@@ -140,4 +140,13 @@ class AtomicFile {
   bool committed_ = false;
 };
 
+/// Those of AtomicFiles whose writers were killed.
+inline void remove_partial_files(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (name.starts_with(".jagrec-") && name.ends_with(".partial")) std::filesystem::remove(entry, ignored);
+  }
+}
+
 }  // namespace jagrec::detail

@@ -26,6 +26,8 @@ struct LoadOptions {
 /// Reads what `save` wrote; the model's source is not needed. Unless they are copied, the weights are mapped
 /// copy-on-write, so the file may be replaced, as `save` does, but not overwritten in place while they live. Throws,
 /// naming the file, if it is damaged, is of a newer version, or uses an op that is not in the table.
+///
+/// Given a DeltaWriter's folder, it reads the newest version there, and throws if a delta on the way is missing or bad.
 template <Eager B = Cpu>
 Exported<B> load(const std::filesystem::path& path, const LoadOptions<B>& options = {});
 

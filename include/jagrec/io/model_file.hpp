@@ -15,6 +15,7 @@
 #include "jagrec/io/safetensors_file.hpp"
 #include "jagrec/io/stored_cuts.hpp"
 #include "jagrec/io/stored_graph.hpp"
+#include "jagrec/io/stored_version.hpp"
 #include "jagrec/ops/any_lookup.hpp"
 #include "jagrec/ops/builtin.hpp"
 
@@ -34,8 +35,12 @@ struct StoredReference {
   Dict<AnyTensor<Cpu>> tensors{};
 };
 
-inline bool is_unknown_counter(std::string_view path, const TensorType& type) {
-  return path.ends_with(unknown_counter_suffix) && type == counter_type();
+/// A file has 0 for each count of unknown ids, so that a server counts its own. Returns whether tensor `i` is one.
+inline bool write_if_unknown_counter(const Dict<TensorType>& types, Index i, WriteBytes write) {
+  if (!types.keys()[i].ends_with(unknown_counter_suffix) || types.values()[i] != counter_type()) return false;
+  const Index none = 0;
+  write(&none, sizeof none);
+  return true;
 }
 
 /// The parameters, and then the reference request's tensors.
@@ -73,41 +78,42 @@ Dict<TensorType> types_in_file(const Dict<AnyTensor<B>>& parameters, const Store
   return graph;
 }
 
+template <Eager B>
+Dict<std::string> metadata_of(const Exported<B>& model, const StoredReference& reference = {}) {
+  StoredGraph graph = store_graph(model);
+  const std::vector<StoredCuts> cuts = CutEditor(graph).insert();
+  const OpSet& ops = ops_of(model.ops());
+  std::vector<std::string> names{std::string(version_entry), std::string(graph_entry), std::string(cuts_entry)};
+  const bool is_format_1 = fits_format_1(model.graph(), ops);
+  if (is_format_1) downgrade_nodes(graph.nodes);
+  std::vector<std::string> entries{is_format_1 ? "1" : "2", write_json(to_attribute(graph)),
+                                   write_json(to_attribute(cuts))};
+  if (!is_format_1) {
+    names.emplace_back(op_versions_entry);
+    entries.push_back(write_json(op_versions(graph.nodes, ops)));
+  }
+  if (!reference.json.empty()) {
+    names.emplace_back(reference_entry);
+    entries.push_back(reference.json);
+  }
+  return {std::move(names), std::move(entries)};
+}
+
 /// `write_parameter` is as for `write_safetensors`.
 template <Eager B>
 void write_model(const Exported<B>& model, const std::filesystem::path& path,
                  FunctionRef<void(Index, WriteBytes)> write_parameter, const StoredReference& reference = {}) {
   try {
-    StoredGraph graph = store_graph(model);
-    const std::vector<StoredCuts> cuts = CutEditor(graph).insert();
-    const OpSet& ops = ops_of(model.ops());
-    std::vector<std::string> names{std::string(version_entry), std::string(graph_entry), std::string(cuts_entry)};
-    const bool is_format_1 = fits_format_1(model.graph(), ops);
-    if (is_format_1) downgrade_nodes(graph.nodes);
-    std::vector<std::string> entries{is_format_1 ? "1" : "2", write_json(to_attribute(graph)),
-                                     write_json(to_attribute(cuts))};
-    if (!is_format_1) {
-      names.emplace_back(op_versions_entry);
-      entries.push_back(write_json(op_versions(graph.nodes, ops)));
-    }
-    if (!reference.json.empty()) {
-      names.emplace_back(reference_entry);
-      entries.push_back(reference.json);
-    }
-    const Dict<std::string> metadata(std::move(names), std::move(entries));
+    const Dict<std::string> metadata = metadata_of(model, reference);
+    const Dict<TensorType> types = types_in_file(model.parameters(), reference);
     const auto write_tensor = [&](Index i, WriteBytes write) {
-      const Index extra = i - model.parameters().size();
-      if (extra < 0 && is_unknown_counter(model.parameters().keys()[i], model.parameters().values()[i].type())) {
-        const Index none = 0;  // A server counts its own.
-        write(&none, sizeof none);
-      } else if (extra < 0) {
-        write_parameter(i, write);
-      } else {
+      if (const Index extra = i - model.parameters().size(); extra >= 0) {
         write_elements(reference.tensors.keys()[extra], reference.tensors.values()[extra], write);
+      } else if (!write_if_unknown_counter(types, i, write)) {
+        write_parameter(i, write);
       }
     };
-    write_safetensors(types_in_file(model.parameters(), reference), metadata, Contents::aligned_and_checked, path,
-                      write_tensor);
+    write_safetensors(types, metadata, Contents::aligned_and_checked, path, write_tensor);
   } catch (const Error& error) {
     fail(kind_in_file(error), "save", path.string(), ": ", error.what());
   }
@@ -124,7 +130,6 @@ std::vector<AnyTensor<B>> read_parameters(SafetensorsFile& file, const StoredGra
     if (copies) verified.insert(&tensor);
     parameters.push_back(copies ? file.copy(tensor, options.verify_weights, options.backend)
                                 : transfer(file.map(tensor), options.backend));
-    state_of(parameters.back()).parameter.frozen = parameter.frozen;
   }
   for (const StoredTensor& tensor : file.tensors()) {
     if (options.verify_weights && !verified.contains(&tensor)) file.verify(tensor);
@@ -145,6 +150,26 @@ void mark_tables(const std::vector<Node>& nodes, std::vector<AnyTensor<B>>& para
   }
 }
 
+template <Eager B>
+Exported<B> model_of(const StoredGraph& stored, std::vector<AnyTensor<B>> parameters, const OpTable<B>& ops) {
+  for (std::size_t i = 0; i < parameters.size(); ++i)
+    state_of(parameters[i]).parameter.frozen = stored.parameters[i].frozen;
+  Recording recording = record_again(stored, parameters, ops_of(ops));
+  mark_tables(recording.graph.nodes, parameters);
+  return {std::move(recording), std::move(parameters)};
+}
+
+template <Eager B>
+Exported<B> model_of(const StoredVersion& version, const LoadOptions<B>& options) {
+  const StoredGraph stored = read_stored_graph(version.metadata, ops_of(options.ops));
+  std::vector<AnyTensor<B>> parameters;
+  parameters.reserve(stored.parameters.size());
+  for (const StoredParameter& parameter : stored.parameters) {
+    parameters.push_back(transfer(version.weights[parameter.path], options.backend));
+  }
+  return model_of(stored, std::move(parameters), options.ops);
+}
+
 }  // namespace detail
 
 /// Writes a model as one safetensors file, with its graph and checksums in the metadata. The file appears whole or
@@ -161,12 +186,13 @@ JAGREC_PRECOMPILED(void save(const Exported<Cpu>&, const std::filesystem::path&)
 template <Eager B>
 Exported<B> load(const std::filesystem::path& path, const LoadOptions<B>& options) {
   try {
+    if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+      const bool copies = options.copy_weights && !detail::Queued<B>;
+      return detail::model_of(detail::read_newest(path, copies, options.verify_weights), options);
+    }
     detail::SafetensorsFile file(path);
     const detail::StoredGraph stored = detail::read_stored_graph(file.metadata(), detail::ops_of(options.ops));
-    std::vector<AnyTensor<B>> parameters = detail::read_parameters(file, stored, options);
-    detail::Recording recording = detail::record_again(stored, parameters, detail::ops_of(options.ops));
-    detail::mark_tables(recording.graph.nodes, parameters);
-    return {std::move(recording), std::move(parameters)};
+    return detail::model_of(stored, detail::read_parameters(file, stored, options), options.ops);
   } catch (const Error& error) {
     constexpr std::size_t longest_cause = 2000;  // It may quote the file.
     detail::fail(detail::kind_in_file(error), "load", path.string(), ": ",

@@ -89,6 +89,21 @@ class SafetensorsFile {
     }
   }
 
+  /// To `destination` on the host, or if that is null only to check it. Each piece is summed while it is in cache.
+  void read(const StoredTensor& tensor, std::byte* destination, bool verifies) const {
+    constexpr Index piece = Index{256} << 10;
+    const Index size = tensor.end - tensor.begin;
+    std::vector<std::byte> buffer(destination == nullptr ? std::min(size, piece) : 0);
+    verifies = verifies && !tensor.checksum.empty();
+    Checksum sum;
+    for (Index done = 0; done < size; done += piece) {
+      std::byte* const bytes = destination == nullptr ? buffer.data() : destination + done;
+      file_.read(data_start_ + tensor.begin + done, std::min(piece, size - done), bytes);
+      if (verifies) sum.add(bytes, std::min(piece, size - done));
+    }
+    if (verifies) expect_checksum(tensor.name, tensor.checksum, sum.hex());
+  }
+
  private:
   /// jagrec sorts an entry's fields by name. Python's writers, and PyTorch's, begin with the dtype.
   static constexpr std::string_view jagrec_entry_start = R"(":{"data_offsets":[)";
@@ -197,21 +212,6 @@ class SafetensorsFile {
     if (tensor.type.present()) return;
     fail(tensor.name, "expected floats, I32, I64, I8, U8 or BOOL in up to ", Shape::rank_limit, " dimensions, got ",
          tensor.other_type);
-  }
-
-  /// To `destination`, or if that is null only to check it. Each piece is summed while it is in cache.
-  void read(const StoredTensor& tensor, std::byte* destination, bool verifies) const {
-    constexpr Index piece = Index{256} << 10;
-    const Index size = tensor.end - tensor.begin;
-    std::vector<std::byte> buffer(destination == nullptr ? std::min(size, piece) : 0);
-    verifies = verifies && !tensor.checksum.empty();
-    Checksum sum;
-    for (Index done = 0; done < size; done += piece) {
-      std::byte* const bytes = destination == nullptr ? buffer.data() : destination + done;
-      file_.read(data_start_ + tensor.begin + done, std::min(piece, size - done), bytes);
-      if (verifies) sum.add(bytes, std::min(piece, size - done));
-    }
-    if (verifies) expect_checksum(tensor.name, tensor.checksum, sum.hex());
   }
 
   InputFile file_;

@@ -17,6 +17,17 @@
 namespace jagrec {
 namespace detail {
 
+/// Decodes a row of `table`. Throws for a number that `format` cannot hold.
+inline void decode_for(DataType format, const EmbeddingBagConfig& table, Index row, const std::byte* bytes,
+                       float* numbers) {
+  decode_row(table.data_type, bytes, table.embedding_dim, numbers);
+  for (const float number : std::span(numbers, table.embedding_dim)) {
+    if (format == DataType::fp32 || std::abs(number) <= greatest_encodable(format)) continue;
+    fail("quantize", "table \"", table.name, "\", row ", row, ": expected numbers within ±", greatest_encodable(format),
+         " for ", format, ", got ", number);
+  }
+}
+
 /// The rows of `table`, which are `weight`, in another format.
 inline AnyTensor<Cpu> convert_table(const EmbeddingBagConfig& table, const AnyTensor<Cpu>& weight, DataType format) {
   const Index width = table.embedding_dim;
@@ -29,12 +40,7 @@ inline AnyTensor<Cpu> convert_table(const EmbeddingBagConfig& table, const AnyTe
   const AnyTensor<Cpu> packed = materialize_tensor(weight, weight.backend()).contiguous();
   const auto* const rows = ref_of(packed).data<const std::byte>();
   AnyTensor<Cpu> converted = make_rows(weight.backend(), type, format, width, [&](Index row, float* numbers) {
-    decode_row(table.data_type, rows + row * row_bytes(table.data_type, width), width, numbers);
-    for (const float number : std::span(numbers, width)) {
-      if (format == DataType::fp32 || std::abs(number) <= greatest_encodable(format)) continue;
-      fail("quantize", "table \"", table.name, "\", row ", row, ": expected numbers within ±",
-           greatest_encodable(format), " for ", format, ", got ", number);
-    }
+    decode_for(format, table, row, rows + row * row_bytes(table.data_type, width), numbers);
   });
   state_of(converted).parameter.frozen = weight.is_frozen();
   return converted;

@@ -103,9 +103,9 @@ inline void remove_stale_files(const std::filesystem::path& folder, const Manife
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename().string();
-    const bool is_old = Manifest::names_blocks(name) && !current.contains(name);
-    if (is_old || (name.starts_with(".jagrec-") && name.ends_with(".partial"))) std::filesystem::remove(entry, ignored);
+    if (Manifest::names_blocks(name) && !current.contains(name)) std::filesystem::remove(entry, ignored);
   }
+  remove_partial_files(folder);
 }
 
 /// Collective. Each rank gives the blocks that it is to write. The folder has been claimed, and so exists.

@@ -1,0 +1,254 @@
+#pragma once
+
+// The bodies of what live_model.hpp declares.
+
+#include <atomic>
+#include <chrono>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "jagrec/deploy/graph_tables.hpp"
+#include "jagrec/deploy/live_model.hpp"
+#include "jagrec/deploy/pending_rows.hpp"
+#include "jagrec/io/model_file.hpp"
+#include "jagrec/runtime/compile.hpp"
+
+namespace jagrec {
+namespace detail {
+
+/// Applies deltas under running requests, in three moves:
+///
+///  1. It publishes the new version, whose changed rows are in overlays beside the tables.
+///  2. Once every older version is out of use, it writes those rows into the tables.
+///  3. It publishes that version again, without the overlays.
+///
+/// So no table is copied, and between deltas a lookup costs what it does in any program.
+template <Eager B>
+class Follower {
+ public:
+  [[gnu::cold]] Follower(std::filesystem::path folder, LoadOptions<B> loading, const CompileOptions& compiling)
+      : folder_(std::move(folder)), loading_(std::move(loading)), compiling_(compiling) {
+    on_folder([&] { load_base(VersionFolder(folder_)); });
+  }
+
+  const LiveProgram<B>& program() const { return *live_; }
+
+  ModelSnapshot<B> current() const {
+    const std::scoped_lock lock(snapshot_mutex_);
+    return snapshot_;
+  }
+
+  [[gnu::cold]] bool update() {
+    const std::scoped_lock lock(mutex_);
+    const Index before = stamp_.number;
+    settle(no_wait);
+    on_folder([&] {
+      const VersionFolder folder(folder_);
+      if (folder.newest() < before) {
+        fail("folder", "expected version ", before, " or a later one, got none; it has been emptied or replaced");
+      }
+      while (stamp_.number < folder.newest()) take_next(folder);
+    });
+    return stamp_.number != before;
+  }
+
+  [[gnu::cold]] void apply(const std::filesystem::path& path) {
+    const std::scoped_lock lock(mutex_);
+    settle(no_wait);
+    on_behalf_of("LiveModel", [&] { apply_delta(path); });
+  }
+
+ private:
+  /// Under their weights' values.
+  using Pending = std::map<ValueId, PendingRows>;
+
+  /// What one publication needs. This object lets go of it last, so that no request pays for freeing it.
+  struct Publication {
+    Program<B> program;
+    Pending pending;
+    RowOverlays overlays{};
+    std::atomic<bool> is_in_use{true};
+  };
+
+  /// How long an update waits for older requests to end. If they have not, the next one goes on from there.
+  static constexpr std::chrono::milliseconds patience{100};
+  static constexpr std::chrono::milliseconds no_wait{0};
+
+  void on_folder(FunctionRef<void()> action) const {
+    try {
+      action();
+    } catch (const Error& error) {
+      fail(kind_in_file(error), "LiveModel", folder_.string(), ": ", error.what());
+    }
+  }
+
+  void take_next(const VersionFolder& folder) {
+    try {
+      folder.expect_delta(stamp_.number + 1);
+      return apply_delta(folder.delta(stamp_.number + 1));
+    } catch (const Error&) {
+      if (folder.newest_base() <= stamp_.number) throw;
+    }
+    load_base(folder);
+    settle(patience);
+  }
+
+  /// With the deltas that follow it, as far as those are good.
+  void load_base(const VersionFolder& folder) {
+    StoredVersion version = read_base(folder, loading_.copy_weights && !Queued<B>, loading_.verify_weights);
+    try {
+      version.catch_up(folder);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `update` meets that delta again, and tells of it.
+    }
+    in_file(folder.base(folder.newest_base()), [&] {
+      const Exported<B> model = model_of(version, loading_);
+      std::map<ValueId, Index> reaches = find_reaches(model.graph());
+      const Program<B> program = compile(model, compiling_);
+      if (live_) check_interface(first_graph_.value(), program.graph());
+      if (!live_) first_graph_ = program.graph();
+      publish(program, {}, version.stamp);
+      model_ = model;
+      reaches_ = std::move(reaches);
+    });
+  }
+
+  /// The weights that can have an overlay, each with its `rows_touched_after`.
+  static std::map<ValueId, Index> find_reaches(const Graph& graph) {
+    std::map<ValueId, Index> reaches;
+    for (const auto& [weight, table] : tables_of(graph)) {
+      if (table.other_reader.empty()) reaches[weight] = rows_touched_after(table.configs.front());
+    }
+    for (const ValueId weight : id_tables_of(graph)) reaches[weight] = 0;
+    return reaches;
+  }
+
+  void apply_delta(const std::filesystem::path& path) {
+    const Publication& present = *publications_.back();
+    const Delta delta = read_delta(path, stamp_, model_->parameters(), &present.overlays);
+    std::vector<AnyTensor<B>> weights = model_->parameters().values();
+    Pending pending = present.pending;
+    bool has_new_weights = false;
+    for (const WeightChange& change : delta.changes) {
+      if (add_pending(change, pending)) continue;
+      weights[change.weight] = changed_copy(weights[change.weight], change);
+      pending.erase(change.weight);
+      has_new_weights = true;
+    }
+
+    const Exported<B> model(Recording{data_of(model_->graph()), ops_of(model_->ops())}, std::move(weights));
+    const Program<B> program = has_new_weights ? compile(model, compiling_) : present.program;
+    if (const ServingPlans* const plans = ProgramAccess::serving_plans(program); plans != nullptr && has_new_weights) {
+      plans->add_plans_of(*ProgramAccess::serving_plans(present.program));
+    }
+    publish(program, std::move(pending), delta.stamp);
+    model_ = model;
+    settle(patience);
+  }
+
+  /// Returns false if the weight cannot have an overlay.
+  bool add_pending([[maybe_unused]] const WeightChange& change, [[maybe_unused]] Pending& pending) const {
+    if constexpr (!Queued<B>) {
+      if (!change.rows || !reaches_.contains(change.weight)) return false;
+      const auto earlier = pending.find(change.weight);
+      pending.insert_or_assign(change.weight, PendingRows(model_->parameters().values()[change.weight],
+                                                          reaches_.at(change.weight), *change.rows, change.values,
+                                                          earlier != pending.end() ? &earlier->second : nullptr));
+    }
+    return !Queued<B>;
+  }
+
+  static AnyTensor<B> changed_copy(const AnyTensor<B>& weight, const WeightChange& change) {
+    AnyTensor<B> copy = change.rows ? weight.clone() : transfer(change.values, weight.backend());
+    if (change.rows) set_rows_at(copy, *change.rows, change.values);
+    state_of(copy).describe_as(state_of(weight));
+    return copy;
+  }
+
+  void publish(const Program<B>& program, Pending pending, const VersionStamp& stamp) {
+    const auto publication = std::make_shared<Publication>(program, std::move(pending));
+    for (const auto& [weight, rows] : publication->pending) {
+      publication->overlays.of_table.emplace(state_of(rows.table()).address, rows.overlay());
+    }
+    const auto end_use = [publication](const void* /*itself*/) { publication->is_in_use = false; };
+    const Program<B> served =
+        ProgramAccess::as_version(program, publication->pending.empty() ? nullptr : &publication->overlays,
+                                  std::shared_ptr<const void>(publication.get(), end_use));
+    publications_.reserve(publications_.size() + 1);
+    if (live_) {
+      live_->publish(served, {.check_interface = false});
+    } else {
+      live_.emplace(served);
+    }
+    publications_.push_back(publication);
+    stamp_ = stamp;
+
+    const std::chrono::system_clock::time_point written_at{std::chrono::microseconds(stamp.written_at)};
+    ModelSnapshot<B> snapshot{live_->current(), {stamp.number, written_at}};
+    const std::scoped_lock lock(snapshot_mutex_);
+    std::swap(snapshot_, snapshot);
+  }
+
+  /// Moves 2 and 3, if the older versions go out of use in time.
+  void settle(std::chrono::milliseconds wait) {
+    if (!drop_older(wait) || publications_.back()->pending.empty()) return;
+    for (const auto& [weight, rows] : publications_.back()->pending) rows.write_into_table();
+    publish(publications_.back()->program, {}, stamp_);
+    drop_older(wait);
+  }
+
+  /// Returns whether only the newest publication is left.
+  bool drop_older(std::chrono::milliseconds wait) {
+    const auto deadline = std::chrono::steady_clock::now() + wait;
+    while (true) {
+      std::erase_if(publications_, [](const auto& publication) { return !publication->is_in_use; });
+      if (publications_.size() == 1) return true;
+      if (std::chrono::steady_clock::now() >= deadline) return false;
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  }
+
+  std::filesystem::path folder_;
+  LoadOptions<B> loading_;
+  CompileOptions compiling_;
+  std::optional<LiveProgram<B>> live_;
+
+  std::mutex mutex_;  // Of updates. It guards these.
+  std::optional<Graph> first_graph_;
+  std::optional<Exported<B>> model_;  // Its tables lack the rows that are pending.
+  std::map<ValueId, Index> reaches_;
+  VersionStamp stamp_;
+  std::vector<std::shared_ptr<Publication>> publications_;  // The last is serving.
+
+  mutable std::mutex snapshot_mutex_;  // Held only to copy it.
+  ModelSnapshot<B> snapshot_;
+};
+
+}  // namespace detail
+
+template <Eager B>
+LiveModel<B>::LiveModel(const std::filesystem::path& folder, const LoadOptions<B>& loading,
+                        const CompileOptions& compiling)
+    : follower_(std::make_shared<detail::Follower<B>>(folder, loading, compiling)), program_(&follower_->program()) {}
+
+template <Eager B>
+ModelSnapshot<B> LiveModel<B>::current() const {
+  return follower_->current();
+}
+
+template <Eager B>
+bool LiveModel<B>::update() {
+  return follower_->update();
+}
+
+template <Eager B>
+void LiveModel<B>::apply(const std::filesystem::path& delta) {
+  follower_->apply(delta);
+}
+
+}  // namespace jagrec

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "jagrec/deploy/version_writer.hpp"
+#include "jagrec/dist/save.hpp"
+
+namespace jagrec {
+
+struct DeltaOptions {
+  /// Stores the tables as `quantize(model, table_format)` would. A delta converts only the rows that it has.
+  std::optional<DataType> table_format{};
+};
+
+/// Publishes a model again and again while it trains, for a LiveModel to follow:
+///
+///     const Exported<> traced = trace(model, dense, ids);   // shares the model's weights
+///     DeltaWriter writer("versions");
+///     for (Index step = 0; pipeline.progress(reader); ++step) {
+///       if (step % 1000 == 0) writer.write(traced);
+///     }
+///
+/// It finds what has changed by comparing, so a write reads every weight once. It keeps 8 bytes for each row of a
+/// table, and 9 for each of a map. A file appears whole or not at all. A new writer goes on from the folder's newest
+/// version.
+class DeltaWriter {
+ public:
+  /// Makes the folder if it is missing. Throws if another process is writing there.
+  explicit DeltaWriter(const std::filesystem::path& folder, const DeltaOptions& options = {})
+      : writer_(std::in_place, folder, options.table_format) {}
+
+  /// Collective, for a sharded model. Only rank 0 uses the folder.
+  DeltaWriter(const std::filesystem::path& folder, const Communicator& world, const DeltaOptions& options = {})
+      : world_(world) {
+    detail::or_abort(world, [&] {
+      if (world.rank() == 0) writer_.emplace(folder, options.table_format);
+    });
+  }
+
+  /// Writes the next version, and returns its number. That is a delta of the rows, ids and other weights that have
+  /// changed, or a base if the folder has no readable version of this graph. The weights must not change meanwhile. If
+  /// it throws, the folder is as it was, and the next write has these changes too.
+  template <Eager B>
+  Index write(const Exported<B>& model) {
+    if (world_.size() > 1) detail::fail("DeltaWriter", "expected the model's Sharding too, in a job of several ranks");
+    return writer_->write(detail::outline_of(model), [&](Index i, detail::WriteBytes write) {
+      detail::write_elements(model.parameters().keys()[i], model.parameters().values()[i], write);
+    });
+  }
+
+  /// Collective. As above, with the weights that `sharding` holds, which all pass through rank 0 as they do in `save`.
+  template <Eager B>
+  Index write(const Exported<B>& model, const Sharding<B>& sharding) {
+    if (world_.size() != sharding.communicator().size()) {
+      detail::fail("DeltaWriter", "expected to have been made with the Sharding's communicator");
+    }
+    Index number = 0;
+    detail::write_through_first_rank(model, sharding, [&](detail::VersionWriter::WriteParameter write_parameter) {
+      number = writer_->write(detail::outline_of(model), write_parameter);
+    });
+    return detail::or_abort(world_, [&] { return world_.all_gather(number).front(); });
+  }
+
+ private:
+  Communicator world_;
+  std::optional<detail::VersionWriter> writer_;
+};
+
+}  // namespace jagrec

@@ -40,6 +40,7 @@ DLRM_HEADERS = [
     "dlrm_cli/epochs.hpp",
     "dlrm_cli/log.hpp",
     "dlrm_cli/progress.hpp",
+    "dlrm_cli/publisher.hpp",
     "dlrm_cli/scoring.hpp",
     "dlrm_cli/torchrec_checkpoint.hpp",
 ]
@@ -120,9 +121,15 @@ cuda_binary(
 
 cc_binary(
     name = "serve",
-    srcs = ["serve.cc"],
+    srcs = [
+        "serve.cc",
+        "serve_folder.hpp",
+    ],
     visibility = ["//tests:__subpackages__"],
-    deps = ["//:compiled"],
+    deps = [
+        ":synthetic_log",
+        "//:compiled",
+    ],
 )
 
 cc_binary(

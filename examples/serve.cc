@@ -1,6 +1,8 @@
 // usage: serve [MODEL]
+//        serve FOLDER [SECONDS [LOG]]
 // Serves a click model from two threads, swaps it while they run, and prints their latency. MODEL is a file from
-// `dlrm train` or `dlrm import`; without one, an untrained DLRM stands in.
+// `dlrm train` or `dlrm import`; without one, an untrained DLRM stands in. serve_folder.hpp has the second form,
+// which follows the deltas of `dlrm train --deltas FOLDER`.
 
 #include <unistd.h>
 
@@ -20,6 +22,8 @@
 #include <random>
 #include <string>
 #include <vector>
+
+#include "examples/serve_folder.hpp"
 
 namespace {
 
@@ -76,6 +80,10 @@ void save_untrained_model(const std::filesystem::path& path) {
 
 int main(int argc, char** argv) try {
   if (const char* folder = std::getenv("BUILD_WORKING_DIRECTORY")) std::filesystem::current_path(folder);
+  if (argc > 1 && (argc > 2 || std::filesystem::is_directory(argv[1]))) {
+    serve_folder({argv + 1, argv + argc});
+    return EXIT_SUCCESS;
+  }
   const auto path = argc > 1 ? argv[1] : std::filesystem::temp_directory_path() / ("serve-" + std::to_string(getpid()));
   if (argc == 1) save_untrained_model(path);
 

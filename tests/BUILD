@@ -271,6 +271,18 @@ doctest_suite(
 )
 
 doctest_suite(
+    name = "examples/dlrm_deltas_test",
+    srcs = ["examples/dlrm_sandbox.hpp"],
+    copts = ["-O0"],
+    data = [
+        "//examples:dlrm",
+        "//examples:serve",
+    ],
+    tags = ["unsanitized"],
+    deps = ["//examples:synthetic_log"],
+)
+
+doctest_suite(
     name = "examples/dlrm_mpi_test",
     srcs = ["examples/dlrm_sandbox.hpp"],
     copts = ["-O0"],

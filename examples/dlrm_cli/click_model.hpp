@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <jagrec/datasets/criteo.hpp>
 #include <jagrec/jagrec.hpp>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,17 +17,19 @@ using Floats = jagrec::Tensor<float, B>;
 template <class B>
 using Ids = jagrec::KeyedJaggedTensor<std::int64_t, B>;
 
-/// From a log's raw counts and ids to the probability of a click. Hashing and the dense transform are part of it, so
-/// they are saved with the weights and serving cannot drift from training.
+/// From a log's raw counts and ids to the probability of a click. What gives ids their rows, and the dense transform,
+/// are part of it, so they are saved with the weights and serving cannot drift from training.
 template <class B, class Net = jagrec::DLRM<B>>
 struct ClickModel {
-  jagrec::HashIds<B> hash;
+  /// It has one of these two.
+  std::optional<jagrec::HashIds<B>> hash;
+  std::optional<jagrec::MapIds<B>> map;
   Net dlrm;
   float dense_shift = default_dense_shift;
-  JAGREC_FIELDS(hash, dlrm, dense_shift)
+  JAGREC_FIELDS(hash, map, dlrm, dense_shift)
 
   Floats<B> logits(const Floats<B>& counts, const Ids<B>& ids) const {
-    return dlrm(jagrec::log(jagrec::maximum(counts + dense_shift, 1)), hash(ids));
+    return dlrm(jagrec::log(jagrec::maximum(counts + dense_shift, 1)), map ? (*map)(ids) : hash.value()(ids));
   }
 
   Floats<B> operator()(const Floats<B>& counts, const Ids<B>& ids) const {
@@ -59,18 +62,27 @@ struct ModelOptions {
   jagrec::Index rows = 100'003;
   jagrec::Index width = 16;
   std::uint64_t seed = 0;
+  /// Without one, ids are hashed.
+  std::optional<jagrec::IdPolicy> raw_ids{};
 };
 
 /// Its tables are deferred, so that each rank makes only its own shards.
 template <class B>
 ClickModel<B> make_click_model(const ModelOptions& options, const B& backend) {
+  const bool skips_unknown = options.raw_ids && options.raw_ids->unknown_ids == jagrec::UnknownIds::zeros;
   std::vector<jagrec::EmbeddingBagConfig> tables;
   for (const std::string& key : jagrec::criteo_keys()) {
-    tables.push_back(
-        {.name = "t_" + key, .num_embeddings = options.rows, .embedding_dim = options.width, .feature_names = {key}});
+    tables.push_back({.name = "t_" + key,
+                      .num_embeddings = options.rows,
+                      .embedding_dim = options.width,
+                      .feature_names = {key},
+                      .bad_ids = skips_unknown ? jagrec::BadIds::skip : jagrec::BadIds::throw_error});
   }
-  const auto bags = jagrec::EmbeddingBagCollection<B>::deferred(std::move(tables), {.seed = options.seed}, backend);
-  return {.hash = hash_into(bags),
+  const auto bags = jagrec::EmbeddingBagCollection<B>::deferred(tables, {.seed = options.seed}, backend);
+  std::optional<jagrec::MapIds<B>> map;
+  if (options.raw_ids) map.emplace(tables, *options.raw_ids, backend);
+  return {.hash = map ? std::nullopt : std::optional(hash_into(bags)),
+          .map = map,
           .dlrm{bags,
                 {.dense_in_features = jagrec::criteo_dense_features,
                  .dense_arch_layer_sizes = {64, options.width},

@@ -32,11 +32,11 @@ using jagrec::Cpu;
 using Model = jagrec::Exported<Backend>;
 
 /// Makes it if it is missing.
-void expect_writable_folder(const fs::path& folder) {
+void expect_writable_folder(const fs::path& folder, const std::string& flag) {
   std::error_code ignored;
   fs::create_directories(folder, ignored);
   if (::access((folder / "").c_str(), W_OK) != 0) {
-    throw std::runtime_error(folder.string() + ": expected --checkpoint to name a folder that can be written in");
+    throw std::runtime_error(folder.string() + ": expected " + flag + " to name a folder that can be written in");
   }
 }
 
@@ -62,8 +62,9 @@ void check_before_training(const TrainOptions& options) {
   }
   if (options.data == "-" && options.test == "-")
     throw std::runtime_error("--data and --test cannot both be standard input");
-  check_out(options.out, {options.data, options.test}, "the data");
-  if (!options.checkpoint.empty()) expect_writable_folder(options.checkpoint);
+  if (!options.deltas.empty()) expect_writable_folder(options.deltas, "--deltas");
+  if (!options.out.empty()) check_out(options.out, {options.data, options.test}, "the data");
+  if (!options.checkpoint.empty()) expect_writable_folder(options.checkpoint, "--checkpoint");
   if (!options.test.empty() && can_be_read_twice(options.test)) {
     DealtLog test(options.test, options.format, {}, {});
     while (test.next()) continue;
@@ -81,6 +82,17 @@ jagrec::UpdateRule table_rule(const TrainOptions& options) {
 jagrec::Optimizer<Backend> make_optimizer(const TrainOptions& options) {
   if (options.optimizer != "rowwise-adagrad") return table_rule(options);
   return {jagrec::Adagrad{options.learning_rate}, table_rule(options)};
+}
+
+std::optional<jagrec::IdPolicy> id_policy(const TrainOptions& options) {
+  const IdOptions& ids = options.ids;
+  if (ids.kind != "raw") return std::nullopt;
+  jagrec::IdPolicy policy{.admit_after = ids.admit_after, .time_to_live = ids.time_to_live, .seed = options.seed};
+  if (ids.unknown == "zeros") policy.unknown_ids = jagrec::UnknownIds::zeros;
+  if (ids.eviction == "least-recent") policy.eviction = jagrec::Eviction::least_recent;
+  if (ids.eviction == "oldest") policy.eviction = jagrec::Eviction::oldest;
+  if (ids.eviction == "none") policy.eviction = jagrec::Eviction::none;
+  return policy;
 }
 
 jagrec::PlannerOptions planner_options(const TrainOptions& options, int ranks) {
@@ -108,19 +120,22 @@ struct Trained {
 
 /// Collective. Trains a new model. One process is a job of one rank.
 Trained fit(const TrainOptions& options, const Cpu& cpu, const Backend& backend, const jagrec::Communicator& world) {
-  const ClickLoss<Backend> loss{make_click_model({options.rows, options.width, options.seed}, backend)};
+  const ClickLoss<Backend> loss{
+      make_click_model({options.rows, options.width, options.seed, id_policy(options)}, backend)};
   const jagrec::Sharding<Backend> sharding(loss.model, world, planner_options(options, world.size()), backend);
   if (world.size() > 1 && world.rank() == 0) std::cerr << sharding.plan() << '\n';
 
+  const Model traced = trace_model(loss.model, backend);
+  Publisher publisher(traced, sharding, options);
   const jagrec::PipelineOptions<Backend> sharded{.sharding = sharding};
   if (options.pipeline == "sparse-dist") {
-    run_epochs(jagrec::SparseDistPipeline(loss, make_optimizer(options), sharded), options, cpu, world);
+    run_epochs(jagrec::SparseDistPipeline(loss, make_optimizer(options), sharded), publisher, options, cpu, world);
   } else if (options.pipeline == "compiled") {
-    run_epochs(jagrec::CompiledPipeline(loss, make_optimizer(options), sharded), options, cpu, world);
+    run_epochs(jagrec::CompiledPipeline(loss, make_optimizer(options), sharded), publisher, options, cpu, world);
   } else {
-    run_epochs(jagrec::TrainPipeline(loss, make_optimizer(options), sharded), options, cpu, world);
+    run_epochs(jagrec::TrainPipeline(loss, make_optimizer(options), sharded), publisher, options, cpu, world);
   }
-  return {trace_model(loss.model, backend), sharding};
+  return {traced, sharding};
 }
 
 jagrec::DataType format_named(const std::string& name) {
@@ -146,7 +161,7 @@ Model model_of(const TorchRecCheckpoint& checkpoint, const ImportOptions& option
     for (const jagrec::EmbeddingBagConfig& table : bags.embedding_bag_configs())
       std::cerr << ' ' << table.num_embeddings;
     std::cerr << '\n';
-    return trace_model(ClickModel<Backend, Net>{hash_into(bags), net, options.dense_shift}, backend);
+    return trace_model(ClickModel<Backend, Net>{hash_into(bags), std::nullopt, net, options.dense_shift}, backend);
   };
   if (!checkpoint.has_cross_net()) return fill(jagrec::DLRM<Backend>(bags, checkpoint.config(), backend));
   return fill(jagrec::DLRM_DCN<Backend>(bags, checkpoint.config(), checkpoint.cross_net(), backend));
@@ -194,8 +209,8 @@ void train(const TrainOptions& options, const Rank& rank) {
   const Backend backend = make_backend(cpu, rank.gpu);
   if (world.rank() == 0) check_before_training(options);
   const auto [model, sharding] = fit(options, cpu, backend, world);
-  jagrec::save(model, sharding, options.out);
-  if (world.rank() == 0) std::cerr << "saved " << options.out << '\n';
+  if (!options.out.empty()) jagrec::save(model, sharding, options.out);
+  if (!options.out.empty() && world.rank() == 0) std::cerr << "saved " << options.out << '\n';
   if (!options.test.empty())
     evaluate(Scorer(sharding.apply(model), backend, world), options.test, options.format, cpu, world);
 }
@@ -234,6 +249,11 @@ void predict(const PredictOptions& options, int gpu) {
 void print_graph(const GraphOptions& options, int gpu) {
   const jagrec::Graph graph = jagrec::load<Backend>(options.model, {.backend = make_backend({}, gpu)}).graph();
   options.dot ? std::cout << jagrec::to_dot(graph) : std::cout << graph << '\n';
+}
+
+void compact(const std::string& folder) {
+  const jagrec::Index version = jagrec::compact(folder);
+  std::cerr << folder << " now has one base, of version " << version << '\n';
 }
 
 void run_demo(const DemoOptions& demo, int gpu) {

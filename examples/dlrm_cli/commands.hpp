@@ -18,6 +18,15 @@ struct LogFormat {
   std::string decimal_mark{};
 };
 
+/// How ids get their rows. The rest is for raw ones.
+struct IdOptions {
+  std::string kind = "hashed";
+  std::int64_t admit_after = 1;
+  std::string eviction = "least-frequent";
+  std::int64_t time_to_live = 0;
+  std::string unknown = "shared-row";
+};
+
 /// A data file of "-" is standard input.
 struct TrainOptions {
   std::string data{};
@@ -37,6 +46,9 @@ struct TrainOptions {
   std::string checkpoint{};
   std::int64_t checkpoint_every = 10'000;
   LogFormat format{};
+  IdOptions ids{};
+  std::string deltas{};
+  std::int64_t delta_every = 1000;
 };
 
 struct ImportOptions {
@@ -71,6 +83,7 @@ void train(const TrainOptions& options, const Rank& rank);
 void import_checkpoint(const ImportOptions& options, int gpu);
 void predict(const PredictOptions& options, int gpu);
 void print_graph(const GraphOptions& options, int gpu);
+void compact(const std::string& folder);
 void run_demo(const DemoOptions& demo, int gpu);
 
 }  // namespace dlrm

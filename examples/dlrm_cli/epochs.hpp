@@ -11,6 +11,7 @@
 #include "examples/dlrm_cli/commands.hpp"
 #include "examples/dlrm_cli/log.hpp"
 #include "examples/dlrm_cli/progress.hpp"
+#include "examples/dlrm_cli/publisher.hpp"
 
 namespace dlrm {
 
@@ -72,7 +73,7 @@ class Epoch {
 
 /// Collective. Trains through the last epoch, from the checkpoint if there is one.
 template <class Pipeline>
-void run_epochs(Pipeline pipeline, const TrainOptions& options, const jagrec::Cpu& cpu,
+void run_epochs(Pipeline pipeline, Publisher& publisher, const TrainOptions& options, const jagrec::Cpu& cpu,
                 const jagrec::Communicator& world) {
   const bool keeps_checkpoint = !options.checkpoint.empty();
   Position position;
@@ -82,6 +83,7 @@ void run_epochs(Pipeline pipeline, const TrainOptions& options, const jagrec::Cp
     if (world.rank() == 0)
       std::cerr << "resuming epoch " << position.epoch << " after row " << position.log.rows << '\n';
   }
+  publisher.start(pipeline.optimizer().steps());
   Index saved_steps = pipeline.optimizer().steps();
   const auto save_after = [&](Index steps) {
     if (!keeps_checkpoint || pipeline.optimizer().steps() - saved_steps < steps) return;
@@ -95,11 +97,13 @@ void run_epochs(Pipeline pipeline, const TrainOptions& options, const jagrec::Cp
     while (const auto loss = pipeline.progress(epoch)) {
       const Index rows_before = std::exchange(position.log, epoch.finish_batch()).rows;
       if (world.rank() == 0) progress.add(position.log.rows - rows_before, loss->item());
+      publisher.after_step(pipeline.optimizer().steps());
       save_after(options.checkpoint_every);
     }
     progress.finish();
     if (position.epoch == options.epochs) save_after(1);
   }
+  publisher.finish(pipeline.optimizer().steps());
 }
 
 }  // namespace dlrm

@@ -28,6 +28,26 @@ void add_log_format(CLI::App& command, dlrm::LogFormat& format) {
       ->check(CLI::IsMember({"point", "comma"}));
 }
 
+void add_id_options(CLI::App& command, dlrm::IdOptions& ids) {
+  constexpr std::int64_t most = std::int64_t{1} << 40;
+  command.add_option("--ids", ids.kind, "Whether ids are taken modulo --rows, or each gets a row of its own")
+      ->check(CLI::IsMember({"hashed", "raw"}));
+  const CLI::Validator needs_raw_ids([&ids](const std::string&) { return ids.kind == "raw" ? "" : "needs --ids raw"; },
+                                     "");
+  command.add_option("--admit-after", ids.admit_after, "The sighting at which a raw id gets its row")
+      ->check(CLI::Range(std::int64_t{1}, most))
+      ->check(needs_raw_ids);
+  command.add_option("--eviction", ids.eviction, "Which raw id gives up its row when a table is full")
+      ->check(CLI::IsMember({"least-frequent", "least-recent", "oldest", "none"}))
+      ->check(needs_raw_ids);
+  command.add_option("--time-to-live", ids.time_to_live, "Steps that a raw id keeps its row unseen; 0 is for ever")
+      ->check(CLI::Range(std::int64_t{0}, most))
+      ->check(needs_raw_ids);
+  command.add_option("--unknown-ids", ids.unknown, "What a raw id without a row gets")
+      ->check(CLI::IsMember({"shared-row", "zeros"}))
+      ->check(needs_raw_ids);
+}
+
 CLI::App& add_train(CLI::App& app, dlrm::TrainOptions& options) {
   CLI::App& command = *app.add_subcommand("train", "Train on a click log and save the model");
   command.add_option("--data", options.data, "Labelled click log, or - for standard input")
@@ -36,7 +56,17 @@ CLI::App& add_train(CLI::App& app, dlrm::TrainOptions& options) {
   command.add_option("--test", options.test, "Labelled click log on which to print auc=... logloss=...")
       ->type_name("FILE");
   add_log_format(command, options.format);
-  command.add_option("--out", options.out, "Model file to write")->required()->type_name("MODEL");
+  command.add_option("--out", options.out, "Model file to write; required without --deltas")->type_name("MODEL");
+  CLI::Option* const deltas =
+      command.add_option("--deltas", options.deltas, "Folder to write a base and deltas to, while it trains")
+          ->type_name("FOLDER");
+  command.add_option("--delta-every", options.delta_every, "Steps between deltas; the last step has one too")
+      ->check(CLI::Range(std::int64_t{1}, std::int64_t{1} << 40))
+      ->needs(deltas);
+  command.callback([&options] {
+    if (options.out.empty() && options.deltas.empty()) throw CLI::RequiredError("--out");
+  });
+  add_id_options(command, options.ids);
   command.add_option("--epochs", options.epochs, "Passes over the data")->check(CLI::Range(1, 1'000'000));
   command.add_option("--batch", options.batch, "Rows in a training step, over all ranks")
       ->check(CLI::Range(1, 1'000'000'000));
@@ -95,7 +125,9 @@ CLI::App& add_import(CLI::App& app, dlrm::ImportOptions& options) {
 
 CLI::App& add_predict(CLI::App& app, dlrm::PredictOptions& options) {
   CLI::App& command = *app.add_subcommand("predict", "Print the probability of a click for each row of a log");
-  command.add_option("--model", options.model, "Model file")->required()->type_name("MODEL");
+  command.add_option("--model", options.model, "Model file, or a folder of deltas for its newest version")
+      ->required()
+      ->type_name("MODEL");
   command.add_option("--data", options.data, "Click log, with or without labels, or - for standard input")
       ->required()
       ->type_name("FILE");
@@ -106,8 +138,17 @@ CLI::App& add_predict(CLI::App& app, dlrm::PredictOptions& options) {
 
 CLI::App& add_graph(CLI::App& app, dlrm::GraphOptions& options) {
   CLI::App& command = *app.add_subcommand("graph", "Print a model's graph");
-  command.add_option("--model", options.model, "Model file")->required()->type_name("MODEL");
+  command.add_option("--model", options.model, "Model file, or a folder of deltas for its newest version")
+      ->required()
+      ->type_name("MODEL");
   command.add_flag("--dot", options.dot, "Print it for Graphviz, and not as a table");
+  return command;
+}
+
+CLI::App& add_compact(CLI::App& app, std::string& folder) {
+  CLI::App& command =
+      *app.add_subcommand("compact", "Replace a base and its deltas with one base of the newest version");
+  command.add_option("--deltas", folder, "Folder that train has written")->required()->type_name("FOLDER");
   return command;
 }
 
@@ -122,12 +163,14 @@ int run(int argc, char** argv, const dlrm::Rank& rank) {
   dlrm::ImportOptions imported;
   dlrm::PredictOptions predict;
   dlrm::GraphOptions graph;
+  std::string compacted;
   dlrm::DemoOptions demo;
   app.add_flag("--graph", demo.graph, "With no command, also print the trained model's graph");
   const CLI::App& trains = add_train(app, train);
   const CLI::App& imports = add_import(app, imported);
   const CLI::App& predicts = add_predict(app, predict);
   const CLI::App& prints_graph = add_graph(app, graph);
+  const CLI::App& compacts = add_compact(app, compacted);
   const bool is_first = rank.world.rank() == 0;
   try {
     app.parse(argc, argv);
@@ -139,6 +182,7 @@ int run(int argc, char** argv, const dlrm::Rank& rank) {
   if (is_first && imports.parsed()) dlrm::import_checkpoint(imported, rank.gpu);
   if (is_first && predicts.parsed()) dlrm::predict(predict, rank.gpu);
   if (is_first && prints_graph.parsed()) dlrm::print_graph(graph, rank.gpu);
+  if (is_first && compacts.parsed()) dlrm::compact(compacted);
   if (is_first && app.get_subcommands().empty()) dlrm::run_demo(demo, rank.gpu);
 
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw std::runtime_error("cannot write to standard output");

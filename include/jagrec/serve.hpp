@@ -8,6 +8,7 @@
 #error "jagrec needs C++20: compile with -std=c++20"
 #endif
 
+#include "jagrec/core/counters.hpp"
 #include "jagrec/deploy/live_model.hpp"
 #include "jagrec/deploy/verify.hpp"
 #include "jagrec/io/load.hpp"

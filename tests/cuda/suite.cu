@@ -16,6 +16,7 @@ using Tested = jagrec::Cuda;
 #include "tests/cuda/jagged_cases.cuh"
 #include "tests/cuda/lookup_cases.cuh"
 #include "tests/cuda/pipeline_cases.cuh"
+#include "tests/cuda/raw_id_cases.cuh"
 #include "tests/cuda/runtime_cases.cuh"
 #include "tests/cuda/update_cases.cuh"
 #include "tests/examples/model_cases.hpp"

@@ -48,6 +48,15 @@ int count_of(const std::string& words, const std::string& output) {
 
 }  // namespace
 
+TEST_CASE_FIXTURE(Job, "raw ids get the same rows on any number of ranks, and the job writes deltas") {
+  const std::string common = "--data test.tsv --ids raw --rows 101 --optimizer sgd --lr 0.2 --delta-every 3 --deltas ";
+  REQUIRE(dlrm("train " + common + "alone").status == 0);
+  const Outcome job = train_on(3, common + "together --sharding row --pipeline sparse-dist");
+  REQUIRE_MESSAGE(job.status == 0, job.err);
+  CHECK(count_files(folder / "together") == 4);
+  CHECK(largest_difference(predictions("together"), predictions("alone")) < 1e-6);
+}
+
 TEST_CASE_FIXTURE(Job, "every sharding trains the model that one process does, and rank 0 alone reports") {
   // Seven batches of 71 rows, and one of 3, which leaves a fourth rank without any. Sgd, since the other rules turn the
   // rounding of a gradient near 0 into a whole step.

@@ -55,7 +55,7 @@ inline void run(std::string_view json) {
   if (!parsed.is<Attribute::Record>() || !parsed.record().contains("typename")) return read_spec(json);
   read_modules<EmbeddingBagCollection, EmbeddingCollection, PooledEmbeddingArch, FeatureProcessedEmbeddingBagCollection,
                PositionWeightedModule, PositionWeightedModuleCollection, KTRegroupAsDict, HashIds, TruncateBags,
-               FilterIds, SelectKeys, CrossFeatures>(json, parsed["typename"].string());
+               FilterIds, SelectKeys, CrossFeatures, MapIds>(json, parsed["typename"].string());
 }
 
 inline constexpr Target target{"parsers", seeds, run, mutate_json};

@@ -4,6 +4,7 @@ A keyed batch is five operands: values, weights, offsets, strides and inverse in
 """
 
 import itertools
+import struct
 
 import torch
 from dense_op_cases import Case, floats
@@ -19,6 +20,7 @@ from torchrec import (
 )
 from torchrec.modules.feature_processor_ import PositionWeightedModuleCollection
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
+from torchrec.modules.mc_modules import LFU_EvictionPolicy, MCHManagedCollisionModule
 
 KEYS = ["a", "b"]
 VALUES = torch.tensor([3, 1, 1, 4, 0, 2, 2, 3])
@@ -148,6 +150,43 @@ def rule_cases():
     yield Case("cross_features", crossed, batch(), rules({"key": "c", "first": "a", "second": "b", "buckets": 11}))
 
 
+def id_table(row_of_id, rows):
+    """As docs/model-file.md lays one out, with every id in its second bucket."""
+    buckets = [{"ids": [], "rows": [], "spilled": 0} for _ in range(1 + rows // 3)]
+    seed = 12345
+    for raw_id, row in row_of_id.items():
+        bits = (raw_id ^ seed) % 2**64
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            bits = (bits ^ bits >> shift) * factor % 2**64
+        first, second = (buckets[half * len(buckets) >> 32] for half in divmod(bits, 2**32))
+        second["ids"].append(raw_id)
+        second["rows"].append(row + 1)
+        first["spilled"] += first is not second
+    data = struct.pack("<8q", seed, len(row_of_id), *[0] * 6)
+    for bucket in buckets:
+        empty = [0] * (5 - len(bucket["ids"]))
+        data += struct.pack("<5q6I", *bucket["ids"], *empty, *bucket["rows"], *empty, bucket["spilled"])
+    return torch.frombuffer(bytearray(data), dtype=torch.int64).reshape(-1, 8)
+
+
+def map_case():
+    def bag(ids):
+        return {"a": JaggedTensor(ids, lengths=torch.tensor([len(ids)]))}
+
+    module = MCHManagedCollisionModule(9, torch.device("cpu"), LFU_EvictionPolicy(), eviction_interval=1)
+    module(bag(torch.tensor([-(2**63), -1, 0, 3, 2**62 + 1, 77])))
+    module.eval()
+    held = zip(module._mch_sorted_raw_ids[:6].tolist(), module._mch_remapped_ids_mapping[:6].tolist(), strict=True)
+    policy = {"unknown_ids": "shared_row", "admit_after": 1, "eviction": "oldest", "time_to_live": 0, "seed": 0}
+    return Case(
+        "jagrec.map_ids",
+        lambda values, *_: torch.cat([module(bag(values[:5]))["a"].values(), values[5:]]),
+        [torch.tensor([2**62 + 1, 0, 4, -(2**63), -1, 3, 2, 3]), None, OFFSETS, None, None]
+        + [id_table(dict(held), 9), torch.tensor(0)],
+        {"keys": KEYS, "maps": [{"name": "a", "num_embeddings": 9, "feature_names": ["a"], "policy": policy}]},
+    )
+
+
 def sparse_cases():
     table = floats(5, 4)
     yield Case("embedding_bag_collection", lambda *all: pooled(*all).values(), [*batch(), table], LOOKUP)
@@ -166,6 +205,7 @@ def sparse_cases():
         "feature_processed_embedding_bag_collection", feature_processed, operands, {"lookup": LOOKUP, "features": KEYS}
     )
     yield from rule_cases()
+    yield map_case()
 
     yield Case("permute", permuted, batch(), {"key_counts": [2], "indices": [1, 0]})
     yield Case(

@@ -40,6 +40,11 @@ class VersionWriter {
     remove_partial_files(folder_);
   }
 
+  /// The folder's, or VersionFolder::none.
+  Index newest_version() {
+    return in_folder([&] { return VersionFolder(folder_).newest(); });
+  }
+
   /// Whether the next version of this model would be a delta.
   [[gnu::cold]] bool continues(const Exported<Cpu>& model) {
     return in_folder([&] { return follow_folder(Outline(model, table_format_)); });

@@ -197,14 +197,4 @@ struct detail::LeafTraits<MapIds<B>> {
   }
 };
 
-namespace no_adl {
-
-/// How many unknown ids each map has met, by the map's path. It takes `state_dict(model)`, or the `parameters()` of a
-/// program or of a traced or loaded model. The counts of a model that has just been loaded are 0.
-template <Eager B>
-Dict<Index> unknown_id_counts(const Dict<AnyTensor<B>>& tensors) {
-  return detail::read_counters(tensors, detail::unknown_counter_suffix);
-}
-
-}  // namespace no_adl
 }  // namespace jagrec

@@ -17,25 +17,6 @@
 namespace jagrec {
 namespace detail {
 
-/// Reads a table's count of bad ids, while other threads may be adding to it. A GPU waits for the model's own backend.
-template <Eager B>
-Index read_counter(const AnyTensor<B>& counter) {
-  return __atomic_load_n(on_host(counter.template as<Index>()).data(), __ATOMIC_RELAXED);
-}
-
-/// The counters whose paths end with `suffix`, under the rest of those.
-template <Eager B>
-Dict<Index> read_counters(const Dict<AnyTensor<B>>& tensors, std::string_view suffix) {
-  std::vector<std::string> names;
-  std::vector<Index> counts;
-  for (const auto& [path, tensor] : tensors) {
-    if (!path.ends_with(suffix) || tensor.type() != counter_type()) continue;
-    names.push_back(path.substr(0, path.size() - suffix.size()));
-    counts.push_back(read_counter(tensor));
-  }
-  return {std::move(names), std::move(counts)};
-}
-
 /// Throws for quantized bytes on the host that can only be in TorchRec's layout, which at some widths has our size.
 template <Backend B>
 void expect_our_layout(std::string_view module, const EmbeddingBagConfig& table, const AnyTensor<B>& weight) {
@@ -174,12 +155,5 @@ auto lookup_operands(const KeyedJaggedTensor<Id, B>& ids, bool is_weighted, std:
 }
 
 }  // namespace detail
-
-/// How many bad ids each lenient table has met, by the table's path. It takes `state_dict(model)`, or the
-/// `parameters()` of a traced or loaded model.
-template <Eager B>
-Dict<Index> bad_id_counts(const Dict<AnyTensor<B>>& tensors) {
-  return detail::read_counters(tensors, detail::counter_suffix);
-}
 
 }  // namespace jagrec

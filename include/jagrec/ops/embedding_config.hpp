@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/counters.hpp"
 #include "jagrec/ops/column_layout.hpp"
 #include "jagrec/ops/table_config.hpp"
 
@@ -23,18 +24,6 @@ inline std::pair<float, float> initial_range(const EmbeddingBagConfig& table) {
 inline TensorType weight_type(const EmbeddingBagConfig& table) {
   return storage_type(table.data_type, table.num_embeddings, table.embedding_dim);
 }
-
-/// What ends the path of a table's count of bad ids.
-inline constexpr std::string_view counter_suffix = ".bad_id_count";
-/// And of a map's count of unknown ids.
-inline constexpr std::string_view unknown_counter_suffix = ".unknown_id_count";
-
-/// Whether it is either. Requests add to those, so they are no part of what is trained.
-inline bool is_counter(std::string_view path) {
-  return path.ends_with(counter_suffix) || path.ends_with(unknown_counter_suffix);
-}
-
-inline TensorType counter_type() { return {DType::int64, {}}; }
 
 /// The tables of a module, checked, with their defaults filled in and their outputs named. Copies are cheap. Their
 /// tensors are a weight for each table, and then a count of bad ids for each table that does not throw for them.

@@ -38,6 +38,13 @@ class DeltaWriter {
     });
   }
 
+  /// The number of the folder's newest version, if it has any. Collective, in a job of several ranks.
+  std::optional<Index> newest_version() {
+    const Index number =
+        detail::or_abort(world_, [&] { return world_.all_gather(writer_ ? writer_->newest_version() : 0).front(); });
+    return number == detail::VersionFolder::none ? std::nullopt : std::optional(number);
+  }
+
   /// Writes the next version, and returns its number. That is a delta of the rows, ids and other weights that have
   /// changed, or a base if the folder has no readable version of this graph. The weights must not change meanwhile. If
   /// it throws, the folder is as it was, and the next write has these changes too.

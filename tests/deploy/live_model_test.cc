@@ -186,20 +186,29 @@ TEST_CASE("a map's ids are versioned too, its counts go on, and colliding ids in
   CHECK(unknown_id_counts(live.current().program->parameters())["a"] == map.unknown_id_count("a"));
 }
 
-TEST_CASE("a sharded model's deltas give the scores of its full save") {
+TEST_CASE("a sharded model's deltas give the scores of its full save, and only changed rows travel") {
   const auto folder = fresh_folder();
   const auto path = fresh_folder() / "model.safetensors";
-  const auto errors = on_threads(3, [&](const Communicator& world) {
-    const RawModel<Cpu> model = raw_model();
-    const Sharding sharding(model, world, {.type = ShardingType::row_wise});
-    TrainPipeline pipeline(model, Adagrad{0.1F}, {.sharding = sharding});
-    const Exported<> traced = trace(model, raw_batch(0));
-    DeltaWriter writer(folder, world, {DataType::int8});
-    RawSource source{0, 4, world.rank(), world.size()};
-    for (Index version = 0; pipeline.progress(source); ++version) CHECK(writer.write(traced, sharding) == version);
-    CHECK_ERROR("Sharding too", writer.write(traced));
-    save(traced, sharding, path);
-  });
-  CHECK(errors == Strings(3));
-  CHECK(answers_in(folder) == answers_of(compile(quantize(load(path), DataType::int8), {.for_serving = true})));
+  for (const ShardingType type : {ShardingType::row_wise, ShardingType::column_wise, ShardingType::table_wise}) {
+    const auto errors = on_threads(3, [&](const Communicator& world) {
+      RawModel<Cpu> model = raw_model();
+      model.sequences = EmbeddingCollection<>::deferred({{"history", 5000, 6}});
+      const Sharding sharding(model, world, {.type = type});
+      TrainPipeline pipeline(model, Adagrad{0.1F}, {.sharding = sharding});
+      const Exported<> traced = trace(model, raw_batch(0));
+      DeltaWriter writer(folder, world, {DataType::int8});
+      const Index first = writer.write(traced, sharding);
+      RawSource source{0, 3, world.rank(), world.size()};
+      for (Index version = first + 1; pipeline.progress(source); ++version) {
+        const Index sent = world.traffic().sent;
+        CHECK(writer.write(traced, sharding) == version);
+        CHECK(world.traffic().sent - sent < 5000);
+      }
+      CHECK_ERROR("Sharding too", writer.write(traced));
+      save(traced, sharding, path);
+    });
+    CHECK(errors == Strings(3));
+    CHECK(answers_in(folder) == answers_of(compile(quantize(load(path), DataType::int8), {.for_serving = true})));
+    CHECK(detail::VersionFolder(folder).newest_base() == 0);
+  }
 }

@@ -65,6 +65,10 @@ extern const IdsOn<jagrec::Cpu> reader_batch;
 extern jagrec::Workspace<jagrec::Cuda> workspace;
 }  // namespace cuda_page
 
+namespace deltas_page {
+extern jagrec::TrainPipeline<Loss<jagrec::Cpu>> pipeline;
+}
+
 namespace embeddings_page {
 extern const IdsOn<jagrec::Cpu> weighted_ids;
 extern const jagrec::EmbeddingBagCollection<> weighted_bags;

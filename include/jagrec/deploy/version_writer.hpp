@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <random>
@@ -32,6 +33,8 @@ Exported<Cpu> outline_of(const Exported<B>& model) {
 class VersionWriter {
  public:
   using WriteParameter = FunctionRef<void(Index, WriteBytes)>;
+  /// For some of the tables, by their positions among the parameters.
+  using RowsByTable = std::map<Index, std::vector<Index>>;
 
   /// Claims the folder, and makes it if it is missing. Tables are stored as `quantize` to `table_format` would.
   explicit VersionWriter(std::filesystem::path folder, std::optional<DataType> table_format = {})
@@ -50,15 +53,23 @@ class VersionWriter {
     return in_folder([&] { return follow_folder(Outline(model, table_format_)); });
   }
 
+  /// Whether the folder's newest version is of this graph, and is what this writer last compared with.
+  [[gnu::cold]] bool is_up_to_date(const Exported<Cpu>& model) {
+    return in_folder([&] { return is_tracking(Outline(model, table_format_)); });
+  }
+
   /// Returns the version's number. It is a base if the folder has no readable version of this graph.
-  /// `write_parameter` is as for `write_safetensors`, and gives whole rows.
-  [[gnu::cold]] Index write(const Exported<Cpu>& model, WriteParameter write_parameter) {
+  /// `write_parameter` is as for `write_safetensors`, and gives whole rows. If the writer `is_up_to_date`, it may give
+  /// `only` the rows that can have changed since.
+  [[gnu::cold]] Index write(const Exported<Cpu>& model, WriteParameter write_parameter, const RowsByTable& only = {}) {
     return in_folder([&] {
       const Outline outline(model, table_format_);
+      if (!only.empty() && !is_tracking(outline)) fail("folder", "something else has just written a version there");
       const bool is_delta = follow_folder(outline);
       const VersionFolder folder(folder_);
       VersionStamp stamp{.number = folder.newest() + 1, .id = random_id(), .follows = is_delta ? last_.id : ""};
       stamp.written_at = std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+      for (const auto& [table, rows] : only) trackers_[table]->expect_only(rows);
       if (is_delta) {
         write_delta(outline, stamp, folder.delta(stamp.number), write_parameter);
       } else {
@@ -113,13 +124,14 @@ class VersionWriter {
     }
   }
 
+  bool is_tracking(const Outline& outline) const {
+    return tracked_ && tracked_->given.graph() == outline.given.graph() &&
+           outline.matches(tracked_->metadata, tracked_->types) && VersionFolder(folder_).newest() == last_.number;
+  }
+
   /// Makes the trackers know the folder's newest version. Returns false if that is not of this graph.
   bool follow_folder(const Outline& outline) {
-    const bool is_tracking = tracked_ && tracked_->given.graph() == outline.given.graph();
-    if (is_tracking && outline.matches(tracked_->metadata, tracked_->types) &&
-        VersionFolder(folder_).newest() == last_.number) {
-      return true;
-    }
+    if (is_tracking(outline)) return true;
     StoredVersion newest;
     try {
       newest = read_newest(folder_, /*copies=*/false, /*verifies=*/true);

@@ -37,6 +37,8 @@ class WeightTracker {
   virtual void remember(Bytes stored_piece) = 0;
   /// In a pass that writes a delta.
   virtual void compare(Bytes piece) = 0;
+  /// For a table: says that the pass which starts has only these rows, which rise, since no other has changed.
+  virtual void expect_only(std::span<const Index> /*rows*/) {}
   /// Ends any pass, and gives what `compare` has found.
   virtual DeltaTensors finish() = 0;
 
@@ -108,8 +110,11 @@ class RowTracker : public WeightTracker {
     });
   }
 
+  void expect_only(std::span<const Index> rows) override { listed_rows_ = rows; }
+
   DeltaTensors finish() override {
     next_row_ = 0;
+    listed_rows_ = {};
     had_hashes_of_converted_rows_ = std::exchange(has_hashed_converted_rows_, false);
     if (rows_.empty()) return {};
     const TensorType type = storage_type(stored_format_, std::ssize(rows_), table_.embedding_dim);
@@ -118,11 +123,7 @@ class RowTracker : public WeightTracker {
   }
 
  private:
-  static std::uint64_t hash_of(Bytes row) {
-    Checksum sum;
-    sum.add(row.data(), std::ssize(row));
-    return sum.digest();
-  }
+  static std::uint64_t hash_of(Bytes row) { return hash_bytes(row.data(), std::ssize(row)); }
 
   bool converts() const { return stored_format_ != table_.data_type; }
   void append(Bytes row) { values_.insert(values_.end(), row.begin(), row.end()); }
@@ -138,7 +139,10 @@ class RowTracker : public WeightTracker {
     if (std::ssize(piece) % pitch != 0 || std::ssize(piece) / pitch > table_.num_embeddings - next_row_) {
       fail(table_.name, "expected pieces of whole rows, got one of ", piece.size(), " bytes");
     }
-    for (; !piece.empty(); piece = piece.subspan(pitch), ++next_row_) visit(piece.first(pitch));
+    for (; !piece.empty(); piece = piece.subspan(pitch), ++next_row_) {
+      if (!listed_rows_.empty()) next_row_ = std::exchange(listed_rows_, listed_rows_.subspan(1)).front();
+      visit(piece.first(pitch));
+    }
   }
 
   Bytes as_stored(Bytes row) {
@@ -155,6 +159,7 @@ class RowTracker : public WeightTracker {
   bool has_hashed_converted_rows_ = false;
   bool had_hashes_of_converted_rows_ = false;
   Index next_row_ = 0;
+  std::span<const Index> listed_rows_;  // Those still to come.
   std::vector<float> numbers_;
   std::vector<std::byte> converted_;
   std::vector<Index> rows_;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <exception>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <string>
 #include <string_view>
@@ -188,6 +189,19 @@ struct DeviceCollectives {
     ranks.device_->all_reduce(numbers, stream);
   }
 };
+
+/// Collective. Every rank's numbers, one after another.
+inline std::vector<Index> gather_from_all(const Communicator& communicator, std::vector<Index> own) {
+  const std::vector<Index> counts = communicator.all_gather(Index{std::ssize(own)});
+  std::vector<Index> all(std::accumulate(counts.begin(), counts.end(), Index{0}));
+  std::vector<Message> receive;
+  for (Index* next = all.data(); const Index count : counts) {
+    receive.push_back({std::exchange(next, next + count), count * Index{sizeof(Index)}});
+  }
+  communicator.all_to_all(std::vector<Message>(counts.size(), {own.data(), std::ssize(own) * Index{sizeof(Index)}}),
+                          receive);
+  return all;
+}
 
 /// `action()`. If that throws, the other ranks are told, since they would otherwise wait for this one for ever.
 template <class Action>

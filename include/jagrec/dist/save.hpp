@@ -58,14 +58,16 @@ inline void gather_table(const Communicator& communicator, const TablePlacement&
 }
 
 /// Collective. Rank 0 calls `write_all(write_parameter)`, which must ask for each of the sharded tables once, in order.
-template <Eager B, class WriteAll>
-void write_through_first_rank(const Exported<B>& model, const Sharding<B>& sharding, const WriteAll& write_all) {
+/// Those travel by `gather(i, placement, shard, write)`.
+template <Eager B, class Gather, class WriteAll>
+void write_through_first_rank(const Exported<B>& model, const Sharding<B>& sharding, const Gather& gather,
+                              const WriteAll& write_all) {
   const Communicator& communicator = sharding.communicator();
   or_abort(communicator, [&] {
     expect_agreement(communicator, Keys(model.graph().parameter_paths()).hash(), "the same model to save");
     const auto write_parameter = [&](Index i, WriteBytes write) {
       const auto [tensor, placement] = ShardingAccess::local(sharding, model.parameters().values()[i]);
-      if (placement != nullptr) return gather_table(communicator, *placement, transfer(tensor, Cpu{}), write);
+      if (placement != nullptr) return gather(i, *placement, transfer(tensor, Cpu{}), write);
       if (communicator.rank() == 0) write_elements(model.parameters().keys()[i], tensor, write);
     };
     if (communicator.rank() == 0) {
@@ -83,8 +85,12 @@ void write_through_first_rank(const Exported<B>& model, const Sharding<B>& shard
 /// Rank 0 writes it, and receives the tables a few megabytes at a time. It is there when this returns on any rank.
 template <Eager B>
 void save(const Exported<B>& model, const Sharding<B>& sharding, const std::filesystem::path& path) {
+  const auto gather = [&](Index /*i*/, const TablePlacement& placement, const AnyTensor<Cpu>& shard,
+                          detail::WriteBytes write) {
+    detail::gather_table(sharding.communicator(), placement, shard, write);
+  };
   detail::write_through_first_rank(
-      model, sharding, [&](const auto& write_parameter) { detail::write_model(model, path, write_parameter); });
+      model, sharding, gather, [&](const auto& write_parameter) { detail::write_model(model, path, write_parameter); });
 }
 
 }  // namespace jagrec

@@ -98,6 +98,12 @@ class Checksum {
   Index total_ = 0;
 };
 
+inline std::uint64_t hash_bytes(const void* data, Index bytes) {
+  Checksum sum;
+  sum.add(data, bytes);
+  return sum.digest();
+}
+
 inline std::string checksum_of(std::string_view bytes) {
   Checksum sum;
   sum.add(bytes.data(), std::ssize(bytes));

@@ -1,10 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "jagrec/deploy/version_writer.hpp"
 #include "jagrec/dist/save.hpp"
+#include "jagrec/train/changed_shard_rows.hpp"
 
 namespace jagrec {
 
@@ -56,22 +62,58 @@ class DeltaWriter {
     });
   }
 
-  /// Collective. As above, with the weights that `sharding` holds, which all pass through rank 0 as they do in `save`.
+  /// Collective. As above, with the weights that `sharding` holds. Each rank compares its own shards, and sends rank 0
+  /// the rows that have changed. In a writer's first version of a graph they send all, as in `save`.
   template <Eager B>
   Index write(const Exported<B>& model, const Sharding<B>& sharding) {
     if (world_.size() != sharding.communicator().size()) {
       detail::fail("DeltaWriter", "expected to have been made with the Sharding's communicator");
     }
-    Index number = 0;
-    detail::write_through_first_rank(model, sharding, [&](detail::VersionWriter::WriteParameter write_parameter) {
-      number = writer_->write(detail::outline_of(model), write_parameter);
+    return detail::or_abort(world_, [&] {
+      const Exported<Cpu> outline = detail::outline_of(model);
+      const RowsByTable only = find_changed_rows(model, sharding, writer_ && writer_->is_up_to_date(outline));
+      const auto gather = [&](Index i, const TablePlacement& placement, const AnyTensor<Cpu>& shard,
+                              detail::WriteBytes to) {
+        if (only.contains(i)) return detail::gather_rows(world_, placement, only.at(i), shard, to);
+        detail::gather_table(world_, placement, shard, to);
+      };
+      Index number = 0;
+      detail::write_through_first_rank(model, sharding, gather, [&](const auto& write_parameter) {
+        number = writer_->write(outline, write_parameter, only);
+      });
+      return world_.all_gather(number).front();
     });
-    return detail::or_abort(world_, [&] { return world_.all_gather(number).front(); });
   }
 
  private:
+  using RowsByTable = detail::VersionWriter::RowsByTable;
+
+  /// Collective. Those of each table that is split, since the last write. Nothing unless rank 0 `is_up_to_date`.
+  template <Eager B>
+  RowsByTable find_changed_rows(const Exported<B>& model, const Sharding<B>& sharding, bool is_up_to_date) {
+    detail::expect_agreement(world_, model.parameters().keys().hash(), "the same model to write");
+    is_up_to_date = world_.all_gather(static_cast<char>(is_up_to_date)).front() != 0;
+    std::map<std::string, detail::ShardHistory> earlier = std::exchange(shards_, {});
+    RowsByTable changed;
+    for (Index i = 0; i < model.parameters().size(); ++i) {
+      const auto [shard, placement] = detail::ShardingAccess::local(sharding, model.parameters().values()[i]);
+      if (placement == nullptr) continue;
+      const std::string& path = model.parameters().keys()[i];
+      detail::ShardHistory& history = shards_[path] = std::move(earlier[path]);
+      std::vector<Index> rows =
+          history.changed_rows(placement->shard_of(world_.rank()), detail::transfer(shard, Cpu{}));
+      if (!is_up_to_date) continue;
+      rows = detail::gather_from_all(world_, std::move(rows));
+      std::ranges::sort(rows);
+      rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+      changed.emplace(i, std::move(rows));
+    }
+    return changed;
+  }
+
   Communicator world_;
   std::optional<detail::VersionWriter> writer_;
+  std::map<std::string, detail::ShardHistory> shards_;  // Under their tables' paths.
 };
 
 }  // namespace jagrec

@@ -4,7 +4,6 @@
 #include <array>
 #include <map>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -38,19 +37,6 @@ struct MapStage {
   /// Under the path of each id table that admits ids.
   std::map<std::string, std::vector<MappedBlock<B>>> blocks;
 };
-
-/// Collective. Every rank's numbers, one after another.
-inline std::vector<Index> gather_from_all(const Communicator& communicator, std::vector<Index> own) {
-  const std::vector<Index> counts = communicator.all_gather(Index{std::ssize(own)});
-  std::vector<Index> all(std::accumulate(counts.begin(), counts.end(), Index{0}));
-  std::vector<Message> receive;
-  for (Index* next = all.data(); const Index count : counts) {
-    receive.push_back({std::exchange(next, next + count), count * Index{sizeof(Index)}});
-  }
-  communicator.all_to_all(std::vector<Message>(counts.size(), {own.data(), std::ssize(own) * Index{sizeof(Index)}}),
-                          receive);
-  return all;
-}
 
 /// Trains a model's id maps: before each step it admits the batch's ids, and resets the rows that they get.
 ///

@@ -182,7 +182,7 @@ class CallChecker {
 
 /// Ops whose attributes hold a size of their operands.
 inline bool needs_static_sizes(std::string_view op) {
-  return op.find("embedding") != std::string_view::npos || op == "pairwise_interaction";
+  return op.find("embedding") != std::string_view::npos || op == "pairwise_interaction" || op == "jagrec.map_ids";
 }
 
 template <class B>

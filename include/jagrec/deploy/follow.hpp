@@ -9,6 +9,8 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
+#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -76,6 +78,13 @@ class Follower {
     std::atomic<bool> is_in_use{true};
   };
 
+  /// Of a base, which is not read again for a while unless it changes.
+  struct Refusal {
+    std::string file;  // Its path, size and time.
+    Error error;
+    std::chrono::steady_clock::time_point until;
+  };
+
   /// How long an update waits for older requests to end. If they have not, the next one goes on from there.
   static constexpr std::chrono::milliseconds patience{100};
   static constexpr std::chrono::milliseconds no_wait{0};
@@ -95,8 +104,24 @@ class Follower {
     } catch (const Error&) {
       if (folder.newest_base() <= stamp_.number) throw;
     }
-    load_base(folder);
+    try_base(folder);
     settle(patience);
+  }
+
+  /// A server that polls would otherwise do nothing but read a bad base again and again.
+  void try_base(const VersionFolder& folder) {
+    const std::filesystem::path path = folder.base(folder.newest_base());
+    std::error_code ignored;
+    const std::string file = text(path, std::filesystem::file_size(path, ignored), ' ',
+                                  std::filesystem::last_write_time(path, ignored).time_since_epoch().count());
+    const auto start = std::chrono::steady_clock::now();
+    if (refusal_ && refusal_->file == file && start < refusal_->until) throw Error(refusal_->error);
+    try {
+      load_base(folder);
+    } catch (const Error& error) {
+      refusal_ = Refusal{file, error, start + 20 * (std::chrono::steady_clock::now() - start)};
+      throw;
+    }
   }
 
   /// With the deltas that follow it, as far as those are good.
@@ -223,6 +248,7 @@ class Follower {
   std::optional<Exported<B>> model_;  // Its tables lack the rows that are pending.
   std::map<ValueId, Index> reaches_;
   VersionStamp stamp_;
+  std::optional<Refusal> refusal_;
   std::vector<std::shared_ptr<Publication>> publications_;  // The last is serving.
 
   mutable std::mutex snapshot_mutex_;  // Held only to copy it.

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import _AttrProxy
 from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, EmbeddingCollection, EmbeddingConfig
 from torchrec.modules.embedding_configs import PoolingType
 from torchrec.modules.feature_processor_ import PositionWeightedModule, PositionWeightedModuleCollection
@@ -34,6 +35,14 @@ SPARSE_MODULES = {
 # What both kinds of table store as it is.
 _TABLE_FIELDS = ("name", "num_embeddings", "embedding_dim", "feature_names", "weight_init_min", "weight_init_max")
 _BAGS, _PROCESSORS = "_embedding_bag_collection", "_feature_processors"
+
+
+def class_of(module: nn.Module) -> type:
+    """Its own. If a model has any module twice, a trace gives it a proxy for each, whose class derives from that."""
+    kind = type(module)
+    while issubclass(kind, _AttrProxy):
+        kind = kind.__bases__[-1]
+    return kind
 
 
 def unsaid_changes(module: nn.Module) -> list[str]:
@@ -68,7 +77,7 @@ def describe(module: nn.Module, kind: type | None = None) -> Json:
 
     An instance of a subclass is described as its base class `kind`, if that is given.
     """
-    kind = kind or type(module)
+    kind = kind or class_of(module)
     if kind not in SPARSE_MODULES:
         raise ValueError(f"describe: jagrec has no {type(module).__qualname__}")
     metadata: Json = {"typename": SPARSE_MODULES[kind], "metadata_dict": _fields_of(module)}

@@ -22,7 +22,7 @@ from torchrec.modules.regroup import KTRegroupAsDict
 from .opaque import FromData, Result, call_module
 from .patching import Patches
 from .sparse_types import group_results, lengths_dtype, lengths_from, offset_count
-from jagrec_torch.metadata import Json, describe, describe_tables, unsaid_changes
+from jagrec_torch.metadata import Json, class_of, describe, describe_tables, unsaid_changes
 
 _FORMATS = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16"}
 
@@ -90,7 +90,7 @@ def _plain_weights(modules: nn.ModuleDict, tables: Sequence[Any]) -> list[torch.
     """Nothing unless each is the torch.nn table that TorchRec made."""
     for table in tables:
         module = modules[table.name]
-        if type(module) not in (nn.Embedding, nn.EmbeddingBag) or unsaid_changes(module):
+        if class_of(module) not in (nn.Embedding, nn.EmbeddingBag) or unsaid_changes(module):
             return None
         if module.weight.dtype not in _FORMATS or module.weight.shape != (table.num_embeddings, table.embedding_dim):
             return None
@@ -133,9 +133,9 @@ def _position_weights(processors: nn.Module) -> list[torch.Tensor] | None:
     modules = list(processors.values()) if isinstance(processors, nn.ModuleDict) else [processors]
     if any(getattr(module, "_pre_processed", False) for module in modules):
         return None
-    if type(processors) is PositionWeightedModuleCollection:
+    if class_of(processors) is PositionWeightedModuleCollection:
         weights = [processors.position_weights[feature] for feature in processors.max_feature_lengths]
-    elif all(type(module) is PositionWeightedModule for module in modules):
+    elif all(class_of(module) is PositionWeightedModule for module in modules):
         weights = [module.position_weight for module in modules]
     else:
         return None
@@ -145,7 +145,11 @@ def _position_weights(processors: nn.Module) -> list[torch.Tensor] | None:
 def _position_weighted(module: FeatureProcessedEmbeddingBagCollection, features: KeyedJaggedTensor) -> Any:
     bags, processors = map(module.get_submodule, ("_embedding_bag_collection", "_feature_processors"))
     positions = _position_weights(processors)
-    if type(bags) is not EmbeddingBagCollection or positions is None or any(map(unsaid_changes, (bags, processors))):
+    if (
+        class_of(bags) is not EmbeddingBagCollection
+        or positions is None
+        or any(map(unsaid_changes, (bags, processors)))
+    ):
         return NotImplemented
     weights = _plain_weights(bags.embedding_bags, bags.embedding_bag_configs())
     if weights is None:

@@ -1,5 +1,6 @@
 """Exports TorchRec models for C++ servers that have no LibTorch, and scores them with only NumPy."""
 
+from ._deltas import DeltaWriter, compact
 from ._error import Error
 from ._export import ExportReport, export
 from ._ports import Port
@@ -8,6 +9,7 @@ from ._quantize import QuantizeReport, quantize
 from ._sparse import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
 __all__ = [
+    "DeltaWriter",
     "Error",
     "ExportReport",
     "JaggedTensor",
@@ -16,6 +18,7 @@ __all__ = [
     "Port",
     "Program",
     "QuantizeReport",
+    "compact",
     "export",
     "load",
     "quantize",

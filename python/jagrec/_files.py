@@ -7,11 +7,13 @@ from typing import Any, TypeAlias
 from . import _native
 from ._arrays import Array
 from ._error import Error
-from ._ports import Layer, Port, Table
+from ._ports import IdMap, Layer, Port, Table
 from ._trees import Tree
 from ._values import Parts
 
 Path: TypeAlias = str | os.PathLike[str]
+#: What yields the bytes of a weight, given its path.
+Chunks: TypeAlias = Callable[[str], Iterable[Array]]
 
 
 class Interface:
@@ -32,6 +34,15 @@ def layers_of(model: _native.Model) -> list[Layer]:
     return [Layer(*fields) for fields in model.layers()]
 
 
+def id_maps_of(model: _native.Model) -> list[IdMap]:
+    """Each once, with the keys of all its uses."""
+    by_path: dict[str, IdMap] = {}
+    for use in (IdMap(*fields) for fields in model.id_maps()):
+        keys = by_path.setdefault(use.path, use).keys
+        keys += [key for key in use.keys if key not in keys]
+    return list(by_path.values())
+
+
 def expect_path(operation: str, path: object) -> None:
     if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
         raise Error(f"{operation}: expected a path, got {path!r:.80}")
@@ -48,8 +59,18 @@ def is_archive(path: Path) -> bool:
         raise Error(f"load: {path}: {error.strerror}", "bad_file") from None
 
 
+def is_model_file(path: Path) -> bool:
+    """For a path that `open_model` takes: whether it is neither an archive nor a folder of versions."""
+    return not os.path.isdir(path) and not is_archive(path)
+
+
+def bytes_of(path: Path) -> int:
+    """The size of a file, or of those that make up a folder's newest version."""
+    return sum(map(os.path.getsize, _native.newest_version(path)[1])) if os.path.isdir(path) else os.path.getsize(path)
+
+
 def open_model(path: Path, *, copy_weights: bool = False, verify_weights: bool = True) -> _native.Model:
-    """A model file or a `.pt2` archive, whatever its name."""
+    """A model file or a `.pt2` archive, whatever its name, or the newest version in a folder."""
     expect_path("load", path)
     if is_archive(path):
         return _native.open_archive(path, copy_weights)
@@ -58,7 +79,7 @@ def open_model(path: Path, *, copy_weights: bool = False, verify_weights: bool =
 
 def read_reference(path: Path, interface: Interface) -> tuple[list[Parts | None], list[Parts | None]] | None:
     """The Parts of each input and each output of the file's reference request, if it has one."""
-    stored = None if is_archive(path) else _native.read_reference(path)
+    stored = _native.read_reference(path) if is_model_file(path) else None
     if stored is None:
         return None
     inputs, outputs = stored
@@ -70,7 +91,7 @@ def save(
     path: Path,
     *,
     reference: tuple[Sequence[Any], Any] | None = None,
-    chunks: Callable[[str], Iterable[Array]] | None = None,
+    chunks: Chunks | None = None,
 ) -> None:
     """Writes a model file, whole or not at all.
 

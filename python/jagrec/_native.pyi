@@ -20,6 +20,8 @@ class Model:
         """The fields of a `Table` for each weight that a lookup reads."""
     def layers(self) -> list[_Fields]:
         """The fields of a `Layer` for each weight that a product reads."""
+    def id_maps(self) -> list[_Fields]:
+        """The fields of an `IdMap` for each use of one."""
     def inputs(self) -> list[_Fields]:
         """The fields of each `Port`."""
     def outputs(self) -> list[_Fields]: ...
@@ -51,7 +53,18 @@ class Runner:
     def describe_steps(self, shared: Sequence[str], /) -> list[tuple[str, str, bool, str, int, int]]:
         """For a request that shares these keys and tensors: each step's op, the type of its first output, and whether
         it runs once for each user. Then for a linear layer its weight's path, the inputs that it reads, and all."""
+    def unknown_id_counts(self) -> dict[str, int]: ...
     def verify(self, path: _Path, tolerance: float, /) -> float: ...
+
+class VersionWriter:
+    """Has a folder of versions to itself until it is closed. One thread at a time may use it."""
+
+    def __init__(self, folder: _Path, table_format: str | None) -> None: ...
+    def continues(self, model: Model, /) -> bool:
+        """Whether writing the model would give a delta, and not a base."""
+    def write(self, model: Model, chunks: Callable[[str], Iterable[Array]], /) -> int:
+        """Returns the version's number. `chunks(path)` yields a weight's bytes, in whole rows."""
+    def close(self) -> None: ...
 
 class ArrowTable:
     """The columns of an object with Arrow's PyCapsule interface. An array that is not of records is one column."""
@@ -66,6 +79,14 @@ class ArrowTable:
 
 def open_file(path: _Path, copy_weights: bool, verify_weights: bool) -> Model: ...
 def open_archive(path: _Path, copy_weights: bool) -> Model: ...
+def newest_version(folder: _Path, /) -> tuple[int, list[os.PathLike[str]]]:
+    """Its number, and its files: a base, and then any deltas."""
+
+def compact(folder: _Path, /) -> int: ...
+def id_table_shape(row_count: int, /) -> tuple[int, int]: ...
+def make_id_table(row_count: int, ids: Array, rows: Array, /) -> Array:
+    """The tensor of a map for a table of `row_count` rows, in which each of `ids` has that one of `rows`."""
+
 def covered_ops() -> list[tuple[str, list[str]]]:
     """The ATen and FBGEMM ops that `open_archive` lowers, under their headings in the manual."""
 

@@ -1,4 +1,4 @@
-"""What a model says of its inputs, outputs, tables and layers."""
+"""What a model says of its inputs, outputs, tables, layers and id maps."""
 
 from dataclasses import dataclass, field
 
@@ -63,3 +63,17 @@ class Layer:
     format: str
     other_reader: str
     """What else reads it, and so keeps it from being quantized."""
+
+
+@dataclass(frozen=True)
+class IdMap:
+    """What gives raw ids their rows in a table."""
+
+    path: str
+    """Of the weight that holds its ids."""
+    keys: list[str]
+    ids: int
+    rows: int
+    unknown_ids: str
+    """What becomes of other ids: "shared_row" or "zeros"."""
+    bytes: int

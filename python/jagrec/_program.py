@@ -41,12 +41,18 @@ class Program:
         inputs = self._interface.arguments.flatten_call(args, kwargs)
         return self._interface.result.unflatten(iter(self._runner.run(inputs)))
 
+    def unknown_id_counts(self) -> dict[str, int]:
+        """By each id map's path, how many times it has met an id that it lacks since the program was loaded."""
+        return self._runner.unknown_id_counts()
+
     def __repr__(self) -> str:
         return "\n  ".join(["jagrec.Program", *map(str, self.inputs + self.outputs)])
 
 
 def load(path: str | os.PathLike[str], threads: int = 1, *, copy_weights: bool = True) -> Program:
     """Opens a model file, or a `.pt2` archive that `torch.export.save` wrote, and compiles it.
+
+    Given a folder of versions, such as a `DeltaWriter`'s, it takes the one that is newest now, and keeps to it.
 
     `threads` share each op of a call, and results do not depend on it. With `copy_weights=False` the weights are mapped
     and not read into memory; the file must then not be overwritten in place while the program lives.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from . import _native
 from ._compare import compare_parts
 from ._error import Error
-from ._files import Interface, expect_path, layers_of, open_model, read_reference, tables_of
+from ._files import Interface, bytes_of, expect_path, layers_of, open_model, read_reference, tables_of
 from ._ports import Layer, Table
 from ._values import Parts
 
@@ -58,7 +58,7 @@ def quantize(
     tables: str | Mapping[str, str] | None = None,
     dense: str | Mapping[str, str] | None = None,
 ) -> QuantizeReport:
-    """Writes the model file or `.pt2` archive `source` as the model file `target`, which may be the same file.
+    """Writes `source`, which is anything that `load` opens, as the model file `target`, which may be the same file.
 
     `tables` is "int8", "int4", "fp16", "bf16" or "fp32", and `dense`, for the linear layers, "int8", "bf16" or "fp32".
     Either may be a dict of those by name or path, with "*" for the rest: `dense={"*": "int8", "bottom.0": "fp32"}`. An
@@ -70,7 +70,7 @@ def quantize(
     """
     expect_path("quantize", target)
     model = open_model(source)
-    source_bytes = os.path.getsize(source)
+    source_bytes = bytes_of(source)
     old_tables, old_layers = tables_of(model), layers_of(model)
     table_formats = _choose_formats("table", old_tables, tables, FORMATS)
     layer_formats = _choose_formats("layer", old_layers, dense, DENSE_FORMATS)

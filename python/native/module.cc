@@ -14,10 +14,12 @@
 #include <vector>
 
 #include "arrow_table.hpp"
+#include "id_maps.hpp"
 #include "importer.hpp"
 #include "jagrec/graph/dot.hpp"
 #include "models.hpp"
 #include "runner.hpp"
+#include "versions.hpp"
 
 namespace jagrec::python {
 namespace {
@@ -42,6 +44,7 @@ void bind_models(nb::module_& module) {
       .def("parameters", &describe_parameters)
       .def("tables", &describe_tables)
       .def("layers", &describe_layers)
+      .def("id_maps", &describe_id_maps)
       .def("inputs", [](const Model& model) { return describe_ports(detail::input_ports(model.graph())); })
       .def("outputs", [](const Model& model) { return describe_ports(detail::output_ports(model.graph())); })
       .def("bounds", &describe_bounds)
@@ -66,7 +69,22 @@ void bind_models(nb::module_& module) {
       .def("run", &Runner::run)
       .def("time_steps", &Runner::time_steps)
       .def("describe_steps", &Runner::describe_steps)
+      .def("unknown_id_counts", &Runner::unknown_id_counts)
       .def("verify", &Runner::verify, WithoutGil());
+
+  module.def("id_table_shape", &id_table_shape);
+  module.def("make_id_table", &make_id_table);
+}
+
+void bind_versions(nb::module_& module) {
+  nb::class_<VersionWriter>(module, "VersionWriter")
+      .def(nb::init<const std::filesystem::path&, const std::optional<std::string>&>(), nb::arg("folder"),
+           nb::arg("table_format").none(), WithoutGil())
+      .def("continues", &VersionWriter::continues, WithoutGil())
+      .def("write", &VersionWriter::write)
+      .def("close", &VersionWriter::close);
+  module.def("newest_version", &newest_version);
+  module.def("compact", [](const std::filesystem::path& folder) { return compact(folder); }, WithoutGil());
 }
 
 void bind_arrays(nb::module_& module) {
@@ -96,5 +114,6 @@ NB_MODULE(_native, module) {
   module.attr("Error") = error_class;
   nanobind::register_exception_translator(&jagrec::python::raise_error, error_class.ptr());
   jagrec::python::bind_models(module);
+  jagrec::python::bind_versions(module);
   jagrec::python::bind_arrays(module);
 }

@@ -54,6 +54,12 @@ class Runner {
     return steps;
   }
 
+  nb::dict unknown_id_counts() const {
+    nb::dict counts;
+    for (const auto& [map, count] : jagrec::unknown_id_counts(program_.parameters())) counts[map.c_str()] = count;
+    return counts;
+  }
+
   double verify(const std::filesystem::path& path, double tolerance) const {
     return jagrec::verify(program_, path, {.tolerance = tolerance});
   }

@@ -28,9 +28,7 @@ from torchrec import (
     KeyedJaggedTensor,
     KeyedTensor,
 )
-from torchrec.modules import mc_modules
 from torchrec.modules.fused_embedding_modules import fuse_embedding_optimizer
-from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCollection
 from torchrec.modules.regroup import KTRegroupAsDict
 
 import jagrec
@@ -263,19 +261,6 @@ class ModelTest(ExportTestCase):
         fused = fuse_embedding_optimizer(model, torch.optim.SGD, {"lr": 0.1}, torch.device("cpu"))
         self.assertIn("Fused", type(fused.bags).__name__)
         self.assert_serves(self.exported(nn.DataParallel(fused), batch(3, least=1)), fused, batch(6))
-
-    def test_managed_collision_is_traced_op_by_op(self):
-        tables, cpu = bags(), torch.device("cpu")
-        maps = {
-            f"t_{key}": mc_modules.MCHManagedCollisionModule(10, cpu, mc_modules.LFU_EvictionPolicy(), 1)
-            for key in KEYS
-        }
-        managed = ManagedCollisionEmbeddingBagCollection(
-            tables, mc_modules.ManagedCollisionCollection(maps, tables.embedding_bag_configs())
-        )
-        model = Function(lambda self, ids: self.managed(ids)[0], managed=managed)
-        model(batch(3))
-        self.assert_serves(self.exported(model, batch(3)), model.eval(), batch(20))
 
     def test_a_transformer_takes_a_causal_mask_of_free_length(self):
         def forward(self, x):

@@ -11,11 +11,13 @@ from torchrec.modules.regroup import KTRegroupAsDict
 class PrivatePartsTest(unittest.TestCase):
     def test_pytorch(self):
         from torch.fx.experimental import _config
+        from torch.fx.experimental.proxy_tensor import _AttrProxy
         from torch.fx.experimental.sym_node import SymNode
         from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
         from torch.utils import _pytree
         from torch.utils._sympy.functions import FloorDiv
 
+        self.assertIsInstance(_AttrProxy, type)
         self.assertIs(_config.backed_size_oblivious, False)
         unknown = ShapeEnv().create_unbacked_symint()
         self.assertIsInstance(unknown.node, SymNode)
@@ -54,6 +56,16 @@ class PrivatePartsTest(unittest.TestCase):
         self.assertEqual(set(processed._modules), {"_embedding_bag_collection", "_feature_processors"})
         quantized = quant.EmbeddingBagCollection(tables, False, torch.device("cpu"))
         self.assertEqual((list(quantized._key_to_tables.values()), len(quantized._emb_modules)), ([tables], 1))
+
+    def test_managed_collision(self):
+        from torchrec.modules import mc_modules
+
+        ids = mc_modules.MCHManagedCollisionModule(2, torch.device("cpu"), mc_modules.LFU_EvictionPolicy(), 1)
+        self.assertEqual((ids._zch_size, ids._output_global_offset, ids._input_hash_func), (2, 0, None))
+        self.assertEqual(ids._mch_sorted_raw_ids.tolist(), [2**63 - 1] * 2)
+        maps = mc_modules.ManagedCollisionCollection({"t": ids}, [EmbeddingBagConfig(2, 8, "t", feature_names=["a"])])
+        self.assertEqual(dict(maps._managed_collision_modules), {"t": ids})
+        self.assertEqual((maps._created_feature_order, maps._features_order), ([False], []))
 
 
 if __name__ == "__main__":

@@ -6,12 +6,15 @@ import sys
 from collections.abc import Sequence
 
 from .. import _native
+from .._deltas import compact
 from .._error import Error
 from .._files import is_archive, open_model
 from .._quantize import DENSE_FORMATS, FORMATS, quantize
 from .bench import bench
 from .describe import inspect
 from .score import score
+
+_MODELS = "a model file, a .pt2 archive, or a folder of versions for its newest"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -37,6 +40,9 @@ def _verify(options: argparse.Namespace) -> None:
     if is_archive(options.model):
         print(f"{options.model}: the archive imports and compiles; it has no reference request to replay")
         return
+    if os.path.isdir(options.model):
+        print(f"{options.model}: the newest version compiles, and the checksums of its base and deltas match")
+        return
     with open(options.model, "rb") as file:
         has_checksums = b'"jagrec.tensor_checksums":' in file.read(int.from_bytes(file.read(8), "little"))
     checked = "the checksums match" if has_checksums else "it has no checksums"
@@ -50,6 +56,10 @@ def _verify(options: argparse.Namespace) -> None:
 def _quantize(options: argparse.Namespace) -> None:
     tables, dense = _formats("--tables", options.tables), _formats("--dense", options.dense)
     print(quantize(options.source, options.target, tables, dense))
+
+
+def _compact(options: argparse.Namespace) -> None:
+    print(f"{options.folder}: version {compact(options.folder)} is now a base")
 
 
 def _formats(option: str, given: list[str]) -> dict[str, str]:
@@ -78,12 +88,13 @@ def _amount(text: str) -> float:
 
 
 def _make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="jagrec", description="Works on any model file or .pt2 archive.")
+    description = "Works on any model file, .pt2 archive or folder of versions."
+    parser = argparse.ArgumentParser(prog="jagrec", description=description)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def add_command(name: str, summary: str, model: str = "model") -> argparse.ArgumentParser:
+    def add_command(name: str, summary: str, model: str = "model", kinds: str = _MODELS) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        command.add_argument(model, help="a model file or a .pt2 archive")
+        command.add_argument(model, help=kinds)
         return command
 
     def add_run_options(command: argparse.ArgumentParser) -> None:
@@ -129,6 +140,9 @@ def _make_parser() -> argparse.ArgumentParser:
         help=f"{', '.join(DENSE_FORMATS)}: likewise, for the linear layers",
     )
     command.set_defaults(run=_quantize)
+
+    command = add_command("compact", "write a folder's newest version as a base", "folder", "a base and its deltas")
+    command.set_defaults(run=_compact)
 
     command = add_command("score", "score each row of a Parquet or Arrow file")
     command.add_argument("data", help="a Parquet file or folder, or an Arrow IPC file, with a row for each sample")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .. import _native
 from .._error import Error
-from .._files import Interface, layers_of, open_model, read_reference, tables_of
+from .._files import Interface, bytes_of, id_maps_of, layers_of, open_model, read_reference, tables_of
 from .._ports import Port
 from .._quantize import format_bytes
 from .sharing import print_sharing
@@ -23,9 +23,12 @@ def inspect(options: argparse.Namespace) -> None:
     tables = tables_of(model)
     reference = read_reference(options.model, interface)
     print(
-        f"{options.model}: {format_bytes(os.path.getsize(options.model))}, {model.node_count()} nodes, "
+        f"{options.model}: {format_bytes(bytes_of(options.model))}, {model.node_count()} nodes, "
         f"{len(model.parameters())} weights, {'a' if reference else 'no'} reference request"
     )
+    if os.path.isdir(options.model):
+        number, (_, *deltas) = _native.newest_version(options.model)
+        print(f"version {number}, from a base and {len(deltas)} delta{'' if len(deltas) == 1 else 's'}")
     print("\ninputs", *map(_describe_input, interface.inputs), sep="\n  ")
     print("\noutputs", *interface.outputs, sep="\n  ")
     if tables:
@@ -42,6 +45,20 @@ def inspect(options: argparse.Namespace) -> None:
             for each in tables
         ]
         print_rows([("path", "rows", "width", "format", "size", "keys"), *rows], "<>><><")
+    if maps := id_maps_of(model):
+        print(f"\nid maps, {format_bytes(sum(each.bytes for each in maps))} in all")
+        contents = [
+            (
+                each.path.removesuffix(".id_table"),
+                each.ids,
+                each.rows,
+                each.unknown_ids,
+                format_bytes(each.bytes),
+                ", ".join(each.keys),
+            )
+            for each in maps
+        ]
+        print_rows([("path", "ids", "rows", "unknown ids", "size", "keys"), *contents], "<>><><")
     if layers := layers_of(model):
         print("\nlinear layers")
         sizes = [(each.path, each.in_features, each.out_features, each.format) for each in layers]

@@ -3,9 +3,12 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._error import Error
+
+if TYPE_CHECKING:
+    from .exporter import Exporter
 
 
 @dataclass(frozen=True)
@@ -47,15 +50,28 @@ def export(
       file can read them.
     - With `progress`, writing more than 256 MiB is reported on standard error.
     """
+    exporter = make_exporter(model, args, kwargs, free_axes, lowerings, tolerance)
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"export: expected a path, got {type(path).__name__}")
+    sizes, difference = exporter.write(os.fspath(path), reference, progress)
+    return ExportReport(os.fspath(path), os.path.getsize(path), sizes, difference)
+
+
+def make_exporter(
+    model: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    free_axes: Mapping[str, Sequence[int]] | None,
+    lowerings: Mapping[Any, Callable[..., Any]] | None,
+    tolerance: float | None,
+) -> "Exporter":
+    """Checks these arguments of `export`."""
     try:
         import torch  # type: ignore[import-not-found]
     except ImportError:
         raise Error("export: expected PyTorch, got none; install the extra jagrec[torch]") from None
     if not isinstance(model, torch.nn.Module):
         raise Error(f"export: expected a torch.nn.Module, got {type(model).__name__}")
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"export: expected a path, got {type(path).__name__}")
-
     if not isinstance(tolerance, int | float | None) or not (tolerance or 0) >= 0:
         raise Error(f"export: tolerance: expected a number of 0 or more, got {tolerance!r}")
     for name, axes in (free_axes or {}).items():
@@ -68,6 +84,4 @@ def export(
     from .exporter import Exporter
 
     positional = args if type(args) is tuple else (args,)
-    exporter = Exporter(model, positional, kwargs or {}, free_axes or {}, lowerings or {})
-    sizes, difference = exporter.write(os.fspath(path), tolerance, reference, progress)
-    return ExportReport(os.fspath(path), os.path.getsize(path), sizes, difference)
+    return Exporter(model, positional, kwargs or {}, free_axes or {}, lowerings or {}, tolerance)

@@ -4,6 +4,7 @@
 
 import contextlib
 import math
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -45,12 +46,15 @@ class Check:
         repeated = [row % count for row in range(min(2 * count + 1, _MOST_SAMPLES), 0, -1)]
         by_size = {len(rows): rows for rows in (repeated, [], [0], range(min(count, _REFERENCE_SAMPLES)))}
         cuts = [example.cut(by_size[size]) for size in sorted(by_size) if size != count]
-        #: A cut of offsets may not fit the ids, and some kernels then crash. So the file tries these first.
-        self.doubtful = cuts if example.has_flat_inputs() else []
+        #: Batches that may not fit the model, as a cut of offsets may not fit the ids, with their notes. Some kernels
+        #: then crash, so the file tries these first.
+        self.doubtful = [(cut, "") for cut in cuts if example.has_flat_inputs()]
         for cut in [] if self.doubtful else cuts:
             self._add_case(cut)
         if any(part.is_jagged for part in example.parts):
             self._add_case(example.without_ids(), " with empty bags")
+        if held := _held_ids(model):
+            self.doubtful.append((example.with_ids(held), " with ids that its maps hold"))
 
     def _case_of(self, batch: Example, note: str = "") -> Case:
         return Case(batch.samples, _arguments_of(batch), result_of(self.model, batch), note)
@@ -67,10 +71,10 @@ class Check:
 
     def run(self, program: Program, tolerance: float) -> tuple[tuple[int, ...], float]:
         """Returns the batch sizes and the largest difference. Raises Error if that is beyond the tolerance."""
-        for cut in self.doubtful:
+        for cut, note in self.doubtful:
             with contextlib.suppress(Error):
                 program(*_arguments_of(cut))
-                self._add_case(cut)
+                self._add_case(cut, note)
         largest = 0.0
         sizes = set()
         for case in self.cases:
@@ -98,6 +102,14 @@ def result_of(model: torch.nn.Module, batch: Example) -> Any:
     with changes_undone(model), Rewriting(FOR_CHECKING):
         result = batch.call(model, map_tensors(batch.arguments, torch.clone))
         return map_tensors(result, lambda tensor: tensor.detach().cpu().clone())
+
+
+def _held_ids(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    if "torchrec" not in sys.modules:
+        return {}
+    from .managed_collision import held_ids
+
+    return held_ids(model)
 
 
 def _arguments_of(batch: Example) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from .._error import Error
-from .trees import Node, tree_of
+from .trees import Node, map_tensors, tree_of
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _DTYPES = (*_FLOATS, torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64)
@@ -107,6 +107,16 @@ class Example:
             emptied |= {id(leaf): leaf.value[:0] for leaf in (values, weights) if leaf.value is not None}
             emptied |= {id(leaf): leaf.value * 0 for leaf in (lengths, offsets) if leaf.value is not None}
         return self._with_leaves(emptied, self.samples)
+
+    def with_ids(self, choices: Mapping[str, torch.Tensor]) -> "Example":
+        """The same bags. Those keys' ids are, in turn, one from all over their choices, and one that is unlike any."""
+        changed = Example(map_tensors(self.arguments, torch.clone), self.positional_count, self.samples)
+        for part in (part for part in changed.parts if part.is_jagged):
+            for key in choices.keys() & set(part.context or []):
+                ids = part.value[key].values()
+                ids.copy_(choices[key][torch.linspace(0, len(choices[key]) - 1, len(ids), dtype=torch.float64).long()])
+                ids[1::2].bitwise_not_()
+        return changed
 
     def _with_leaves(self, changed: Mapping[int, Any], samples: int) -> "Example":
         arguments = self.tree.rebuild(changed.get(id(leaf), leaf.value) for leaf in self.tree.leaves())

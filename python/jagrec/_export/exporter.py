@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,6 +25,18 @@ from .weights import Weights
 
 #: The most by which a stored score may differ from the file's own, which leaves `verify` room for another processor.
 _REFERENCE_SLACK = 2e-6
+#: Where a base is checked before it is published. The name is fixed, so that those of killed writers do not pile up.
+_BASE_DRAFT = ".unchecked.safetensors"
+
+
+class _Traced(NamedTuple):
+    trace: Trace
+    #: Its weights are deferred.
+    imported: _native.Model
+    weights: Weights
+
+    def chunks(self, shows_progress: bool) -> _files.Chunks:
+        return self.weights.streamer([name for name, *_ in self.imported.parameters()], shows_progress)
 
 
 class Exporter:
@@ -35,15 +47,15 @@ class Exporter:
         kwargs: Mapping[str, Any],
         free_axes: Mapping[str, Sequence[int]],
         lowerings: Mapping[Any, Callable[..., Any]],
+        tolerance: float | None,
     ) -> None:
         self.model = _unwrapped(model)
         self.example = Example.of_call(self.model, args, kwargs)
         self.free_axes = free_axes
         self.lowerings = lowerings
+        self.tolerance = tolerance
 
-    def write(
-        self, path: str, tolerance: float | None, keeps_reference: bool, shows_progress: bool
-    ) -> tuple[tuple[int, ...], float]:
+    def write(self, path: str, keeps_reference: bool, shows_progress: bool) -> tuple[tuple[int, ...], float]:
         """Returns the batch sizes that were checked, and the largest difference."""
         target = Path(path).resolve()
         if target.exists() and not target.is_file():
@@ -53,7 +65,8 @@ class Exporter:
             with tempfile.TemporaryDirectory(prefix=".jagrec-", dir=target.parent) as folder:
                 draft = Path(folder, target.name)
                 with in_eval_mode(self.model):
-                    checked = self._write_and_check(draft, tolerance, keeps_reference, shows_progress)
+                    traced = self._trace(Path(folder))
+                    checked = self._write_and_check(traced, draft, keeps_reference, shows_progress)
                 if target.exists():
                     draft.chmod(target.stat().st_mode & 0o777)
                 os.replace(draft, target)
@@ -61,16 +74,35 @@ class Exporter:
         except OSError as error:
             raise Error(f"export: {path}: cannot write it: {error.strerror}", "bad_file") from None
 
-    def _write_and_check(
-        self, draft: Path, tolerance: float | None, keeps_reference: bool, shows_progress: bool
-    ) -> tuple[tuple[int, ...], float]:
+    def write_version(self, writer: _native.VersionWriter, folder: str) -> int:
+        """Returns its number. Only a base is checked, since a delta has that one's graph."""
+        draft = Path(folder, _BASE_DRAFT)
+        try:
+            with tempfile.TemporaryDirectory(prefix="jagrec-") as scratch, in_eval_mode(self.model):
+                traced = self._trace(Path(scratch))
+                if not writer.continues(traced.imported):
+                    try:
+                        self._write_and_check(traced, draft, keeps_reference=False, shows_progress=False)
+                    finally:
+                        draft.unlink(missing_ok=True)
+                return writer.write(traced.imported, traced.chunks(shows_progress=False))
+        except OSError as error:
+            raise Error(f"DeltaWriter: {folder}: cannot write a version: {error}", "bad_file") from None
+
+    def _trace(self, scratch: Path) -> _Traced:
         with contextlib.suppress(Exception):  # The trace or the check says more of a model that fails.
             self.example = self.example.counted_by(result_of(self.model, self.example))
         with changes_undone(self.model), quietly():
             trace = Trace(self.model, self.example, self.free_axes)
-            imported, weights = self._import(trace, draft.with_name("program.pt2"))
-        chunks = weights.streamer([name for name, *_ in imported.parameters()], shows_progress)
+            return _Traced(trace, *self._import(trace, scratch / "program.pt2"))
+
+    def _write_and_check(
+        self, traced: _Traced, draft: Path, keeps_reference: bool, shows_progress: bool
+    ) -> tuple[tuple[int, ...], float]:
+        trace, imported, _ = traced
+        chunks = traced.chunks(shows_progress)
         dtypes = {tensor.dtype for node in trace.program.graph.nodes if node.users for tensor in _tensors_of(node)}
+        tolerance = self.tolerance
         if tolerance is None:
             tolerance = 1e-2 if dtypes & {torch.float16, torch.bfloat16} else 1e-4
         if torch.float64 in _computed_dtypes(trace.program):

@@ -129,7 +129,7 @@ class Trace:
             symbolic.free_conversions(patches, namespaces)
             patches.replace(SymNode, "guard_int", self._note_fixing)
         if "torchrec" in sys.modules:
-            from . import quantized, sparse_modules, sparse_types
+            from . import managed_collision, quantized, sparse_modules, sparse_types
 
             sparse_types.replace_methods(patches, views)
             symbolic.replace_everywhere(
@@ -137,6 +137,7 @@ class Trace:
             )
             sparse_modules.replace_forwards(patches)
             quantized.replace_collections(patches, self.model, self.sources)
+            managed_collision.replace_maps(patches, self.model, self.sources)
 
     def _call(self, views: Views, model: torch.nn.Module, leaves: Sequence[Any]) -> list[Any]:
         by_path = {leaf.path: value for leaf, value in zip(self.inputs.leaves(), leaves, strict=True)}

@@ -34,6 +34,17 @@ cc_binary(
 )
 
 cc_binary(
+    name = "ids",
+    srcs = glob(["ids/*"]),
+    tags = ["manual"],
+    deps = [
+        ":workloads",
+        "//:compiled",
+        "//benchmarks/side_by_side:contender",
+    ],
+)
+
+cc_binary(
     name = "scaling",
     srcs = ["scaling.cc"],
     tags = ["manual"],

@@ -15,6 +15,14 @@ double seconds(const Work& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+/// The sample that a `share` of them lie below.
+inline double quantile(std::vector<double> samples, double share) {
+  std::ranges::sort(samples);
+  return samples.at(static_cast<std::size_t>(share * static_cast<double>(samples.size())));
+}
+
+inline double median(const std::vector<double>& samples) { return quantile(samples, 0.5); }
+
 /// The median seconds of each action, when they take turns.
 inline std::vector<double> median_seconds(const std::vector<std::function<void()>>& actions, int rounds) {
   std::vector<std::vector<double>> times(actions.size());
@@ -23,10 +31,7 @@ inline std::vector<double> median_seconds(const std::vector<std::function<void()
   }
   std::vector<double> medians;
   medians.reserve(times.size());
-  for (std::vector<double>& each : times) {
-    std::ranges::sort(each);
-    medians.push_back(each[each.size() / 2]);
-  }
+  for (const std::vector<double>& each : times) medians.push_back(median(each));
   return medians;
 }
 

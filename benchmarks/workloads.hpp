@@ -60,6 +60,11 @@ inline std::vector<Workload> lookup_workloads() {
           {"cached", {{1000, 64, 40, 40}}, 2048}};
 }
 
+inline Workload workload_named(const std::string& name) {
+  const std::vector<Workload> all = lookup_workloads();
+  return all.at(std::ranges::find(all, name, &Workload::name) - all.begin());
+}
+
 inline std::vector<jagrec::EmbeddingBagConfig> table_configs(const Workload& workload,
                                                              jagrec::DataType format = jagrec::DataType::fp32) {
   std::vector<jagrec::EmbeddingBagConfig> tables;
@@ -103,6 +108,17 @@ inline Ids make_batch(const Workload& workload, const jagrec::Keys& keys, bool z
     }
   }
   return Ids::from_lengths(keys, std::move(ids), std::move(lengths));
+}
+
+/// Batches that hold at least `least_ids` in all.
+inline std::vector<Ids> draw_batches(const Workload& workload, bool zipf, Index least_ids) {
+  const jagrec::Keys keys = jagrec::EmbeddingBagCollection<>::deferred(table_configs(workload)).output_keys();
+  std::mt19937_64 random(1);
+  std::vector<Ids> batches;
+  for (Index count = 0; count < least_ids; count += batches.back().values().numel()) {
+    batches.push_back(make_batch(workload, keys, zipf, random));
+  }
+  return batches;
 }
 
 }  // namespace benchmarks

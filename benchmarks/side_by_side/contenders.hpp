@@ -17,6 +17,14 @@ using jagrec::Cpu;
 Contender lookup(const Tables& tables, const Batches& batches, const Cpu& cpu);
 Contender build_look_up_regroup(const Tables& tables, const Batches& batches, const Groups& groups, const Cpu& cpu);
 
+// id_maps.cc. Maps start full, with the `known_ids` of the workload's tables.
+/// The raw ids of `rows`, with one in 20 replaced by an id that no other step has.
+Ids arriving_ids(const Ids& rows, Index step);
+/// `batches` have raw ids.
+Contender map_serve(const std::string& workload, const Batches& batches, const Cpu& cpu);
+/// Admits and maps the `arriving_ids` of `batches`. A turn is the step, so they must count up from 1.
+Contender map_train(const std::string& workload, const Batches& batches, const Cpu& cpu);
+
 // yardsticks.cc. Each gives a contender for each of its settings.
 std::vector<Contender> fbgemm(const Tables& tables, const Batches& batches, const Cpu& cpu);
 std::vector<Contender> touch_rows(const Tables& tables, const Batches& batches, const Cpu& cpu);

@@ -22,6 +22,8 @@ WORKLOADS = {
     "dlrm_train": ("models", "measure_training"),
     "dlrm_serve": ("models", "measure_serving"),
     "dense": ("dense", "measure"),
+    "map_serve": ("id_maps", "measure_serving"),
+    "map_train": ("id_maps", "measure_training"),
     **{name: ("whole_requests.requests", "measure", name) for name in report.REQUESTS},
     "products": ("whole_requests.products", "measure"),
 }

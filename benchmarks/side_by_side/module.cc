@@ -11,10 +11,10 @@
 #include <map>
 #include <memory_resource>
 #include <new>
-#include <random>
 #include <string>
 #include <tuple>
 
+#include "benchmarks/raw_ids.hpp"
 #include "benchmarks/side_by_side/contenders.hpp"
 
 namespace benchmarks {
@@ -39,11 +39,6 @@ Tables on_ordinary_pages(const Tables& tables) {
   return jagrec::clone(to(tables, Cpu({.memory = &pages})));
 }
 
-Workload workload_named(const std::string& name) {
-  const std::vector<Workload> all = lookup_workloads();
-  return all.at(std::ranges::find(all, name, &Workload::name) - all.begin());
-}
-
 Tables make_named_tables(const std::string& workload, const std::string& format, const Cpu& cpu) {
   const auto formats = enum_names(jagrec::DataType());
   const auto type = static_cast<jagrec::DataType>(std::ranges::find(formats, format) - formats.begin());
@@ -53,13 +48,7 @@ Tables make_named_tables(const std::string& workload, const std::string& format,
 Batches make_batches(const std::string& name, const std::string& ids, Index batch_size, Index least_ids) {
   Workload workload = workload_named(name);
   workload.batch_size = batch_size;
-  const jagrec::Keys keys = Tables::deferred(table_configs(workload)).output_keys();
-  std::mt19937_64 random(1);
-  Batches batches;
-  for (Index count = 0; count < least_ids; count += batches.back().values().numel()) {
-    batches.push_back(make_batch(workload, keys, ids == "zipf", random));
-  }
-  return batches;
+  return draw_batches(workload, ids == "zipf", least_ids);
 }
 
 py::array as_array(const jagrec::AnyTensor<>& tensor) {
@@ -109,7 +98,13 @@ void bind_data(py::module_& native) {
         return shapes;
       });
   native.def("batch_size", [](const std::string& workload) { return workload_named(workload).batch_size; });
-  native.def("batches", make_batches);
+  native.def("batches", make_batches).def("arriving_ids", arriving_ids);
+  native.def("known_ids", [](const std::string& workload) {
+    std::vector<py::array> arrays;
+    for (const Feature& feature : workload_named(workload).features)
+      arrays.push_back(as_array(jagrec::Tensor<std::int64_t>(known_ids(std::ssize(arrays), feature.rows))));
+    return arrays;
+  });
   native.def("dlrm_weights",
              [](const Tables& tables, const Dense& dense) { return as_arrays(dlrm_weights(tables, dense)); });
   native.def("encoder_weights", [](Index width) { return as_arrays(encoder_weights(width)); });
@@ -121,6 +116,7 @@ void bind_contenders(py::module_& native) {
   native.def("fbgemm", fbgemm).def("touch_rows", touch_rows).def("flat_copy", flat_copy);
   native.def("regroup", regroup).def("batch_operation", batch_operation).def("dense_operation", dense_operation);
   native.def("update", update).def("dlrm_train", dlrm_train).def("dlrm_serve", dlrm_serve);
+  native.def("map_serve", map_serve).def("map_train", map_train);
   native.def("seconds_to_read", [](const std::vector<std::pair<std::uintptr_t, Index>>& outputs) {
     const Cpu cpu;
     return seconds([&] {

@@ -47,6 +47,9 @@ SUMMARY: list[tuple[str, Callable[[list[float]], float], Callable[[Row], bool]]]
     ("`torchrec`: `dlrm_train`", min, _among("torchrec", ["dlrm_train"])),
     ("`torchrec`: `dlrm_serve`, batch 1", min, _among("torchrec", ["dlrm_serve"], "batch 1")),
     ("`torchrec`: `dlrm_serve`, batch 512", min, _among("torchrec", ["dlrm_serve"], "batch 512")),
+    ("`torchrec`: `map_serve`, MCH", min, _among("torchrec", ["map_serve"], "MCH")),
+    ("`torchrec`: `map_serve`, HashZch", min, _among("torchrec", ["map_serve"], "HashZch")),
+    ("`torchrec`: `map_train`", min, _among("torchrec", ["map_train"])),
 ]
 
 

@@ -89,13 +89,13 @@ inline void report_version(const jagrec::LiveModel<>& model) {
             << std::flush;
 }
 
-/// A trainer may not have written its base yet.
+/// A trainer may not have made the folder, or written its base, yet.
 inline jagrec::LiveModel<> open_within(const std::filesystem::path& folder, Seconds patience) {
   for (const auto start = std::chrono::steady_clock::now();; std::this_thread::sleep_for(polling_interval)) {
     try {
       return jagrec::LiveModel<>(folder);
     } catch (const jagrec::Error&) {
-      if (!std::filesystem::is_directory(folder) || std::chrono::steady_clock::now() - start >= patience) throw;
+      if (std::chrono::steady_clock::now() - start >= patience) throw;
     }
   }
 }
@@ -106,7 +106,7 @@ inline void follow(const std::filesystem::path& folder, Seconds patience, const 
   report_version(model);
   Traffic traffic(model.program(), requests);
   std::string refusal;
-  jagrec::Index version = model.current().version.number;
+  auto written_at = model.current().version.written_at;
   for (auto last_change = std::chrono::steady_clock::now();
        std::chrono::steady_clock::now() - last_change < patience;) {
     std::this_thread::sleep_for(polling_interval);
@@ -117,8 +117,8 @@ inline void follow(const std::filesystem::path& folder, Seconds patience, const 
       // The last good version goes on serving, and a file that is still being copied will be taken when it is whole.
       if (std::exchange(refusal, error.what()) != error.what()) std::cerr << "serve: " << refusal << '\n';
     }
-    if (model.current().version.number == version) continue;
-    version = model.current().version.number;
+    if (model.current().version.written_at == written_at) continue;
+    written_at = model.current().version.written_at;
     last_change = std::chrono::steady_clock::now();
     report_version(model);
   }

@@ -45,10 +45,12 @@ Contender map_train(const std::string& workload, const Batches& batches, const C
   const auto run = [state, keys = batches.front().keys()](Index step) {
     const Ids ids = Ids::from_lengths(keys, state->next.values, state->next.lengths);
     const std::vector<Index> starts = ids.offset_per_key();
-    for (std::size_t table = 0; table < state->admissions.size(); ++table) {
-      const std::span<const Index> own(ids.values().data() + starts[table], ids.values().data() + starts[table + 1]);
-      state->admissions[table].admit(own, step);
-    }
+    ids.values().backend().parallel_for(std::ssize(state->admissions), 1,
+                                        [&](Index table, Index /*end*/, int /*worker*/) {
+                                          const std::span<const Index> own(ids.values().data() + starts[table],
+                                                                           ids.values().data() + starts[table + 1]);
+                                          state->admissions[table].admit(own, step);
+                                        });
     state->rows = state->map(ids);
   };
   return {.run = run, .written = [state] { return Outputs{state->rows.values()}; }, .prepare = draw};

@@ -148,7 +148,7 @@ CLI::App& add_graph(CLI::App& app, dlrm::GraphOptions& options) {
 CLI::App& add_compact(CLI::App& app, std::string& folder) {
   CLI::App& command =
       *app.add_subcommand("compact", "Replace a base and its deltas with one base of the newest version");
-  command.add_option("--deltas", folder, "Folder that train has written")->required()->type_name("FOLDER");
+  command.add_option("folder", folder, "What train was given as --deltas")->required();
   return command;
 }
 

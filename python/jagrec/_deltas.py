@@ -16,8 +16,8 @@ class DeltaWriter:
     """Publishes a PyTorch model again and again while it trains, for servers that follow the folder.
 
     It makes the folder if need be, and carries on from the newest version there. Until it is closed, by `close` or at
-    the end of a `with` block, no other process can write there. `tables` is a format to store every table in, such
-    as "int8". By default they stay as the model has them.
+    the end of a `with` block, another writer for it is refused. `tables` is a format to store the tables in, as
+    `quantize` would, such as "int8". By default they stay as the model has them.
     """
 
     __module__ = "jagrec"
@@ -53,7 +53,7 @@ class DeltaWriter:
             return exporter.write_version(self._writer, self._folder)
 
     def close(self) -> None:
-        """Lets another process have the folder. Closing again does nothing."""
+        """Lets another writer have the folder. Closing again does nothing."""
         with self._lock:
             if self._writer is not None:
                 self._writer.close()

@@ -38,7 +38,7 @@ inline nb::list describe_id_maps(const Exported<>& model) {
       if (operand >= model.parameters().size()) continue;
       const std::string& path = model.parameters().keys()[operand];
       const Tensor<Index> table(model.parameters().values()[operand]);
-      const Index ids = detail::buckets_of(detail::ref_of(table)).front().id_count();
+      const Index ids = detail::buckets_of(detail::ref_of(table)).front().ids[detail::IdTableHeader::id_count];
       described.append(nb::make_tuple(path, map.feature_names, ids, map.num_embeddings,
                                       detail::text(map.policy.unknown_ids), table.type().bytes()));
     }

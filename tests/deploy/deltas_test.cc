@@ -61,6 +61,7 @@ TEST_CASE("a base and its deltas give exactly the scores of a full save, in ever
 TEST_CASE("a delta has only what has changed, even from a new writer that quantizes") {
   Trainer trainer;
   trainer.model.map.assign("user", Ints{70, 80, 90});
+  trainer.writer.reset();
   DeltaWriter(trainer.folder, {DataType::int8}).write(trainer.traced);
   trainer.model.map.assign("user", Ints{70, 90});
   trainer.model.bags.weight("item").as<float>().mutable_data()[7 * 16] = 3;
@@ -164,7 +165,7 @@ TEST_CASE("compaction leaves one base, which the writer and servers go on from")
   fs::remove_all(trainer.folder);
   CHECK_ERROR("cannot list it", level.update());
   fs::create_directory(trainer.folder);
-  CHECK_ERROR("emptied or replaced", level.update());
+  CHECK_ERROR("expected a base", level.update());
   CHECK_ERROR("expected a base", LiveModel<>(trainer.folder));
 }
 
@@ -172,7 +173,7 @@ TEST_CASE("a writer starts a new base for another graph, or after a damaged delt
   Trainer trainer;
   trainer.publish(2);
   LiveModel<> live(trainer.folder);
-  CHECK(trainer.writer.write(quantize(trainer.traced, DataType::int8)) == 2);
+  CHECK(trainer.writer->write(quantize(trainer.traced, DataType::int8)) == 2);
   CHECK(fs::exists(trainer.folder / "base-000002.safetensors"));
   live.update();
   CHECK(served_by(live) == trainer.answers(DataType::int8));
@@ -181,13 +182,76 @@ TEST_CASE("a writer starts a new base for another graph, or after a damaged delt
   write_file(delta_in(trainer.folder, 4), "damaged");
   CHECK_ERROR("delta-000004", live.update());
   CHECK(live.current().version.number == 3);
-  CHECK(DeltaWriter(trainer.folder).write(trainer.traced) == 5);
+  CHECK_ERROR("another DeltaWriter", DeltaWriter(trainer.folder));
+  CHECK(trainer.writer.emplace(trainer.folder).write(trainer.traced) == 5);
   live.update();
   CHECK(served_by(live) == trainer.answers());
 
-  trainer.writer.write(trace(trainer.model.head, random_tensor({2, 23}, 0)));
+  trainer.writer->write(trace(trainer.model.head, random_tensor({2, 23}, 0)));
   CHECK_ERROR("base-000006.safetensors: publish", live.update());
   CHECK(served_by(live) == trainer.answers());
+}
+
+TEST_CASE("a server follows a folder that is rolled back or replaced, once that has another version") {
+  Trainer trainer;
+  trainer.publish(4);
+  LiveModel<> level(trainer.folder);
+  LiveModel<> slow(trainer.folder);
+  fs::remove(delta_in(trainer.folder, 3));
+  trainer.publish(1);
+  CHECK(level.update());
+  CHECK(served_by(level) == trainer.answers());
+  trainer.publish(1);
+  CHECK(slow.update());
+  CHECK(served_by(slow) == trainer.answers());
+
+  level.update();
+  LiveModel<> started_late(trainer.folder);
+  fs::remove(delta_in(trainer.folder, 4));
+  CHECK_FALSE(level.update());
+  CHECK_FALSE(started_late.update());
+  for (const fs::path& file : fs::directory_iterator(trainer.folder)) fs::remove(file);
+  trainer.publish(2);
+  CHECK(level.update());
+  CHECK(level.current().version.number == 1);
+  CHECK(served_by(level) == trainer.answers());
+}
+
+TEST_CASE("a lost delta makes a running writer start a base, and a half-copied base does not stop a new server") {
+  Trainer trainer;
+  trainer.publish(3);
+  fs::remove(delta_in(trainer.folder, 1));
+  trainer.publish(1);
+  CHECK(answers_in(trainer.folder) == trainer.answers());
+  fs::resize_file(trainer.folder / "base-000003.safetensors", 100);
+  LiveModel<> live(trainer.folder);
+  CHECK(live.current().version.number == 0);
+  CHECK_ERROR("base-000003.safetensors", live.update());
+}
+
+TEST_CASE("a new writer removes the partial files of dead writers, and not one that is being written") {
+  const fs::path folder = fresh_folder();
+  write_file(folder / ".jagrec-1-0.partial", "left behind");
+  detail::AtomicFile compacting(folder / "base");
+  const DeltaWriter writer(folder);
+  compacting.commit();
+  CHECK(count_files(folder) == 1);
+}
+
+TEST_CASE("a tall matrix that is indexed without a lookup travels by rows") {
+  const Tensor<float> table = random_tensor({5000, 4}, 0);
+  GraphBuilder<> builder(builtin_ops());
+  const auto weight = builder.parameters("table", table);
+  const Exported<> model = builder.finish(jagrec::index_select(weight, 0, builder.input("", Tensor<Index>{0})));
+  const fs::path folder = fresh_folder();
+  DeltaWriter writer(folder);
+  writer.write(model);
+  LiveModel<> live(folder);
+  table.mutable_data()[4 * 77] = 5;
+  writer.write(model);
+  CHECK(read_state_dict(delta_in(folder, 1))["rows/table"].as<Index>().to_vector() == Ints{77});
+  live.update();
+  CHECK(live.program().run<Tensor<float>>(Tensor<Index>{77}) == table.rows(77, 1));
 }
 
 TEST_CASE("a write that fails loses nothing") {
@@ -196,7 +260,7 @@ TEST_CASE("a write that fails loses nothing") {
   trainer.step();
   {
     const FullDisk full(500);
-    CHECK_ERROR("cannot write it", trainer.writer.write(trainer.traced));
+    CHECK_ERROR("cannot write it", trainer.writer->write(trainer.traced));
   }
   CHECK(count_files(trainer.folder) == 2);
   trainer.publish(1);

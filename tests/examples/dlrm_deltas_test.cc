@@ -24,7 +24,7 @@ TEST_CASE_FIXTURE(Sandbox, "a folder of deltas scores as the model file does, be
     CHECK(count_files(folder / ids) == 4);  // The base, and steps 20, 40 and 47.
     const std::string scores = dlrm("predict --data test.tsv --model model").out;
     CHECK(dlrm("predict --data test.tsv --model " + ids).out == scores);
-    CHECK(dlrm("compact --deltas " + ids).status == 0);
+    CHECK(dlrm("compact " + ids).status == 0);
     CHECK(count_files(folder / ids) == 1);
     CHECK(dlrm("predict --data test.tsv --model " + ids).out == scores);
   }

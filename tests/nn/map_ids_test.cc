@@ -118,6 +118,18 @@ TEST_CASE("an id table agrees with std::map over random changes, and a step can 
   }
 }
 
+TEST_CASE("ids that differ only in their high or their low half are told apart") {
+  Ints ids;
+  Ints rows;
+  for (Index i = 0; i < 1500; ++i) {
+    ids.push_back(i % 2 == 0 ? i << 32 : i);
+    rows.push_back(i < 1000 ? i : 1000);
+  }
+  const MapIds<> map{{"a", 1001}};
+  map.assign("a", std::span(ids).first(1000));
+  CHECK(map(one_bag("a", ids)).values().to_vector() == rows);
+}
+
 TEST_CASE("ids that are chosen to collide make the table take a secret seed, and others do not") {
   const MapIds<> map{{"a", 300}};
   const auto seed = [&] { return map.id_table("a").as<Index>().data()[0]; };

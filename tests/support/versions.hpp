@@ -24,7 +24,7 @@ struct Trainer {
   jagrec::Exported<> traced = trace(model, raw_batch(0));
   jagrec::TrainPipeline<RawModel<jagrec::Cpu>> pipeline{model, jagrec::Adagrad{0.1F}};
   std::filesystem::path folder = fresh_folder();
-  jagrec::DeltaWriter writer{folder};
+  std::optional<jagrec::DeltaWriter> writer{folder};
 
   void step() { pipeline.step(raw_batch(static_cast<unsigned>(pipeline.optimizer().steps()), 2)); }
 
@@ -32,7 +32,7 @@ struct Trainer {
   void publish(int versions) {
     for (int i = 0; i < versions; ++i) {
       step();
-      writer.write(traced);
+      writer->write(traced);
     }
   }
 

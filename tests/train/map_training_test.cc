@@ -47,6 +47,31 @@ void train(auto& pipeline, RawSource source) {
   while (pipeline.progress(source)) continue;
 }
 
+/// Looks the rows of its two maps up in some roundabout way.
+template <class B>
+struct Roundabout {
+  MapIds<B> map{{"a", 3}, {"b", 3}};
+  FloatsOn<B> first = FloatsOn<B>::zeros({3, 2});
+  FloatsOn<B> second = FloatsOn<B>::zeros({3, 2});
+  std::string way{};
+  JAGREC_FIELDS(map, first, second, way)
+
+  FloatsOn<B> operator()(const IdsOn<B>& ids) const {
+    const IdsOn<B> rows = map(ids);
+    const auto a = rows["a"].values();
+    const auto b = rows["b"].values();
+    const auto both = [&](const auto& x, const auto& y) {
+      return sum(jagrec::embedding(x, first)) + sum(jagrec::embedding(y, second));
+    };
+    if (way == "where") return both(jagrec::where(a >= 0, a, jagrec::arange(a.size(0), a.backend())), b);
+    if (way == "positions") return both(a, jagrec::arange(a.size(0), a.backend()));
+    if (way == "arithmetic") return both(a * 0, b);
+    if (way == "index_select") return sum(jagrec::index_select(first, 0, a));
+    if (way == "two maps") return both(a, a) + both(b, b);
+    return both(jagrec::select(jagrec::stack({a, b}, 1), 1, 0), b);
+  }
+};
+
 const IdPolicy choosy{.admit_after = 2, .time_to_live = 5};
 
 }  // namespace
@@ -105,6 +130,26 @@ TEST_CASE("evaluation, a frozen map and frozen tables admit nothing") {
 
   model.sequences = freeze(model.sequences);
   CHECK_ERROR("tables of map.items.id_table to be trained, or none", TrainPipeline(model, Sgd{}).step(raw_batch(0)));
+}
+
+TEST_CASE("rows are followed through ops that move them, and a model in which they cannot be is refused") {
+  const auto step = [](const std::string& way) {
+    const Roundabout<Cpu> model{.way = way};
+    TrainPipeline(model, Sgd{0}).step(Ids::from_lengths({"a", "b"}, Ints{10, 20}, Ints{1, 1}));
+    const auto is_reset = [](const Tensor<float>& table) { return table.data()[0] != 0; };
+    return std::pair(is_reset(model.first), is_reset(model.second));
+  };
+  CHECK(step("where") == std::pair(true, true));
+  CHECK(step("positions") == std::pair(true, false));
+  for (const char* way : {"arithmetic", "index_select", "two maps", "stack"})
+    CHECK_ERROR("cannot tell which rows", step(way));
+}
+
+TEST_CASE("a table that does not fit its map is refused at the first step") {
+  Renaming<Cpu> model = renaming({.unknown_ids = UnknownIds::zeros});
+  CHECK_ERROR("expected BadIds::skip", TrainPipeline(model, Sgd{}).step(weighted({1})));
+  model.map = MapIds<>{{"a", 4}};
+  CHECK_ERROR("expected the 4 rows of map", TrainPipeline(model, Sgd{}).step(weighted({1})));
 }
 
 TEST_CASE("every sample of a variable batch is a sighting") {

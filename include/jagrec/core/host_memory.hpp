@@ -21,6 +21,9 @@ inline constexpr Index floats_per_line = cache_line_bytes / sizeof(float);
 /// `floats`, rounded up to whole cache lines.
 constexpr Index whole_lines(Index floats) { return (floats + floats_per_line - 1) / floats_per_line * floats_per_line; }
 
+/// `bytes`, rounded up to whole cache lines.
+constexpr Index in_whole_lines(Index bytes) { return bytes + (-bytes & (cache_line_bytes - 1)); }
+
 /// Uninitialised memory, aligned to a cache line and never null. It comes from `resource` if there is one, as does its
 /// count of references. Otherwise large blocks ask for huge pages, since random reads of a table are bound by TLB
 /// misses without them.

@@ -18,21 +18,18 @@ void map_id_range(const MapIdsOp& op, const KernelCall& call, std::span<const Id
   const auto for_each_key = [&](const auto& visit) {
     for (Index key = std::ranges::upper_bound(starts, begin) - starts.begin() - 1; starts[key] < end; ++key) {
       const Index first = std::max(starts[key], begin);
-      visit(op.map_of(key), first, static_cast<std::size_t>(std::min(starts[key + 1], end) - first));
+      visit(op.map_of(key), first, std::min(starts[key + 1], end) - first);
     }
   };
 
-  IdFinder<Id> finder;
-  for_each_key([&](Index map, Index first, std::size_t count) {
-    if (map == MapIdsOp::no_map) {
-      std::copy_n(ids + first, count, rows + first);
-    } else {
-      finder.find(tables[map], {ids + first, count}, rows + first);
-    }
+  IdFinder<Id> finder(ids + begin, rows + begin);
+  for_each_key([&](Index map, Index /*first*/, Index count) {
+    if (map == MapIdsOp::no_map) return finder.pass(count);
+    finder.find(tables[map], count);
   });
-  finder.finish();
+  if (!finder.finish()) return;
 
-  for_each_key([&](Index map, Index first, std::size_t count) {
+  for_each_key([&](Index map, Index first, Index count) {
     if (map == MapIdsOp::no_map) return;
     const auto unknown_row = static_cast<Id>(unknown_row_of(op.maps()[map]));
     Index unknown = 0;

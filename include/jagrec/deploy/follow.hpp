@@ -2,9 +2,11 @@
 
 // The bodies of what live_model.hpp declares.
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <filesystem>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -36,7 +38,7 @@ class Follower {
  public:
   [[gnu::cold]] Follower(std::filesystem::path folder, LoadOptions<B> loading, const CompileOptions& compiling)
       : folder_(std::move(folder)), loading_(std::move(loading)), compiling_(compiling) {
-    on_folder([&] { load_base(VersionFolder(folder_)); });
+    on_folder([&] { start(VersionFolder(folder_)); });
   }
 
   const LiveProgram<B>& program() const { return *live_; }
@@ -48,16 +50,14 @@ class Follower {
 
   [[gnu::cold]] bool update() {
     const std::scoped_lock lock(mutex_);
-    const Index before = stamp_.number;
+    const std::string before = stamp_.id;
     settle(no_wait);
     on_folder([&] {
       const VersionFolder folder(folder_);
-      if (folder.newest() < before) {
-        fail("folder", "expected version ", before, " or a later one, got none; it has been emptied or replaced");
-      }
+      if (folder.newest() <= stamp_.number && has_diverged(folder)) reload(folder, Goal::newest);
       while (stamp_.number < folder.newest()) take_next(folder);
     });
-    return stamp_.number != before;
+    return stamp_.id != before;
   }
 
   [[gnu::cold]] void apply(const std::filesystem::path& path) {
@@ -78,9 +78,12 @@ class Follower {
     std::atomic<bool> is_in_use{true};
   };
 
-  /// Of a base, which is not read again for a while unless it changes.
+  /// How far the deltas after a base must lead.
+  enum class Goal : std::uint8_t { last_good, newest };
+
+  /// Of a base, which is not read again for a while unless the folder changes.
   struct Refusal {
-    std::string file;  // Its path, size and time.
+    std::string files;  // The paths, sizes and times of that and of the newest delta.
     Error error;
     std::chrono::steady_clock::time_point until;
   };
@@ -97,53 +100,76 @@ class Follower {
     }
   }
 
+  /// A newer base that is bad may be half copied, and the older chain whole.
+  void start(const VersionFolder& folder) {
+    try {
+      return load_base(folder, folder.newest_base(), Goal::last_good);
+    } catch (const Error&) {
+      if (folder.bases().size() < 2) throw;
+    }
+    load_base(folder, *std::next(folder.bases().rbegin()), Goal::last_good);
+  }
+
+  /// Whether the folder has been rolled back or replaced, and has other versions than those that led to this one.
+  bool has_diverged(const VersionFolder& folder) const {
+    const Index number = std::min(stamp_.number, folder.newest());
+    if (number == VersionFolder::none) return true;
+    const std::string id = folder.id_of(number);
+    return !id.empty() && !(ids_.contains(number) && ids_.at(number) == id);
+  }
+
   void take_next(const VersionFolder& folder) {
+    const bool has_newer_base = folder.newest_base() > stamp_.number;
     try {
       folder.expect_delta(stamp_.number + 1);
       return apply_delta(folder.delta(stamp_.number + 1));
     } catch (const Error&) {
-      if (folder.newest_base() <= stamp_.number) throw;
+      if (!has_newer_base && !has_diverged(folder)) throw;
     }
-    try_base(folder);
-    settle(patience);
+    reload(folder, has_newer_base ? Goal::last_good : Goal::newest);
   }
 
   /// A server that polls would otherwise do nothing but read a bad base again and again.
-  void try_base(const VersionFolder& folder) {
-    const std::filesystem::path path = folder.base(folder.newest_base());
-    std::error_code ignored;
-    const std::string file = text(path, std::filesystem::file_size(path, ignored), ' ',
-                                  std::filesystem::last_write_time(path, ignored).time_since_epoch().count());
-    const auto start = std::chrono::steady_clock::now();
-    if (refusal_ && refusal_->file == file && start < refusal_->until) throw Error(refusal_->error);
+  void reload(const VersionFolder& folder, Goal goal) {
+    std::string files;
+    for (const std::filesystem::path& path : {folder.base(folder.newest_base()), folder.delta(folder.newest())}) {
+      std::error_code ignored;
+      files += text(path, std::filesystem::file_size(path, ignored), ' ',
+                    std::filesystem::last_write_time(path, ignored).time_since_epoch().count());
+    }
+    const auto began = std::chrono::steady_clock::now();
+    if (refusal_ && refusal_->files == files && began < refusal_->until) throw Error(refusal_->error);
     try {
-      load_base(folder);
+      load_base(folder, folder.newest_base(), goal);
     } catch (const Error& error) {
-      refusal_ = Refusal{file, error, start + 20 * (std::chrono::steady_clock::now() - start)};
+      refusal_ = Refusal{files, error, began + 20 * (std::chrono::steady_clock::now() - began)};
       throw;
     }
+    settle(patience);
   }
 
-  /// With the deltas that follow it, as far as those are good.
-  void load_base(const VersionFolder& folder) {
-    StoredVersion version = read_base(folder, loading_.copy_weights && !Queued<B>, loading_.verify_weights);
+  void load_base(const VersionFolder& folder, Index number, Goal goal) {
+    StoredVersion version = read_base(folder, number, loading_.copy_weights && !Queued<B>, loading_.verify_weights);
     try {
       version.catch_up(folder);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `update` meets that delta again, and tells of it.
+    } catch (const Error&) {
+      if (goal == Goal::newest) throw;  // Otherwise `update` meets that delta again, and tells of it.
     }
-    in_file(folder.base(folder.newest_base()), [&] {
+    in_file(folder.base(number), [&] {
       const Exported<B> model = model_of(version, loading_);
       std::map<ValueId, Index> reaches = find_reaches(model.graph());
       const Program<B> program = compile(model, compiling_);
-      if (live_) check_interface(first_graph_.value(), program.graph());
-      if (!live_) first_graph_ = program.graph();
+      if (first_graph_) check_interface(*first_graph_, program.graph());
+      if (!first_graph_) first_graph_ = program.graph();
+      ids_ = std::move(version.earlier_ids);
       publish(program, {}, version.stamp);
       model_ = model;
       reaches_ = std::move(reaches);
     });
   }
 
-  /// The weights that can have an overlay, each with its `rows_touched_after`.
+  /// The weights that can have an overlay, each with its `rows_touched_after`. Lookups and maps are not pure, so
+  /// `compile` folds none of these into a constant.
   static std::map<ValueId, Index> find_reaches(const Graph& graph) {
     std::map<ValueId, Index> reaches;
     for (const auto& [weight, table] : tables_of(graph)) {
@@ -171,9 +197,10 @@ class Follower {
     if (const ServingPlans* const plans = ProgramAccess::serving_plans(program); plans != nullptr && has_new_weights) {
       plans->add_plans_of(*ProgramAccess::serving_plans(present.program));
     }
+    const bool is_held_up = publications_.size() > 1;  // By a version that has been waited for already.
     publish(program, std::move(pending), delta.stamp);
     model_ = model;
-    settle(patience);
+    settle(is_held_up ? no_wait : patience);
   }
 
   /// Returns false if the weight cannot have an overlay.
@@ -212,6 +239,7 @@ class Follower {
     }
     publications_.push_back(publication);
     stamp_ = stamp;
+    ids_[stamp.number] = stamp.id;
 
     const std::chrono::system_clock::time_point written_at{std::chrono::microseconds(stamp.written_at)};
     ModelSnapshot<B> snapshot{live_->current(), {stamp.number, written_at}};
@@ -248,6 +276,7 @@ class Follower {
   std::optional<Exported<B>> model_;  // Its tables lack the rows that are pending.
   std::map<ValueId, Index> reaches_;
   VersionStamp stamp_;
+  std::map<Index, std::string> ids_;  // Of the versions from the base on.
   std::optional<Refusal> refusal_;
   std::vector<std::shared_ptr<Publication>> publications_;  // The last is serving.
 

@@ -41,7 +41,7 @@ class Follower;
 template <Eager B = Cpu>
 class LiveModel {
  public:
-  /// Starts at the newest version that it can reach: `update` tells of a bad delta. Throws if there is no good base.
+  /// Starts at the newest version that it can reach: `update` tells of a bad delta. Throws if it finds no good base.
   explicit LiveModel(const std::filesystem::path& folder, const LoadOptions<B>& loading = {.copy_weights = true},
                      const CompileOptions& compiling = {.for_serving = true});
 
@@ -51,9 +51,10 @@ class LiveModel {
   /// rows of later deltas stay beside their tables, where they take memory and are slower to read.
   ModelSnapshot<B> current() const;
 
-  /// Applies the folder's new deltas in turn, or loads a newer base if they are gone, and returns whether the version
-  /// has changed. Throws, naming the file, for one that is missing, repeated, out of order, foreign, damaged or half
-  /// written. The last good version then goes on serving, and the next call tries again.
+  /// Applies the folder's new deltas in turn, and returns whether the version has changed. It loads the base again if
+  /// the deltas that it needs have been compacted, or if the folder now has another whole line of versions. Throws,
+  /// naming the file, for one that is missing, repeated, out of order, foreign, damaged or half written. The last good
+  /// version then goes on serving, and the next call tries again.
   bool update();
 
   /// Applies one delta from anywhere, which must follow the version that is serving. Throws as `update` does.

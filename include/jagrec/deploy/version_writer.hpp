@@ -39,7 +39,7 @@ class VersionWriter {
   /// Claims the folder, and makes it if it is missing. Tables are stored as `quantize` to `table_format` would.
   explicit VersionWriter(std::filesystem::path folder, std::optional<DataType> table_format = {})
       : folder_(std::move(folder)), table_format_(table_format) {
-    in_folder([&] { claim_ = claim_folder(folder_); });
+    in_folder([&] { claim_ = claim_folder_for_deltas(folder_); });
     remove_partial_files(folder_);
   }
 
@@ -48,24 +48,24 @@ class VersionWriter {
     return in_folder([&] { return VersionFolder(folder_).newest(); });
   }
 
-  /// Whether the next version of this model would be a delta.
+  /// Whether the next version of this model would be a delta. It reads the newest version, unless it knows that.
   [[gnu::cold]] bool continues(const Exported<Cpu>& model) {
-    return in_folder([&] { return follow_folder(Outline(model, table_format_)); });
+    return in_folder([&] { return learn_newest(Outline(model, table_format_)); });
   }
 
   /// Whether the folder's newest version is of this graph, and is what this writer last compared with.
-  [[gnu::cold]] bool is_up_to_date(const Exported<Cpu>& model) {
-    return in_folder([&] { return is_tracking(Outline(model, table_format_)); });
+  [[gnu::cold]] bool knows_newest_of(const Exported<Cpu>& model) {
+    return in_folder([&] { return knows_newest(Outline(model, table_format_)); });
   }
 
   /// Returns the version's number. It is a base if the folder has no readable version of this graph.
-  /// `write_parameter` is as for `write_safetensors`, and gives whole rows. If the writer `is_up_to_date`, it may give
-  /// `only` the rows that can have changed since.
+  /// `write_parameter` is as for `write_safetensors`, and gives whole rows. If the writer `knows_newest_of`, it may
+  /// give `only` the rows that can have changed since.
   [[gnu::cold]] Index write(const Exported<Cpu>& model, WriteParameter write_parameter, const RowsByTable& only = {}) {
     return in_folder([&] {
       const Outline outline(model, table_format_);
-      if (!only.empty() && !is_tracking(outline)) fail("folder", "something else has just written a version there");
-      const bool is_delta = follow_folder(outline);
+      if (!only.empty() && !knows_newest(outline)) fail("folder", "something else has just changed it");
+      const bool is_delta = learn_newest(outline);
       const VersionFolder folder(folder_);
       VersionStamp stamp{.number = folder.newest() + 1, .id = random_id(), .follows = is_delta ? last_.id : ""};
       stamp.written_at = std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
@@ -124,14 +124,15 @@ class VersionWriter {
     }
   }
 
-  bool is_tracking(const Outline& outline) const {
-    return tracked_ && tracked_->given.graph() == outline.given.graph() &&
-           outline.matches(tracked_->metadata, tracked_->types) && VersionFolder(folder_).newest() == last_.number;
+  bool knows_newest(const Outline& outline) const {
+    const VersionFolder folder(folder_);
+    return tracked_ && folder.newest() == last_.number && folder.has_no_gap() &&
+           tracked_->given.graph() == outline.given.graph() && outline.matches(tracked_->metadata, tracked_->types);
   }
 
   /// Makes the trackers know the folder's newest version. Returns false if that is not of this graph.
-  bool follow_folder(const Outline& outline) {
-    if (is_tracking(outline)) return true;
+  bool learn_newest(const Outline& outline) {
+    if (knows_newest(outline)) return true;
     StoredVersion newest;
     try {
       newest = read_newest(folder_, /*copies=*/false, /*verifies=*/true);
@@ -160,6 +161,8 @@ class VersionWriter {
         EmbeddingBagConfig table = given.at(i).configs.front();
         table.name = path;
         trackers_.push_back(std::make_unique<RowTracker>(std::move(table), stored.at(i).configs.front().data_type));
+      } else if (const std::optional<EmbeddingBagConfig> tall = as_tall_matrix(path, type)) {
+        trackers_.push_back(std::make_unique<RowTracker>(*tall, tall->data_type));
       } else if (id_tables.contains(i)) {
         trackers_.push_back(std::make_unique<IdTracker>(type));
       } else {
@@ -168,6 +171,19 @@ class VersionWriter {
       ++i;
     }
     tracked_ = outline;
+  }
+
+  /// A table that is indexed in some other way than by a lookup also changes in few of its rows.
+  static std::optional<EmbeddingBagConfig> as_tall_matrix(const std::string& path, const TensorType& type) {
+    constexpr Index least_rows = 4096;
+    for (const DataType format : {DataType::fp32, DataType::fp16, DataType::bf16}) {
+      if (type.dtype != storage_dtype(format) || type.shape.rank() != 2 || type.shape[0] < least_rows ||
+          type.shape[1] == 0)
+        continue;
+      return EmbeddingBagConfig{
+          .name = path, .num_embeddings = type.shape[0], .embedding_dim = type.shape[1], .data_type = format};
+    }
+    return std::nullopt;
   }
 
   static Bytes bytes_at(const void* data, Index size) {

@@ -98,16 +98,17 @@ class RowTracker : public WeightTracker {
 
   void remember(Bytes stored_piece) override {
     for_each_row(stored_piece, stored_format_, [&](Bytes row) { hashes_[next_row_] = hash_of(row); });
-    has_hashed_converted_rows_ = converts();
+    must_convert_to_compare_ = converts();
   }
 
   void compare(Bytes piece) override {
     for_each_row(piece, table_.data_type, [&](Bytes row) {
       const std::uint64_t before = std::exchange(hashes_[next_row_], hash_of(row));
-      if (before == (had_hashes_of_converted_rows_ ? hash_of(as_stored(row)) : hashes_[next_row_])) return;
+      if (before == (must_convert_to_compare_ ? hash_of(as_stored(row)) : hashes_[next_row_])) return;
       rows_.push_back(next_row_);
       append(as_stored(row));
     });
+    if (next_row_ == table_.num_embeddings) must_convert_to_compare_ = false;
   }
 
   void expect_only(std::span<const Index> rows) override { listed_rows_ = rows; }
@@ -115,11 +116,12 @@ class RowTracker : public WeightTracker {
   DeltaTensors finish() override {
     next_row_ = 0;
     listed_rows_ = {};
-    had_hashes_of_converted_rows_ = std::exchange(has_hashed_converted_rows_, false);
     if (rows_.empty()) return {};
     const TensorType type = storage_type(stored_format_, std::ssize(rows_), table_.embedding_dim);
-    return {{DeltaPart::rows, Tensor<Index>(std::exchange(rows_, {}))},
-            {DeltaPart::values, tensor_of(type, std::exchange(values_, {}))}};
+    const Tensor<Index> rows(std::exchange(rows_, {}));
+    const AnyTensor<Cpu> values = tensor_of(type, std::exchange(values_, {}));
+    if (rows.numel() == table_.num_embeddings) return {{DeltaPart::whole, values}};
+    return {{DeltaPart::rows, rows}, {DeltaPart::values, values}};
   }
 
  private:
@@ -155,9 +157,7 @@ class RowTracker : public WeightTracker {
   EmbeddingBagConfig table_;
   DataType stored_format_;
   std::vector<std::uint64_t> hashes_;
-  // A folder has only the converted rows, so the pass after one over those must convert every row to compare it.
-  bool has_hashed_converted_rows_ = false;
-  bool had_hashes_of_converted_rows_ = false;
+  bool must_convert_to_compare_ = false;  // The hashes are of a folder's rows, which were converted.
   Index next_row_ = 0;
   std::span<const Index> listed_rows_;  // Those still to come.
   std::vector<float> numbers_;

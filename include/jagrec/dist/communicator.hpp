@@ -195,6 +195,7 @@ inline std::vector<Index> gather_from_all(const Communicator& communicator, std:
   const std::vector<Index> counts = communicator.all_gather(Index{std::ssize(own)});
   std::vector<Index> all(std::accumulate(counts.begin(), counts.end(), Index{0}));
   std::vector<Message> receive;
+  receive.reserve(counts.size());
   for (Index* next = all.data(); const Index count : counts) {
     receive.push_back({std::exchange(next, next + count), count * Index{sizeof(Index)}});
   }

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <span>
 #include <utility>
+#include <vector>
 
+#include "jagrec/core/one_block.hpp"
 #include "jagrec/core/random.hpp"
 #include "jagrec/core/tensor.hpp"
 
@@ -39,15 +41,17 @@ struct IdBucket {
     const auto in = [&](int slot) { return rows_plus_1[slot] & -static_cast<std::uint32_t>(ids[slot] == id); };
     return Index{in(0) | in(1) | in(2) | in(3) | in(4)} - 1;
   }
-
-  // The tensor's first row is no bucket, but has these three.
-  constexpr Index seed() const { return ids[0]; }
-  constexpr Index id_count() const { return ids[1]; }
-  /// A hash of every change so far, by which a trainer notices those that it did not make.
-  constexpr Index fingerprint() const { return ids[2]; }
 };
 
 static_assert(sizeof(IdBucket) == 64);
+
+/// The tensor's first row is no bucket. These are the columns that it uses.
+struct IdTableHeader {
+  static constexpr int seed = 0;
+  static constexpr int id_count = 1;
+  /// A hash of every change so far, by which a trainer notices those that it did not make.
+  static constexpr int fingerprint = 2;
+};
 
 /// With 3 ids a bucket, which is 21.3 bytes an id, few ids spill.
 inline constexpr Index ids_per_bucket = 3;
@@ -81,7 +85,7 @@ class IdHash {
 
 /// An id's row, or `no_row`. For many ids on the CPU, IdFinder is faster.
 constexpr Index find_id(const IdBucket* table, Index tensor_rows, Index id) {
-  const IdHash hash(table[0].seed(), tensor_rows);
+  const IdHash hash(table[0].ids[IdTableHeader::seed], tensor_rows);
   const IdBucket& first = table[hash.first(id)];
   const Index row = first.row_of(id);
   return row != no_row || first.spilled == 0 ? row : table[hash.second(id)].row_of(id);
@@ -90,6 +94,17 @@ constexpr Index find_id(const IdBucket* table, Index tensor_rows, Index id) {
 /// The rows of a table on the host.
 inline std::span<IdBucket> buckets_of(const TensorRef& table) {
   return {table.data<IdBucket>(), static_cast<std::size_t>(table.shape[0])};
+}
+
+/// Moves the id tables that are too small for huge pages into a block that is not. That takes a third off the time
+/// to map `serve32`.
+inline void pack_id_tables(std::vector<AnyTensor<Cpu>>& tensors, FunctionRef<bool(Index)> is_id_table) {
+  std::vector<AnyTensor<Cpu>*> small;
+  for (Index i = 0; i < std::ssize(tensors); ++i) {
+    const bool is_small = tensors[i].type().bytes() < 4 * static_cast<Index>(huge_page_bytes);
+    if (is_small && is_id_table(i) && state_of(tensors[i]).storage == Storage::allocated) small.push_back(&tensors[i]);
+  }
+  if (small.size() > 1) move_into_one_block(small);
 }
 
 template <class Visit>

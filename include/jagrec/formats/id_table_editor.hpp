@@ -39,7 +39,8 @@ class IdTableEditor {
   /// The table must lack the id.
   void add(IdAndRow entry) {
     const Index room = room_in(std::ssize(buckets_));
-    if (!is_row(bucket(0).id_count(), room)) fail("id table", "expected at most ", room, " ids, got more");
+    if (!is_row(bucket(0).ids[IdTableHeader::id_count], room))
+      fail("id table", "expected at most ", room, " ids, got more");
     count(entry, 1);
     if (const std::optional<IdAndRow> left_over = place(entry)) rebuild(*left_over);
   }
@@ -62,6 +63,8 @@ class IdTableEditor {
     if (const auto copy = copies_.find(number); copy != copies_.end()) return copy->second;
     return overlay_ == nullptr ? buckets_[number] : overlay_->bucket(buckets_.data(), number);
   }
+
+  Index fingerprint() const { return bucket(0).ids[IdTableHeader::fingerprint]; }
 
   /// If so, an editor that was `copying` has all of its changes in a `table` of its own.
   bool is_rebuilt() const { return is_rebuilt_; }
@@ -104,8 +107,9 @@ class IdTableEditor {
 
   void count(IdAndRow entry, Index change) {
     IdBucket& header = edit(0);
-    header.ids[1] += change;
-    header.ids[2] = static_cast<Index>(RandomStream(header.fingerprint() ^ entry.id).bits(entry.row));
+    header.ids[IdTableHeader::id_count] += change;
+    header.ids[IdTableHeader::fingerprint] =
+        static_cast<Index>(RandomStream(header.ids[IdTableHeader::fingerprint] ^ entry.id).bits(entry.row));
   }
 
   void put(Index number, int slot, IdAndRow entry) {
@@ -158,8 +162,8 @@ class IdTableEditor {
     std::random_device device;
     constexpr int most_attempts = 20;
     for (int attempt = 0; attempt < most_attempts; ++attempt) {
-      header.ids[0] = std::uniform_int_distribution<Index>()(device);
-      hash_ = IdHash(header.seed(), std::ssize(buckets_));
+      header.ids[IdTableHeader::seed] = std::uniform_int_distribution<Index>()(device);
+      hash_ = IdHash(header.ids[IdTableHeader::seed], std::ssize(buckets_));
       std::ranges::fill(buckets_, IdBucket{});
       buckets_[0] = header;
       if (std::ranges::none_of(entries, [&](IdAndRow entry) { return place(entry).has_value(); })) return;

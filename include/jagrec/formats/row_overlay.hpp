@@ -40,9 +40,12 @@ class IdTableView {
  public:
   IdTableView() = default;
   explicit IdTableView(const TensorRef& table, const RowOverlay* overlay = nullptr)
-      : table_(table.data<const IdBucket>()), overlay_(overlay), hash_(bucket(0).seed(), table.shape[0]) {}
+      : table_(table.data<const IdBucket>()),
+        overlay_(overlay),
+        hash_(bucket(0).ids[IdTableHeader::seed], table.shape[0]) {}
 
   const IdHash& hash() const { return hash_; }
+  bool has_overlay() const { return overlay_ != nullptr; }
   const IdBucket& bucket(Index row) const { return overlay_ == nullptr ? table_[row] : overlay_->bucket(table_, row); }
 
  private:

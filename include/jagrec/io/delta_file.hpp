@@ -78,8 +78,6 @@ class DeltaReader {
   }
 
  private:
-  static Index in_whole_lines(Index bytes) { return bytes + (-bytes & (cache_line_bytes - 1)); }
-
   static void expect_next(const VersionStamp& present, const VersionStamp& stamp) {
     const Index next = present.number + 1;
     if (stamp.follows.empty()) fail("version", "expected a delta, got a base");

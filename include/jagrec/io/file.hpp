@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -101,6 +102,7 @@ class AtomicFile {
       file_ = std::make_unique<FileDescriptor>(temporary_, O_WRONLY | O_CREAT | O_EXCL);
       if (!file_->is_open() && errno != EEXIST) fail_with_errno("cannot write it");
     }
+    ::flock(file_->get(), LOCK_EX | LOCK_NB);  // For `remove_partial_files`. Some file systems have no locks.
     if (replaces) ::fchmod(file_->get(), old.st_mode & 0777U);  // Some file systems have no modes.
   }
 
@@ -145,7 +147,10 @@ inline void remove_partial_files(const std::filesystem::path& folder) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename().string();
-    if (name.starts_with(".jagrec-") && name.ends_with(".partial")) std::filesystem::remove(entry, ignored);
+    if (!name.starts_with(".jagrec-") || !name.ends_with(".partial")) continue;
+    const FileDescriptor file(entry, O_RDONLY | O_NONBLOCK);
+    const bool is_being_written = ::flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (!is_being_written) std::filesystem::remove(entry, ignored);
   }
 }
 

@@ -154,6 +154,9 @@ template <Eager B>
 Exported<B> model_of(const StoredGraph& stored, std::vector<AnyTensor<B>> parameters, const OpTable<B>& ops) {
   for (std::size_t i = 0; i < parameters.size(); ++i)
     state_of(parameters[i]).parameter.frozen = stored.parameters[i].frozen;
+  if constexpr (std::same_as<B, Cpu>) {
+    pack_id_tables(parameters, [&](Index i) { return stored.parameters[i].path.ends_with(id_table_suffix); });
+  }
   Recording recording = record_again(stored, parameters, ops_of(ops));
   mark_tables(recording.graph.nodes, parameters);
   return {std::move(recording), std::move(parameters)};

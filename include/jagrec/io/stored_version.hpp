@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,6 +17,8 @@ struct StoredVersion {
   /// That of a model file, without the stamp and the checksums.
   Dict<std::string> metadata{};
   Dict<AnyTensor<Cpu>> weights{};
+  /// The id of each version from its base to the one before this.
+  std::map<Index, std::string> earlier_ids{};
 
   /// Throws, naming the file and with nothing changed, unless the delta is whole and comes next.
   [[gnu::cold]] void apply(const std::filesystem::path& path) {
@@ -29,6 +32,7 @@ struct StoredVersion {
       }
     }
     weights = {weights.keys(), std::move(tensors)};
+    earlier_ids.emplace(stamp.number, stamp.id);
     stamp = delta.stamp;
   }
 
@@ -49,9 +53,9 @@ inline Dict<std::string> with_stamp(const Dict<std::string>& metadata, const Ver
   return {std::move(names), std::move(entries)};
 }
 
-/// The folder's newest base. Unless the weights are copied they are mapped, copy-on-write.
-[[gnu::cold]] inline StoredVersion read_base(const VersionFolder& folder, bool copies, bool verifies) {
-  const Index number = folder.newest_base();
+/// `number` may be VersionFolder::none, which is an error. Unless the weights are copied they are mapped,
+/// copy-on-write.
+[[gnu::cold]] inline StoredVersion read_base(const VersionFolder& folder, Index number, bool copies, bool verifies) {
   if (number == VersionFolder::none) {
     fail(ErrorKind::bad_file, "folder", "expected a base such as ", folder.base(0).filename().string(), ", got none");
   }
@@ -89,7 +93,7 @@ inline Dict<std::string> with_stamp(const Dict<std::string>& metadata, const Ver
   while (true) {
     const VersionFolder folder(path);
     try {
-      StoredVersion version = read_base(folder, copies, verifies);
+      StoredVersion version = read_base(folder, folder.newest_base(), copies, verifies);
       version.catch_up(folder);
       return version;
     } catch (const Error&) {
@@ -107,6 +111,7 @@ inline Index compact(const std::filesystem::path& folder) try {
   detail::StoredVersion version = detail::read_newest(folder, /*copies=*/false, /*verifies=*/true);
   const Index number = version.stamp.number;
   const detail::VersionFolder files(folder);
+  detail::remove_partial_files(folder);
   if (!version.stamp.follows.empty()) {
     version.stamp.follows.clear();
     detail::write_safetensors(version.weights, detail::with_stamp(version.metadata, version.stamp),

@@ -73,7 +73,22 @@ class VersionFolder {
 
   Index newest_base() const { return bases_.empty() ? none : *bases_.rbegin(); }
   Index newest() const { return std::max(newest_base(), deltas_.empty() ? none : *deltas_.rbegin()); }
+  const std::set<Index>& bases() const { return bases_; }
   bool has_delta(Index number) const { return deltas_.contains(number); }
+
+  /// Whether it has a base, and every delta from there to the newest.
+  bool has_no_gap() const {
+    return !bases_.empty() &&
+           std::distance(deltas_.upper_bound(newest_base()), deltas_.end()) == newest() - newest_base();
+  }
+
+  /// Empty if it has no file of that version whose header can be read.
+  [[gnu::cold]] std::string id_of(Index number) const try {
+    const VersionStamp stamp = read_stamp(SafetensorsFile(has_delta(number) ? delta(number) : base(number)).metadata());
+    return stamp.number == number ? stamp.id : "";
+  } catch (const Error&) {
+    return "";
+  }
 
   /// Throws unless it has that delta, which a later one needs.
   void expect_delta(Index number) const {

@@ -21,16 +21,26 @@ struct IdMapsConfig {
   JAGREC_FIELDS(maps)
 };
 
+/// Throws unless a table can be looked up by all that a map may give.
+template <class TableConfig>
+void expect_fit(const IdMapConfig& map, const TableConfig& table) {
+  if (table.num_embeddings < map.num_embeddings) {
+    fail("MapIds", "table \"", table.name, "\": expected the ", map.num_embeddings, " rows of map \"", map.name,
+         "\", got ", table.num_embeddings);
+  }
+  if (map.policy.unknown_ids == UnknownIds::zeros && table.bad_ids != BadIds::skip) {
+    fail("MapIds", "table \"", table.name, "\": expected BadIds::skip, for UnknownIds::zeros, got ", table.bad_ids);
+  }
+}
+
 /// A map for each table. One that has an earlier table's rows and features shares its map.
 template <class TableConfig>
 std::vector<IdMapConfig> maps_for(const std::vector<TableConfig>& tables, const IdPolicy& policy) {
   std::vector<IdMapConfig> maps;
   for (const TableConfig& table : tables) {
-    if (policy.unknown_ids == UnknownIds::zeros && table.bad_ids != BadIds::skip) {
-      fail("MapIds", "table \"", table.name, "\": expected BadIds::skip, for UnknownIds::zeros, got ", table.bad_ids);
-    }
     IdMapConfig map{table.name, table.num_embeddings, table.feature_names, policy};
     if (map.feature_names.empty()) map.feature_names = {map.name};
+    expect_fit(map, table);
     const auto is_alike = [&](const IdMapConfig& other) {
       return other.num_embeddings == map.num_embeddings && other.feature_names == map.feature_names;
     };
@@ -60,6 +70,8 @@ class MapIds {
   /// Throws if a map is bad, or two have the same name or feature.
   explicit MapIds(std::vector<IdMapConfig> maps, const B& backend = {}) : MapIds(deferred({std::move(maps)}, backend)) {
     for (AnyTensor<B>& tensor : tensors_) tensor = detail::materialize_tensor(tensor, backend);
+    if constexpr (std::same_as<B, Cpu>)
+      detail::pack_id_tables(tensors_, [&](Index i) { return i < std::ssize(configs()); });
   }
 
   /// A map for each of the tables of a collection, under its name. Tables with the same rows and features share one.
@@ -113,7 +125,9 @@ class MapIds {
   }
 
   /// How many ids a map holds.
-  Index size(std::string_view map) const { return Tensor<Index, B>(id_table(map)).rows(0, 1).to_vector()[1]; }
+  Index size(std::string_view map) const {
+    return Tensor<Index, B>(id_table(map)).rows(0, 1).to_vector()[detail::IdTableHeader::id_count];
+  }
 
   /// How many times a map has met an id that it lacked, in this module, its copies and its traces.
   Index unknown_id_count(std::string_view map) const {

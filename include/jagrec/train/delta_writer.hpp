@@ -32,7 +32,7 @@ struct DeltaOptions {
 /// version.
 class DeltaWriter {
  public:
-  /// Makes the folder if it is missing. Throws if another process is writing there.
+  /// Makes the folder if it is missing. Throws if it has another writer, in this process or any other.
   explicit DeltaWriter(const std::filesystem::path& folder, const DeltaOptions& options = {})
       : writer_(std::in_place, folder, options.table_format) {}
 
@@ -71,7 +71,7 @@ class DeltaWriter {
     }
     return detail::or_abort(world_, [&] {
       const Exported<Cpu> outline = detail::outline_of(model);
-      const RowsByTable only = find_changed_rows(model, sharding, writer_ && writer_->is_up_to_date(outline));
+      const RowsByTable only = find_changed_rows(model, sharding, writer_ && writer_->knows_newest_of(outline));
       const auto gather = [&](Index i, const TablePlacement& placement, const AnyTensor<Cpu>& shard,
                               detail::WriteBytes to) {
         if (only.contains(i)) return detail::gather_rows(world_, placement, only.at(i), shard, to);
@@ -88,11 +88,11 @@ class DeltaWriter {
  private:
   using RowsByTable = detail::VersionWriter::RowsByTable;
 
-  /// Collective. Those of each table that is split, since the last write. Nothing unless rank 0 `is_up_to_date`.
+  /// Collective. Those of each table that is split, since the last write. Nothing unless rank 0 `knows_newest`.
   template <Eager B>
-  RowsByTable find_changed_rows(const Exported<B>& model, const Sharding<B>& sharding, bool is_up_to_date) {
+  RowsByTable find_changed_rows(const Exported<B>& model, const Sharding<B>& sharding, bool knows_newest) {
     detail::expect_agreement(world_, model.parameters().keys().hash(), "the same model to write");
-    is_up_to_date = world_.all_gather(static_cast<char>(is_up_to_date)).front() != 0;
+    knows_newest = world_.all_gather(static_cast<char>(knows_newest)).front() != 0;
     std::map<std::string, detail::ShardHistory> earlier = std::exchange(shards_, {});
     RowsByTable changed;
     for (Index i = 0; i < model.parameters().size(); ++i) {
@@ -102,7 +102,7 @@ class DeltaWriter {
       detail::ShardHistory& history = shards_[path] = std::move(earlier[path]);
       std::vector<Index> rows =
           history.changed_rows(placement->shard_of(world_.rank()), detail::transfer(shard, Cpu{}));
-      if (!is_up_to_date) continue;
+      if (!knows_newest) continue;
       rows = detail::gather_from_all(world_, std::move(rows));
       std::ranges::sort(rows);
       rows.erase(std::unique(rows.begin(), rows.end()), rows.end());

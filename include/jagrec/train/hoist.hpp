@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/deploy/graph_tables.hpp"
 #include "jagrec/dist/distribute_ids.hpp"
-#include "jagrec/ops/map_ids.hpp"
 #include "jagrec/passes/input_needs.hpp"
 #include "jagrec/passes/lookup_node.hpp"
 
@@ -105,7 +105,7 @@ class Hoisting {
     const auto overlap = [&](const AnyTensor<B>& a, const AnyTensor<B>& b) {
       return begin_of(a) < begin_of(b) + b.type().bytes() && begin_of(b) < begin_of(a) + a.type().bytes();
     };
-    const bool admits_ids = paths[parameter].ends_with(id_table_suffix) && !tensors[parameter].is_frozen();
+    const bool admits_ids = id_tables_.contains(parameter) && !tensors[parameter].is_frozen();
     if (is_trainable(tensors[parameter]) || admits_ids) return text(paths[parameter], ", which is trained");
     for (Index i = 0; i < paths.size(); ++i) {
       if (is_trainable(tensors[i]) && overlap(tensors[i], tensors[parameter]))
@@ -146,6 +146,7 @@ class Hoisting {
   const Exported<B>& model_;
   const Graph& graph_;
   const std::vector<std::string>& leave_alone_;
+  std::set<ValueId> id_tables_ = id_tables_of(graph_);
   std::vector<std::string> held_by_;  // For each value, what keeps it from being computed early.
   std::vector<bool> moved_;
   Explanation explanation_;

@@ -34,15 +34,16 @@ class IdAdmission {
     std::ranges::stable_sort(newcomers, std::greater(), &Newcomer::sightings);
     std::vector<IdAndRow> given;
     constexpr std::size_t lookahead = 8;
-    bool has_room = true;
+    bool admits = true;
     for (std::size_t i = 0; i < newcomers.size(); ++i) {
       if (i + lookahead < newcomers.size()) admitted_.prefetch(newcomers[i + lookahead].id);
       const auto [id, sightings, waiting_row] = newcomers[i];
-      const Index row = has_room && sightings >= policy_.admit_after ? admitted_.add(id, sightings) : no_row;
-      has_room = row != no_row;
-      if (has_room) given.push_back({id, row});
-      if (has_room && waiting_row != no_row) waiting_->free(waiting_row);
-      if (!has_room && waiting_ && waiting_row == no_row) waiting_->add(id, sightings);
+      const Index row = admits && sightings >= policy_.admit_after ? admitted_.add(id, sightings) : no_row;
+      admits = row != no_row;  // Those that follow have no more sightings, and would find no more room.
+      if (admits) given.push_back({id, row});
+      if (!waiting_) continue;
+      if (admits && waiting_row != no_row) waiting_->free(waiting_row);
+      if (!admits && waiting_row == no_row) waiting_->add(id, sightings);
     }
     return given;
   }

@@ -40,7 +40,7 @@ class IdPool {
     step_ = step;
     old_records_.clear();
     editor_ = IdTableEditor(table());
-    if (fingerprint_ != editor_.bucket(0).fingerprint()) follow_table();
+    if (fingerprint_ != editor_.fingerprint()) follow_table();
     victims_.start_step(used(), step);
     idle_.start_step(used(), step);
   }
@@ -92,7 +92,7 @@ class IdPool {
     if (row == no_row) return row;
     old_records_.emplace_back(row, std::exchange(records_[row], {id, sightings, step_, step_}));
     editor_.add({id, row});
-    fingerprint_ = editor_.bucket(0).fingerprint();
+    fingerprint_ = editor_.fingerprint();
     victims_.add(used(), row);
     idle_.add(used(), row);
     return row;
@@ -110,7 +110,7 @@ class IdPool {
 
   void vacate(Index row) {
     editor_.remove(records_[row].id);
-    fingerprint_ = editor_.bucket(0).fingerprint();
+    fingerprint_ = editor_.fingerprint();
     old_records_.emplace_back(row, std::exchange(records_[row], {}));
   }
 
@@ -151,7 +151,7 @@ class IdPool {
     }
     victims_.clear();
     idle_.clear();
-    fingerprint_ = editor_.bucket(0).fingerprint();
+    fingerprint_ = editor_.fingerprint();
   }
 
   IdTableEditor editor_;

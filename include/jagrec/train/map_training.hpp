@@ -5,6 +5,8 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,7 +17,8 @@
 #include "jagrec/ops/copy_rows.hpp"
 #include "jagrec/runtime/compile.hpp"
 #include "jagrec/train/id_admission.hpp"
-#include "jagrec/train/map_uses.hpp"
+#include "jagrec/train/mapped_tables.hpp"
+#include "jagrec/train/raw_ids_graph.hpp"
 
 namespace jagrec::detail {
 
@@ -59,36 +62,44 @@ class MapTraining {
       if (!found) continue;
       const AnyTensor<B> table = local(tensor).tensor;
       if (table.is_deferred()) fail("MapIds", "expected an id table, got a deferred ", path, "; materialize the model");
-      maps_.try_emplace(path,
-                        Map{found.mapped().policy.seed, table, IdAdmission(found.mapped(), transfer(table, Cpu{}))});
+      maps_.try_emplace(path, Map{found.mapped(), table, IdAdmission(found.mapped(), transfer(table, Cpu{}))});
     }
   }
 
   /// `compute` is the last stage of `traced`. Null if no map admits ids: one that is frozen does not, nor one whose
-  /// tables all are. Throws if only some of its tables are frozen.
+  /// tables all are. Throws for a model in which the rows that a new id gets could not all be reset.
   std::shared_ptr<const MapStage<B>> make_stage(const Exported<B>& traced, const Exported<B>& compute, Local local,
                                                 int rank) const {
     if (maps_.empty()) return nullptr;
     const Dict<AnyTensor<B>>& weights = traced.parameters();
-    MappedTables tables = find_mapped_tables(traced.graph());
     std::map<std::string, std::vector<MappedBlock<B>>> blocks;
-    for (ValueId map = 0; map < weights.size(); ++map) {
-      const std::string& path = weights.keys()[map];
-      if (!maps_.contains(path) || weights.values()[map].is_frozen()) continue;
-      std::vector<MappedBlock<B>> own;
-      for (const auto& [weight, table] : tables[map]) {
-        if (weight >= weights.size() || !is_trainable(weights.values()[weight])) continue;
-        const auto [tensor, placement] = local(weights.values()[weight]);
-        const Shard whole{.rows = table.num_embeddings, .columns = table.embedding_dim};
-        own.push_back(
-            {weights.keys()[weight], table, tensor, placement != nullptr ? placement->shard_of(rank) : whole});
+    std::vector<bool> admits;
+    for (const auto& [path, weight] : weights) {
+      if (admits.emplace_back(maps_.contains(path) && !weight.is_frozen())) blocks[path];
+    }
+    std::set<std::string> with_frozen_tables;
+    std::map<ValueId, ValueId> map_of_table;
+    for (const MappedRead& read : MappedReadFinder(traced.graph(), admits).run()) {
+      if (read.weight >= weights.size()) continue;
+      const std::string& path = weights.keys()[read.weight];
+      const bool is_trained = is_trainable(weights.values()[read.weight]);
+      if (read.map == no_value && !is_trained) continue;
+      const auto [known, is_new] = map_of_table.emplace(read.weight, read.map);
+      if (read.map == no_value || !read.table || (is_trained && known->second != read.map)) {
+        fail("MapIds", "cannot tell which rows of ", path, " to reset for a new id: read it with a lookup, such as ",
+             "`embedding`, by one map's rows as they are; or freeze the maps");
       }
-      if (own.size() == tables[map].size()) {
-        blocks.emplace(path, std::move(own));
-      } else if (!own.empty()) {
-        fail("MapIds", "expected all of the tables of ", path,
-             " to be trained, or none; freeze the map to keep its ids");
-      }
+      const std::string& map = weights.keys()[read.map];
+      expect_fit(maps_.at(map).config, *read.table);
+      if (!is_trained) with_frozen_tables.insert(map);
+      if (!is_trained || !is_new) continue;
+      const auto [tensor, placement] = local(weights.values()[read.weight]);
+      const Shard whole{.rows = read.table->num_embeddings, .columns = read.table->embedding_dim};
+      blocks[map].push_back({path, *read.table, tensor, placement != nullptr ? placement->shard_of(rank) : whole});
+    }
+    for (const std::string& map : with_frozen_tables) {
+      if (blocks.extract(map).mapped().empty()) continue;
+      fail("MapIds", "expected all of the tables of ", map, " to be trained, or none; freeze the map to keep its ids");
     }
     if (blocks.empty()) return nullptr;
     RawIdsGraph<B> graph = raw_ids_graph(compute);
@@ -100,22 +111,30 @@ class MapTraining {
              const Communicator& communicator) {
     finish_step();
     std::map<std::string, std::vector<Index>> ids = ids_by_map(stage, raw_ids, communicator);
-    for (const auto& [path, blocks] : stage.blocks) {
+    for (const auto& [path, own] : ids) {
       Map& map = maps_.at(path);
       if constexpr (Queued<B>) {
         const auto header = [](const auto& table) { return table.template as<Index>().rows(0, 1).to_vector(); };
         if (header(map.table) != header(map.host_table())) copy_to_host(map.table, ref_of(map.host_table()).address);
       }
-      started_.push_back(&map);
-      const std::vector<IdAndRow> admitted = map.admission.admit(ids[path], step);
-      send_changes(map);
-      for (const MappedBlock<B>& block : blocks) reset_rows(block, admitted, map.seed, states);
+      steps_.push_back({&map, &stage.blocks.at(path), own});
+    }
+    Cpu threads;
+    if constexpr (!Queued<B>) threads = raw_ids.empty() ? threads : raw_ids.front().backend();
+    threads.parallel_for(std::ssize(steps_), 1, [&](Index i, Index /*end*/, int /*worker*/) {
+      steps_[i].has_started = true;
+      steps_[i].admitted = steps_[i].map->admission.admit(steps_[i].ids, step);
+    });
+    for (const MapStep& own : steps_) {
+      send_changes(*own.map);
+      for (const MappedBlock<B>& block : *own.blocks)
+        reset_rows(block, own.admitted, own.map->config.policy.seed, states);
     }
   }
 
   /// The last `admit` can no longer be taken back.
   void finish_step() {
-    started_.clear();
+    steps_.clear();
     overwritten_.clear();
   }
 
@@ -123,9 +142,10 @@ class MapTraining {
   void undo_step() {
     for (auto old = overwritten_.rbegin(); old != overwritten_.rend(); ++old)
       set_rows_at(old->tensor, old->rows, old->values);
-    for (Map* const map : started_) {
-      map->admission.undo();
-      send_changes(*map);
+    for (const MapStep& own : steps_) {
+      if (!own.has_started) continue;
+      own.map->admission.undo();
+      send_changes(*own.map);
     }
     finish_step();
   }
@@ -146,11 +166,20 @@ class MapTraining {
 
  private:
   struct Map {
-    std::uint64_t seed;
+    IdMapConfig config;
     AnyTensor<B> table;
     IdAdmission admission;
 
     const AnyTensor<Cpu>& host_table() const { return admission.admitted().table(); }
+  };
+
+  /// One map's part in `admit`.
+  struct MapStep {
+    Map* map;
+    const std::vector<MappedBlock<B>>* blocks;
+    std::span<const Index> ids;
+    bool has_started = false;
+    std::vector<IdAndRow> admitted{};
   };
 
   struct OldRows {
@@ -252,7 +281,7 @@ class MapTraining {
   }
 
   std::map<std::string, Map> maps_;  // Under the paths of their id tables.
-  std::vector<Map*> started_;
+  std::vector<MapStep> steps_;
   std::vector<OldRows> overwritten_;
 };
 

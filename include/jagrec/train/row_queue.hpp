@@ -37,7 +37,7 @@ class RowQueue {
   void start_step(std::span<const IdRecord> records, Index step) {
     for (const Entry& entry : of_this_step_) push(entry);
     of_this_step_.clear();
-    if (heap_.size() > 2 * records.size()) clear();  // Most are then of ids that have gone.
+    if (heap_.size() > records.size() / 4 + 256) clear();  // The next `fill` sets a lower bound.
     step_ = step;
   }
 

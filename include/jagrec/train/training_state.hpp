@@ -95,6 +95,11 @@ class TrainingState {
       }
     }
     for (const auto& [name, tensor] : host_state_) {
+      if (!reader.contains(name) || reader.whole_of(name) != tensor.shape()) {
+        fail(name,
+             "expected the checkpoint of a map with these rows and unknown_ids, and an admit_after that is above 1 ",
+             "if this one's is");
+      }
       reader.expect({name, tensor.shape()}, tensor.type());
       unclaimed.erase(name);
     }

@@ -80,14 +80,19 @@ class Exporter:
         try:
             with tempfile.TemporaryDirectory(prefix="jagrec-") as scratch, in_eval_mode(self.model):
                 traced = self._trace(Path(scratch))
-                if not writer.continues(traced.imported):
+                if not (is_delta := writer.continues(traced.imported)):
                     try:
                         self._write_and_check(traced, draft, keeps_reference=False, shows_progress=False)
                     finally:
                         draft.unlink(missing_ok=True)
-                return writer.write(traced.imported, traced.chunks(shows_progress=False))
+                version = writer.write(traced.imported, traced.chunks(shows_progress=False))
         except OSError as error:
             raise Error(f"DeltaWriter: {folder}: cannot write a version: {error}", "bad_file") from None
+        if version > 0 and not is_delta:
+            cause = "the model traces to another graph than the last version, or that cannot be read"
+            advice = "To get deltas, give every write an example with the same keys and fixed sizes"
+            warnings.warn(f"version {version} is a whole base: {cause}. {advice}", stacklevel=3)
+        return version
 
     def _trace(self, scratch: Path) -> _Traced:
         with contextlib.suppress(Exception):  # The trace or the check says more of a model that fails.

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <memory>
 #include <set>
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/one_block.hpp"
 #include "jagrec/ops/map_ids.hpp"
 #include "jagrec/passes/serving/pack.hpp"
 
@@ -17,25 +17,19 @@ namespace jagrec::detail {
 /// reads stays shared, and so does any other weight as large as a table.
 [[gnu::cold]] inline Exported<Cpu> own_dense_weights(const Exported<Cpu>& model) {
   std::vector<AnyTensor<Cpu>> weights = model.parameters().values();
-  std::map<ValueId, Index> offsets;
   std::set<ValueId> looked_up;
-  Index bytes = 0;
+  std::set<ValueId> packed;
+  std::vector<AnyTensor<Cpu>*> in_order_of_use;
   for (const Node& node : model.graph().nodes()) {
     if (as_lookup(node) || node.op == MapIdsOp::name) looked_up.insert(node.operands.begin(), node.operands.end());
-    if (node.op != PackedLinear::name || !offsets.emplace(node.operands[0], bytes).second) continue;
-    bytes += weights[node.operands[0]].type().bytes();
+    if (node.op == PackedLinear::name && packed.insert(node.operands[0]).second)
+      in_order_of_use.push_back(&weights[node.operands[0]]);
   }
   for (ValueId value = 0; value < std::ssize(weights); ++value) {
     const bool is_dense = !looked_up.contains(value) && weights[value].type().bytes() <= most_copied_table_bytes;
-    if (is_dense && !offsets.contains(value)) weights[value] = weights[value].clone();
+    if (is_dense && !packed.contains(value)) weights[value] = weights[value].clone();
   }
-  const auto page = static_cast<Index>(huge_page_bytes);
-  const std::shared_ptr<void> block = Cpu().allocate(bytes < page / 2 ? bytes : (bytes + page - 1) / page * page);
-  for (const auto& [value, offset] : offsets) {
-    void* const address = static_cast<std::byte*>(block.get()) + offset;
-    weights[value].copy_to(address);
-    weights[value] = {{weights[value].type(), address, block}, Cpu()};
-  }
+  move_into_one_block(in_order_of_use);
   return {Recording{data_of(model.graph()), ops_of(model.ops())}, std::move(weights)};
 }
 

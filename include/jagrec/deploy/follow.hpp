@@ -181,7 +181,8 @@ class Follower {
 
   void apply_delta(const std::filesystem::path& path) {
     const Publication& present = *publications_.back();
-    const Delta delta = read_delta(path, stamp_, model_->parameters(), &present.overlays);
+    if (publications_.size() == 1 && present.pending.empty()) buffer_.release();
+    const Delta delta = read_delta(path, stamp_, model_->parameters(), buffer_, &present.overlays);
     std::vector<AnyTensor<B>> weights = model_->parameters().values();
     Pending pending = present.pending;
     bool has_new_weights = false;
@@ -195,7 +196,7 @@ class Follower {
     const Exported<B> model(Recording{data_of(model_->graph()), ops_of(model_->ops())}, std::move(weights));
     const Program<B> program = has_new_weights ? compile(model, compiling_) : present.program;
     if (const ServingPlans* const plans = ProgramAccess::serving_plans(program); plans != nullptr && has_new_weights) {
-      plans->add_plans_of(*ProgramAccess::serving_plans(present.program));
+      plans->warm_up_like(*ProgramAccess::serving_plans(present.program));
     }
     const bool is_held_up = publications_.size() > 1;  // By a version that has been waited for already.
     publish(program, std::move(pending), delta.stamp);
@@ -276,6 +277,7 @@ class Follower {
   std::optional<Exported<B>> model_;  // Its tables lack the rows that are pending.
   std::map<ValueId, Index> reaches_;
   VersionStamp stamp_;
+  RowBuffer buffer_;
   std::map<Index, std::string> ids_;  // Of the versions from the base on.
   std::optional<Refusal> refusal_;
   std::vector<std::shared_ptr<Publication>> publications_;  // The last is serving.

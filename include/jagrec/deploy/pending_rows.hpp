@@ -47,7 +47,8 @@ class PendingRows {
       }
       std::fill_n(row_of(overlay_.values, std::ssize(listed)), reach * pitch_, std::byte{});
     }
-    overlay_.places = make_id_table(std::ssize(listed), listed);
+    overlay_.places = make_id_table(std::ssize(listed), {});
+    IdTableEditor::forgetting(overlay_.places).add_positions(listed);
   }
 
   const AnyTensor<Cpu>& table() const { return table_; }

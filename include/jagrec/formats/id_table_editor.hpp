@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <random>
@@ -21,6 +22,13 @@ class IdTableEditor {
  public:
   /// Writes to the table.
   explicit IdTableEditor(AnyTensor<Cpu> table) : IdTableEditor(std::move(table), nullptr, /*is_in_place=*/true) {}
+
+  /// As above, for a table that needs no `undo` or `changed_rows`.
+  static IdTableEditor forgetting(AnyTensor<Cpu> table) {
+    IdTableEditor editor(std::move(table));
+    editor.keeps_old_buckets_ = false;
+    return editor;
+  }
 
   /// Leaves the table and its overlay, which may be null, as they are.
   static IdTableEditor copying(AnyTensor<Cpu> table, const RowOverlay* overlay) {
@@ -43,6 +51,16 @@ class IdTableEditor {
       fail("id table", "expected at most ", room, " ids, got more");
     count(entry, 1);
     if (const std::optional<IdAndRow> left_over = place(entry)) rebuild(*left_over);
+  }
+
+  /// For a new table with room for them, which only `find` will read: gives each of these distinct ids its position.
+  [[gnu::flatten]] void add_positions(std::span<const Index> ids) {
+    for (Index i = 0; i < std::ssize(ids); ++i) {
+      prefetch(ids[std::min(i + 16, std::ssize(ids) - 1)]);
+      const IdAndRow entry{ids[i], i};
+      if (put_if_room(hash_.first(entry.id), entry)) continue;
+      if (const std::optional<IdAndRow> left_over = place(entry)) rebuild(*left_over);
+    }
   }
 
   /// Returns false if the table lacks the id.
@@ -99,7 +117,7 @@ class IdTableEditor {
 
   IdBucket& edit(Index number) {
     if (!is_in_place_) return copies_.try_emplace(number, bucket(number)).first->second;
-    if (!is_rebuilt_ && (number != 0 || !std::exchange(has_header_changed_, true))) {
+    if (keeps_old_buckets_ && (number != 0 || !std::exchange(has_header_changed_, true))) {
       old_buckets_.emplace_back(number, buckets_[number]);
     }
     return buckets_[number];
@@ -127,8 +145,10 @@ class IdTableEditor {
   }
 
   bool put_if_room(Index number, IdAndRow entry) {
-    const auto& rows = bucket(number).rows_plus_1;
-    const auto slot = static_cast<int>(std::ranges::find(rows, 0U) - std::begin(rows));
+    const IdBucket& own = bucket(number);
+    unsigned empty_slots = 1U << IdBucket::slots;  // Without a branch, since which is first cannot be predicted.
+    for (int i = 0; i < IdBucket::slots; ++i) empty_slots |= (own.rows_plus_1[i] == 0 ? 1U : 0U) << i;
+    const int slot = std::countr_zero(empty_slots);
     if (slot < IdBucket::slots) put(number, slot, entry);
     return slot < IdBucket::slots;
   }
@@ -148,7 +168,7 @@ class IdTableEditor {
     return entry;
   }
 
-  [[gnu::cold]] void rebuild(IdAndRow left_over) {
+  [[gnu::cold, gnu::noinline]] void rebuild(IdAndRow left_over) {
     std::vector<IdAndRow> entries{left_over};
     for (Index number = 1; number < std::ssize(buckets_); ++number) {
       for_each_id(bucket(number), [&](IdAndRow entry) { entries.push_back(entry); });
@@ -158,6 +178,7 @@ class IdTableEditor {
     if (!is_in_place_) table_ = AnyTensor<Cpu>::empty(table_.type());
     buckets_ = buckets_of(ref_of(table_));
     is_in_place_ = is_rebuilt_ = true;
+    keeps_old_buckets_ = false;
 
     std::random_device device;
     constexpr int most_attempts = 20;
@@ -177,6 +198,7 @@ class IdTableEditor {
   bool is_in_place_;
   bool is_rebuilt_ = false;
   IdHash hash_;
+  bool keeps_old_buckets_ = true;
   bool has_header_changed_ = false;
   std::vector<std::pair<Index, IdBucket>> old_buckets_;  // Before each write in place.
   std::unordered_map<Index, IdBucket> copies_;
@@ -186,17 +208,14 @@ class IdTableEditor {
 /// Throws if an id repeats.
 inline Tensor<Index> make_id_table(Index row_count, std::span<const Index> ids, std::span<const Index> rows = {}) {
   constexpr std::size_t lookahead = 16;
-  constexpr std::size_t ids_per_editor = 1 << 16;  // An editor keeps what it has overwritten.
   auto table = Tensor<Index>::zeros(id_table_type(row_count).shape);
-  for (std::size_t i = 0; i < ids.size();) {
-    IdTableEditor editor(table);
-    for (const std::size_t end = std::min(i + ids_per_editor, ids.size()); i < end; ++i) {
-      if (i + lookahead < ids.size()) editor.prefetch(ids[i + lookahead]);
-      const Index row = rows.empty() ? static_cast<Index>(i) : rows[i];
-      if (!is_row(row, row_count)) fail("id table", "expected rows in [0, ", row_count, "), got ", row);
-      if (editor.find(ids[i]) != no_row) fail("id table", "expected distinct ids, got ", ids[i], " twice");
-      editor.add({ids[i], row});
-    }
+  IdTableEditor editor = IdTableEditor::forgetting(table);
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (i + lookahead < ids.size()) editor.prefetch(ids[i + lookahead]);
+    const Index row = rows.empty() ? static_cast<Index>(i) : rows[i];
+    if (!is_row(row, row_count)) fail("id table", "expected rows in [0, ", row_count, "), got ", row);
+    if (editor.find(ids[i]) != no_row) fail("id table", "expected distinct ids, got ", ids[i], " twice");
+    editor.add({ids[i], row});
   }
   return table;
 }

@@ -43,6 +43,28 @@ struct Delta {
   std::vector<WeightChange> changes{};
 };
 
+/// Memory for the rows of one delta after another, since fresh pages cost a third as much again as reading the file.
+class RowBuffer {
+ public:
+  /// The last block, if that is about large enough and `release` has been called since it was taken.
+  std::shared_ptr<void> take(Index bytes) {
+    if (!std::exchange(is_free_, false) || bytes > bytes_ || bytes < bytes_ / 4) {
+      block_ = nullptr;
+      block_ = Cpu().allocate(bytes + bytes / 8);
+      bytes_ = bytes + bytes / 8;
+    }
+    return block_;
+  }
+
+  /// Says that nothing reads the last block any more.
+  void release() { is_free_ = block_ != nullptr; }
+
+ private:
+  std::shared_ptr<void> block_;
+  Index bytes_ = 0;
+  bool is_free_ = false;
+};
+
 /// Reads and checks all of a delta, and changes nothing.
 class DeltaReader {
  public:
@@ -51,7 +73,7 @@ class DeltaReader {
               FunctionRef<IdTableEditor(Index)> edit)
       : file_(path), weights_(weights), edit_(edit) {}
 
-  [[gnu::cold]] Delta read(const VersionStamp& present) && {
+  [[gnu::cold]] Delta read(const VersionStamp& present, RowBuffer& buffer) && {
     Delta delta{read_stamp(file_.metadata())};
     expect_next(present, delta.stamp);
 
@@ -62,7 +84,7 @@ class DeltaReader {
       if (!tensor.name.starts_with(padding_prefix)) unread_.insert(tensor.name);
       if (tensor.name.starts_with(DeltaPart::values)) bytes += in_whole_lines(tensor.end - tensor.begin);
     }
-    block_ = Cpu().allocate(bytes);
+    block_ = buffer.take(bytes);
 
     for (Index weight = 0; weight < weights_.size(); ++weight) {
       if (has(DeltaPart::whole, weight)) {
@@ -132,7 +154,7 @@ class DeltaReader {
     const std::vector<Index> added = read_numbers(DeltaPart::added_ids, weight).to_vector();
     const std::vector<Index> added_rows = read_numbers(DeltaPart::added_rows, weight, std::ssize(added)).to_vector();
 
-    constexpr std::size_t lookahead = 8;
+    constexpr std::size_t lookahead = 16;
     IdTableEditor editor = edit_(weight);
     for (std::size_t i = 0; i < removed.size(); ++i) {
       if (i + lookahead < removed.size()) editor.prefetch(removed[i + lookahead]);
@@ -165,12 +187,12 @@ class DeltaReader {
 /// Throws, naming the file, unless it is whole and follows the `present` version, whose weights these are.
 template <Eager B>
 Delta read_delta(const std::filesystem::path& path, const VersionStamp& present, const Dict<AnyTensor<B>>& weights,
-                 const RowOverlays* overlays = nullptr) {
+                 RowBuffer& buffer, const RowOverlays* overlays = nullptr) {
   const auto edit = [&](Index weight) {
     const AnyTensor<B>& table = weights.values()[weight];
     return IdTableEditor::copying(transfer(table, Cpu{}), overlay_of(overlays, ref_of(table)));
   };
-  return in_file(path, [&] { return DeltaReader(path, types_of(weights), edit).read(present); });
+  return in_file(path, [&] { return DeltaReader(path, types_of(weights), edit).read(present, buffer); });
 }
 
 }  // namespace jagrec::detail

@@ -22,7 +22,8 @@ struct StoredVersion {
 
   /// Throws, naming the file and with nothing changed, unless the delta is whole and comes next.
   [[gnu::cold]] void apply(const std::filesystem::path& path) {
-    const Delta delta = read_delta(path, stamp, weights);
+    RowBuffer buffer;
+    const Delta delta = read_delta(path, stamp, weights, buffer);
     std::vector<AnyTensor<Cpu>> tensors = weights.values();
     for (const auto& [weight, values, rows] : delta.changes) {
       if (rows) {

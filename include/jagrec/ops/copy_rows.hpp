@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 
@@ -35,7 +36,15 @@ void copy_rows_at(const AnyTensor<B>& weight, const Tensor<Index>& rows, const A
     const auto scope = device_scope(weight.backend());
     for_each_item(weight.backend(), rows.numel(), width, copy);
   } else {
-    for_each_item(weight.backend(), rows.numel(), width, copy);
+    // The rows are far apart, so the processor cannot guess the next.
+    constexpr Index lookahead = 8;
+    const Index count = rows.numel();
+    for (Index i = 0; i < count; ++i) {
+      const std::byte* const later = copy.weight + copy.rows[std::min(i + lookahead, count - 1)] * copy.row_bytes;
+      for (Index at = 0; at < std::min<Index>(copy.row_bytes, 1024); at += cache_line_bytes)
+        __builtin_prefetch(later + at);
+      copy(i);
+    }
   }
 }
 

@@ -59,8 +59,9 @@ class ServingPlans {
   JAGREC_INLINE const SharedPlan* choose(const Users& users, std::span<const PortTensors> given,
                                          std::shared_ptr<const SharedPlan>& unkept) const;
 
-  /// Makes now the plans that requests have needed of the same graph with other weights, so that none waits for those.
-  JAGREC_INLINE void add_plans_of(const ServingPlans& other) const;
+  /// Spares the first requests their usual delays: it makes the plans that `other` has needed, and brings the packed
+  /// weights into the cache. `other` is of the same graph, with other weights.
+  JAGREC_INLINE void warm_up_like(const ServingPlans& other) const;
 
   /// The steps for a request that shares the keys, and the tensors, with these names. Throws for any other name.
   JAGREC_INLINE std::vector<StepSummary> describe(const Keys& shared) const;

@@ -182,11 +182,18 @@ JAGREC_INLINE const SharedPlan* ServingPlans::choose(const Users& users, std::sp
   return unkept.get();
 }
 
-[[gnu::cold]] JAGREC_INLINE void ServingPlans::add_plans_of(const ServingPlans& other) const {
+[[gnu::cold]] JAGREC_INLINE void ServingPlans::warm_up_like(const ServingPlans& other) const {
   const std::scoped_lock lock(adding_);
   for (int i = plan_count_; i < other.plan_count_.load(std::memory_order_acquire); ++i) {
     plans_[i] = std::make_unique<const SharedPlan>(make(other.plans_[i]->pattern));
     plan_count_.store(i + 1, std::memory_order_release);
+  }
+  // A large copy goes around the cache. Without this, the first few requests to a DLRM take three times as long.
+  for (const Node& node : packed_.graph().nodes()) {
+    if (node.op != PackedLinear::name) continue;
+    const TensorRef weight = ref_of(packed_.parameters().values()[node.operands[0]]);
+    for (Index at = 0; at < weight.bytes(); at += cache_line_bytes) [[maybe_unused]]
+      const char read = weight.data<const volatile char>()[at];
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <map>
 #include <optional>
@@ -43,6 +44,19 @@ struct LayerTerms {
     return {ref_of(tensor).data<float>() + i * tensor.size(1), static_cast<std::size_t>(tensor.size(1))};
   }
 };
+
+/// With the compiler's own vectors, since g++ leaves a loop of unknown length scalar at -O2.
+inline bool are_finite(std::span<const float> numbers) {
+  using Four = float __attribute__((vector_size(16)));
+  decltype(Four{} == Four{}) others{};
+  for (; numbers.size() >= 4; numbers = numbers.subspan(4)) {
+    Four own;
+    std::memcpy(&own, numbers.data(), sizeof own);
+    others |= own * 0 != 0;
+  }
+  return (others[0] | others[1] | others[2] | others[3]) == 0 &&
+         std::ranges::all_of(numbers, [](float each) { return std::isfinite(each); });
+}
 
 inline std::span<const float> floats_of(const AnyTensor<Cpu>& tensor) {
   return {ref_of(tensor).data<const float>(), static_cast<std::size_t>(tensor.numel())};
@@ -168,7 +182,7 @@ class LayerPacking {
     ValueId packed = is_as_given && packed_.contains(value) ? packed_.at(value) : no_value;
     if (packed == no_value) {
       // The kernel skips inputs that are 0, which would lose the NaN of 0 · ∞.
-      if (is_float && !std::ranges::all_of(floats_of(weight), [](float each) { return std::isfinite(each); })) return;
+      if (is_float && !are_finite(floats_of(weight))) return;
       const auto tensor = AnyTensor<Cpu>::empty(layout.packed_type());
       const TensorRef rows = ref_of(weight);
       pack_weight(

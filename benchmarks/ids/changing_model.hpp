@@ -21,14 +21,15 @@ struct MappedDlrm {
   }
 };
 
-/// A DLRM with MLPerf's dense layers, which stands in for one that is being trained.
+/// A DLRM with MLPerf's dense layers, or for narrow tables those of the `dlrm` example. It stands in for one that is
+/// being trained.
 class ChangingModel {
  public:
   static constexpr Index dense_features = 13;
 
   ChangingModel(const Workload& workload, bool has_raw_ids)
       : dlrm_(jagrec::EmbeddingBagCollection<>(raw_table_configs(workload)),
-              {dense_features, {512, 256, 128}, {1024, 1024, 512, 256, 1}}) {
+              layers_for(workload.features.front().width)) {
     if (has_raw_ids) map_ = full_map(workload);
     for (const Feature& feature : workload.features) ids_.push_back(known_ids(std::ssize(ids_), feature.rows));
   }
@@ -47,6 +48,11 @@ class ChangingModel {
   }
 
  private:
+  static jagrec::DLRMConfig layers_for(Index width) {
+    if (width == 128) return {dense_features, {512, 256, 128}, {1024, 1024, 512, 256, 1}};
+    return {dense_features, {64, width}, {128, 64, 1}};
+  }
+
   static void nudge(float* weights, Index count) {
     for (Index i = 0; i < count; ++i) weights[i] += 1e-4F;
   }

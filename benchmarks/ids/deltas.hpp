@@ -170,7 +170,7 @@ inline void measure_latency(const Versions& versions, const Requests& requests, 
 }
 
 inline void measure_deltas(const Workload& workload, bool has_raw_ids, const std::filesystem::path& folder) {
-  std::puts(has_raw_ids ? "raw ids" : "plain tables");
+  std::printf("%s, %s\n", workload.name.c_str(), has_raw_ids ? "raw ids" : "plain tables");
   const Requests requests = draw_requests(workload, 32, has_raw_ids);
   const Versions versions = write_versions({workload, has_raw_ids}, requests, folder / "written");
   measure_applying(versions, requests, folder / "served");

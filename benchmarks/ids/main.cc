@@ -53,8 +53,9 @@ void measure_section(const std::vector<std::string>& words) {
   } else if (section == "memory") {
     measure_map_memory(50'000'000 / divisor, ScratchFolder().path());
   } else if (section == "deltas") {
-    for (const bool has_raw_ids : {false, true}) {
-      measure_deltas(with_fewer_rows("mlperf", divisor), has_raw_ids, ScratchFolder().path());
+    const Workload narrow{"narrow", std::vector(26, Feature{1'800'000 / divisor, 16, 1, 1}), 1};
+    for (const Workload& workload : {with_fewer_rows("mlperf", divisor), narrow}) {
+      for (const bool has_raw_ids : {false, true}) measure_deltas(workload, has_raw_ids, ScratchFolder().path());
     }
   } else {
     throw std::runtime_error("expected lookups, memory or deltas, and then a divisor or nothing");

@@ -210,7 +210,7 @@ class Follower {
       if (!change.rows || !reaches_.contains(change.weight)) return false;
       const auto earlier = pending.find(change.weight);
       pending.insert_or_assign(change.weight, PendingRows(model_->parameters().values()[change.weight],
-                                                          reaches_.at(change.weight), *change.rows, change.values,
+                                                          reaches_.at(change.weight), {*change.rows, change.values},
                                                           earlier != pending.end() ? &earlier->second : nullptr));
     }
     return !Queued<B>;
@@ -226,7 +226,7 @@ class Follower {
   void publish(const Program<B>& program, Pending pending, const VersionStamp& stamp) {
     const auto publication = std::make_shared<Publication>(program, std::move(pending));
     for (const auto& [weight, rows] : publication->pending) {
-      publication->overlays.of_table.emplace(state_of(rows.table()).address, rows.overlay());
+      publication->overlays.of_table.emplace(state_of(rows.table()).address, &rows.overlay());
     }
     const auto end_use = [publication](const void* /*itself*/) { publication->is_in_use = false; };
     const Program<B> served =

@@ -53,16 +53,6 @@ class IdTableEditor {
     if (const std::optional<IdAndRow> left_over = place(entry)) rebuild(*left_over);
   }
 
-  /// For a new table with room for them, which only `find` will read: gives each of these distinct ids its position.
-  [[gnu::flatten]] void add_positions(std::span<const Index> ids) {
-    for (Index i = 0; i < std::ssize(ids); ++i) {
-      prefetch(ids[std::min(i + 16, std::ssize(ids) - 1)]);
-      const IdAndRow entry{ids[i], i};
-      if (put_if_room(hash_.first(entry.id), entry)) continue;
-      if (const std::optional<IdAndRow> left_over = place(entry)) rebuild(*left_over);
-    }
-  }
-
   /// Returns false if the table lacks the id.
   bool remove(Index id) {
     for (const Index number : {hash_.first(id), hash_.second(id)}) {
@@ -168,7 +158,7 @@ class IdTableEditor {
     return entry;
   }
 
-  [[gnu::cold, gnu::noinline]] void rebuild(IdAndRow left_over) {
+  [[gnu::cold]] void rebuild(IdAndRow left_over) {
     std::vector<IdAndRow> entries{left_over};
     for (Index number = 1; number < std::ssize(buckets_); ++number) {
       for_each_id(bucket(number), [&](IdAndRow entry) { entries.push_back(entry); });

@@ -6,7 +6,7 @@
 
 #include "jagrec/core/offsets.hpp"
 #include "jagrec/cpu/pooling/bag_run.hpp"
-#include "jagrec/formats/id_finder.hpp"
+#include "jagrec/formats/row_overlay.hpp"
 #include "jagrec/graph/feature_placement.hpp"
 #include "jagrec/graph/kernel_call.hpp"
 
@@ -58,23 +58,21 @@ inline Index repair_ids(BagRun& run, BadIds policy, Scratch& scratch) {
 /// Points a run at a copy of its ids in which the overlay's rows follow the table's. The overlay has the last rows too,
 /// in place of `pad_last_rows`.
 inline void read_through_overlay(BagRun& run, const RowOverlay& overlay, Scratch& scratch) {
-  constexpr Index most_prefetched = 32;
+  constexpr Index lookahead = 32;
   TableRows& table = run.table;
   const Index first = run.offsets[0];
   const Index count = run.offsets[run.bags] - first;
   const Index* const given = run.ids + first;
   Index* const ids = scratch.take<Index>(count).data();
-  find_ids<Index>(IdTableView(ref_of(overlay.places)), std::span(given, count), ids);
-
   const auto* const values = ref_of(overlay.values).data<const std::byte>();
+  for (Index i = 0; i < std::min(lookahead, count); ++i) overlay.places.prefetch(given[i]);
   Index found = 0;
   for (Index i = 0; i < count; ++i) {
-    if (ids[i] == no_row) {
-      ids[i] = is_row(given[i], table.rows) ? given[i] : no_row;
-      continue;
-    }
-    if (found++ < most_prefetched) prefetch_range(row_address(values, table.row_bytes, ids[i]), table.row_bytes, false);
-    ids[i] += table.rows;
+    if (i + lookahead < count) overlay.places.prefetch(given[i + lookahead]);
+    const Index place = overlay.places.find(given[i]);
+    ids[i] = place != no_row ? table.rows + place : is_row(given[i], table.rows) ? given[i] : no_row;
+    if (place != no_row && found++ < lookahead)
+      prefetch_range(row_address(values, table.row_bytes, place), table.row_bytes, false);
   }
   if (found == 0) return;
 

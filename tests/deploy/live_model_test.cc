@@ -27,21 +27,21 @@ struct Lookups {
   }
 };
 
-constexpr Index rows = 60;
+constexpr Index rows_in_tables = 60;
 
-Lookups<Cpu> lookups() {
+Lookups<Cpu> every_lookup() {
   std::vector<EmbeddingBagConfig> tables;
   for (const Index width : {1, 5, 16, 21, 160}) {
     for (const DataType format : {DataType::fp32, DataType::bf16, DataType::int8, DataType::int4}) {
       const BadIds bad_ids = width == 5 ? BadIds::skip : BadIds::row_zero;
-      tables.push_back({text(format, width), rows, width, {"b"}, Pooling::mean, format, bad_ids});
+      tables.push_back({text(format, width), rows_in_tables, width, {"b"}, Pooling::mean, format, bad_ids});
     }
   }
   return {EmbeddingBagCollection<>(tables, {.is_weighted = true}),
-          {EmbeddingBagCollection<>({{"a", rows, 7}}, {.is_weighted = true}), {{"a", 400}}},
-          EmbeddingCollection<>{{"a", rows, 16}},
-          random_tensor({rows, 32}, 1),
-          random_tensor({rows, 4}, 2)};
+          {EmbeddingBagCollection<>({{"a", rows_in_tables, 7}}, {.is_weighted = true}), {{"a", 400}}},
+          EmbeddingCollection<>{{"a", rows_in_tables, 16}},
+          random_tensor({rows_in_tables, 32}, 1),
+          random_tensor({rows_in_tables, 4}, 2)};
 }
 
 /// Copies a few rows of each table to others.
@@ -51,23 +51,23 @@ void shuffle_some_rows(const Exported<>& model, std::mt19937& random) {
     const Index pitch = detail::bytes_per_row(weight.type());
     auto* const bytes = detail::ref_of(weight).data<std::byte>();
     for (int i = 0; i < 2; ++i) {
-      std::byte* const row = bytes + random() % (rows - 1) * pitch;
+      std::byte* const row = bytes + random() % (rows_in_tables - 1) * pitch;
       std::swap_ranges(row, row + pitch, row + pitch);
     }
   }
 }
 
 /// Key "b" has ids beyond the tables.
-std::vector<Ids> requests() {
+std::vector<Ids> lookup_requests() {
   std::vector<Ids> all;
   for (const BatchOptions& options : {BatchOptions{.samples = 40, .longest = 1, .shortest = 1},
                                       {.samples = 9, .deduplicated = true},
                                       {.samples = 2, .longest = 300, .shortest = 140}}) {
     BatchOptions own = options;
-    own.rows = rows;
+    own.rows = rows_in_tables;
     own.weighted = true;
     const Ids batch = random_batch({"a", "b"}, own);
-    batch.values().mutable_data()[batch.values().numel() - 1] = rows + 1;
+    batch.values().mutable_data()[batch.values().numel() - 1] = rows_in_tables + 1;
     all.push_back(batch);
   }
   return all;
@@ -84,8 +84,8 @@ Answers answers_to(const std::vector<Ids>& batches, const Program<>& program) {
 }  // namespace
 
 TEST_CASE("versions that are kept stay as they were, while later deltas pile up beside the tables") {
-  const std::vector<Ids> batches = requests();
-  const Exported<> model = trace(lookups(), batches[0]);
+  const std::vector<Ids> batches = lookup_requests();
+  const Exported<> model = trace(every_lookup(), batches[0]);
   const auto folder = fresh_folder();
   DeltaWriter writer(folder);
   writer.write(model);
@@ -104,7 +104,7 @@ TEST_CASE("versions that are kept stay as they were, while later deltas pile up 
     for (const auto& [program, answers] : kept) CHECK(answers_to(batches, program) == answers);
     CHECK(answers_to(batches, compile(model)) != kept.back().second);
   }
-  const Ids bad = Ids::from_lengths({"a", "b"}, Ints{rows, 0}, Ints{1, 1}).with_weights(Floats{1, 1});
+  const Ids bad = Ids::from_lengths({"a", "b"}, Ints{rows_in_tables, 0}, Ints{1, 1}).with_weights(Floats{1, 1});
   CHECK_ERROR("expected an id in [0, 60)", answers_to({bad}, *live.current().program));
   CHECK(table() == first_table);
 
@@ -144,11 +144,11 @@ TEST_CASE("under load, every request sees one whole version, and never an older 
   Trainer trainer;
   const Ids batch = raw_batch(2, 20);
   std::vector<RawResult> of_raw_ids;
-  const Exported<> model = trace(lookups(), requests()[0]);
+  const Exported<> model = trace(every_lookup(), lookup_requests()[0]);
   const auto folder = fresh_folder();
   DeltaWriter writer(folder);
   std::mt19937 random(1);
-  const Ids request = requests()[0];
+  const Ids request = lookup_requests()[0];
   Answers of_lookups;
   for (int version = 0; version < versions; ++version) {
     trainer.publish(1);

@@ -17,8 +17,8 @@ bool has(const std::string& output, const std::string& words) { return output.fi
 
 TEST_CASE_FIXTURE(Sandbox, "a folder of deltas scores as the model file does, before and after compaction") {
   for (const std::string ids : {"raw", "hashed"}) {
-    const Outcome trained =
-        train("--data train.tsv --test test.tsv --out model --delta-every 20 --ids " + ids + " --deltas " + ids);
+    const Outcome trained = train(
+        ("--data train.tsv --test test.tsv --out model --delta-every 20 --ids " + ids).append(" --deltas " + ids));
     REQUIRE_MESSAGE(trained.status == 0, trained.err);
     CHECK(figure(trained.out, "auc") > 0.7);
     CHECK(count_files(folder / ids) == 4);  // The base, and steps 20, 40 and 47.

@@ -11,8 +11,8 @@ using namespace test;
 
 namespace {
 
-constexpr Index least = std::numeric_limits<Index>::min();
-constexpr Index greatest = std::numeric_limits<Index>::max();
+constexpr Index least_id = std::numeric_limits<Index>::min();
+constexpr Index greatest_id = std::numeric_limits<Index>::max();
 
 Ids one_bag(const std::string& key, const Ints& ids) { return Ids::from_lengths({key}, ids, Ints{std::ssize(ids)}); }
 
@@ -29,9 +29,9 @@ TEST_CASE("any 64-bit id gets its own row, and an unknown one the shared row") {
   const MapIds<> map{{"item", 6, {"a", "b"}}};
   CHECK(map(Ids::from_lengths({"a", "b"}, Ints{0, -1}, Ints{1, 1})).values().to_vector() == Ints{5, 5});
 
-  map.assign("item", Ints{greatest, 0, least, -1});
+  map.assign("item", Ints{greatest_id, 0, least_id, -1});
   const Ids batch =
-      Ids::from_lengths({"b", "other", "a"}, Ints{-1, 7, least, 7, 0, greatest, 1}, Ints{2, 1, 1, 0, 0, 3})
+      Ids::from_lengths({"b", "other", "a"}, Ints{-1, 7, least_id, 7, 0, greatest_id, 1}, Ints{2, 1, 1, 0, 0, 3})
           .with_weights(random_tensor({7}, 1));
   const Ids mapped = map(batch);
   CHECK(mapped.values().to_vector() == Ints{3, 5, 2, 7, 1, 0, 5});
@@ -40,7 +40,7 @@ TEST_CASE("any 64-bit id gets its own row, and an unknown one the shared row") {
   CHECK(map.unknown_id_count("item") == 4);
   CHECK(unknown_id_counts(state_dict(map))["item"] == 4);
   CHECK(map.size("item") == 4);
-  CHECK(map.ids("item") == std::vector<std::optional<Index>>{greatest, 0, least, -1, {}, {}});
+  CHECK(map.ids("item") == std::vector<std::optional<Index>>{greatest_id, 0, least_id, -1, {}, {}});
 
   using Narrow = KeyedJaggedTensor<std::int32_t>;
   const Narrow narrow = Narrow::from_lengths({"a", "b"}, std::vector<std::int32_t>{-1, 0, 9}, Ints{1, 2});

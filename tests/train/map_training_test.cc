@@ -24,12 +24,12 @@ Renaming<Cpu> renaming(const IdPolicy& policy = {}) {
   return {.map{{"a", 3, {}, policy}}, .bags = EmbeddingBagCollection<>({{"t", 3, 2}}, {.is_weighted = true})};
 }
 
-Ids weighted(const Ints& ids, float weight = 1) {
+Ids weighted_bag(const Ints& ids, float weight = 1) {
   return Ids::from_lengths({"other", "a"}, ids, Ints{0, std::ssize(ids)}).with_weights(Floats(ids.size(), weight));
 }
 
-Floats row_of(const Renaming<Cpu>& model, Index id) {
-  const Index row = model.map(weighted({id})).values().item();
+Floats weights_of_id(const Renaming<Cpu>& model, Index id) {
+  const Index row = model.map(weighted_bag({id})).values().item();
   return model.bags.weight("t").as<float>().rows(row, 1).to_vector();
 }
 
@@ -43,7 +43,7 @@ std::vector<AnyTensor<Cpu>> trained_state(const Model& model) {
   return tensors;
 }
 
-void train(auto& pipeline, RawSource source) {
+void train_on_all(auto& pipeline, RawSource source) {
   while (pipeline.progress(source)) continue;
 }
 
@@ -80,39 +80,39 @@ TEST_CASE("a reused row gets fresh weights and a cleared optimizer state") {
   for (const UpdateRule& rule : std::vector<UpdateRule>{Adagrad{0.5F}, RowWiseAdagrad{0.5F}}) {
     const Renaming<Cpu> used = renaming();
     TrainPipeline on_used(used, Optimizer<>(rule, rule));
-    for (int step = 0; step < 3; ++step) on_used.step(weighted({10, 20}));
-    on_used.step(weighted({20, 30}));
+    for (int step = 0; step < 3; ++step) on_used.step(weighted_bag({10, 20}));
+    on_used.step(weighted_bag({20, 30}));
     CHECK(used.map.ids("a") == std::vector<std::optional<Index>>{30, 20, {}});
 
     const Renaming<Cpu> unused = renaming();
     TrainPipeline on_unused(unused, Optimizer<>(rule, rule));
-    on_unused.step(weighted({5, 30}));
-    CHECK(row_of(used, 30) == row_of(unused, 30));
-    CHECK(row_of(unused, 5) != row_of(unused, 30));
+    on_unused.step(weighted_bag({5, 30}));
+    CHECK(weights_of_id(used, 30) == weights_of_id(unused, 30));
+    CHECK(weights_of_id(unused, 5) != weights_of_id(unused, 30));
   }
 }
 
 TEST_CASE("an id trains its own row in the step that admits it, and the shared row until then") {
   const Renaming<Cpu> model = renaming({.admit_after = 2});
   TrainPipeline pipeline(model, Sgd{100});
-  pipeline.step(weighted({10}));
+  pipeline.step(weighted_bag({10}));
   CHECK(model.map.size("a") == 0);
-  const Floats shared = row_of(model, 99);
+  const Floats shared = weights_of_id(model, 99);
   CHECK(shared[0] < -99);
-  pipeline.step(weighted({10}));
-  CHECK(row_of(model, 99) == shared);
-  CHECK(row_of(model, 10)[0] == doctest::Approx(-100).epsilon(0.01));
+  pipeline.step(weighted_bag({10}));
+  CHECK(weights_of_id(model, 99) == shared);
+  CHECK(weights_of_id(model, 10)[0] == doctest::Approx(-100).epsilon(0.01));
 }
 
 TEST_CASE("a step that fails admits nothing and evicts nothing") {
   const auto run = [](bool fails) {
     const Renaming<Cpu> model = renaming();
     TrainPipeline pipeline(model, Adam{0.1F});
-    pipeline.step(weighted({10, 20, 20}));
+    pipeline.step(weighted_bag({10, 20, 20}));
     const auto before = trained_state(model);
-    if (fails) CHECK_ERROR("finite loss", pipeline.step(weighted({30, 40}, test::nan)));
+    if (fails) CHECK_ERROR("finite loss", pipeline.step(weighted_bag({30, 40}, test::nan)));
     CHECK(trained_state(model) == before);
-    pipeline.step(weighted({20, 50}));
+    pipeline.step(weighted_bag({20, 50}));
     return trained_state(model);
   };
   CHECK(run(true) == run(false));
@@ -147,9 +147,9 @@ TEST_CASE("rows are followed through ops that move them, and a model in which th
 
 TEST_CASE("a table that does not fit its map is refused at the first step") {
   Renaming<Cpu> model = renaming({.unknown_ids = UnknownIds::zeros});
-  CHECK_ERROR("expected BadIds::skip", TrainPipeline(model, Sgd{}).step(weighted({1})));
+  CHECK_ERROR("expected BadIds::skip", TrainPipeline(model, Sgd{}).step(weighted_bag({1})));
   model.map = MapIds<>{{"a", 4}};
-  CHECK_ERROR("expected the 4 rows of map", TrainPipeline(model, Sgd{}).step(weighted({1})));
+  CHECK_ERROR("expected the 4 rows of map", TrainPipeline(model, Sgd{}).step(weighted_bag({1})));
 }
 
 TEST_CASE("every sample of a variable batch is a sighting") {
@@ -165,12 +165,12 @@ TEST_CASE("the pipelines, threads and a checkpoint in between all give the same 
   for (const IdPolicy& policy : {choosy, IdPolicy{.unknown_ids = UnknownIds::zeros, .eviction = Eviction::oldest}}) {
     const auto fresh = [&] { return materialize(raw_model(policy)); };
     TrainPipeline plain(fresh(), Adagrad{0.1F});
-    train(plain, {0, 12});
+    train_on_all(plain, {0, 12});
     const auto expected = trained_state(plain.model());
     CHECK(plain.model().map.size("items") > 10);
 
     CompiledPipeline compiled(to(fresh(), Cpu({.threads = 2})), Adagrad{0.1F});
-    train(compiled, {0, 12});
+    train_on_all(compiled, {0, 12});
     CHECK(trained_state(compiled.model()) == expected);
 
     const auto folder = fresh_folder();
@@ -185,7 +185,7 @@ TEST_CASE("the pipelines, threads and a checkpoint in between all give the same 
     TrainPipeline resumed(fresh(), Adagrad{0.1F});
     for (auto* const pipeline : {&resumed, &plain}) {
       pipeline->load_checkpoint(folder);
-      train(*pipeline, {7, 12});
+      train_on_all(*pipeline, {7, 12});
       CHECK(trained_state(pipeline->model()) == expected);
     }
   }
@@ -194,9 +194,9 @@ TEST_CASE("the pipelines, threads and a checkpoint in between all give the same 
 TEST_CASE("any number of ranks gives the ids of one process, under any sharding") {
   TrainPipeline alone(materialize(raw_model(choosy)), Adagrad{0.1F});
   const auto folder = fresh_folder();
-  train(alone, {0, 4});
+  train_on_all(alone, {0, 4});
   alone.save_checkpoint(folder);
-  train(alone, {4, 12});
+  train_on_all(alone, {4, 12});
   alone.eval();
 
   int ranks = 1;
@@ -207,7 +207,7 @@ TEST_CASE("any number of ranks gives the ids of one process, under any sharding"
       const RawModel<Cpu> model = raw_model(choosy);
       SparseDistPipeline pipeline(model, Adagrad{0.1F}, {.sharding = Sharding(model, world, {.type = type})});
       pipeline.load_checkpoint(folder);
-      train(pipeline, {4, 12, world.rank(), world.size()});
+      train_on_all(pipeline, {4, 12, world.rank(), world.size()});
       for (const char* map : {"user", "items"}) CHECK(model.map.id_table(map) == alone.model().map.id_table(map));
       pipeline.eval();
       RawSource whole{11, 12};

@@ -127,6 +127,7 @@ class MappedReadFinder {
   void add_reads(const LookupNode& lookup) {
     const LookupPlan& plan = lookup.plan;
     std::vector<std::vector<ValueId>> batches;
+    batches.reserve(plan.inputs().size());
     for (Index i = 0; i < std::ssize(plan.inputs()); ++i) {
       batches.push_back(sources_by_key(lookup.operands[i * JaggedSlot::count], plan.inputs()[i].keys.size()));
     }

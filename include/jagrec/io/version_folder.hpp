@@ -60,7 +60,7 @@ class VersionFolder {
          entry.increment(error)) {
       const std::string name = entry->path().filename().string();
       Index number = none;
-      std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), number);
+      std::from_chars(name.data() + (name.find('-') + 1), name.data() + name.size(), number);
       if (!is_row(number, VersionStamp::most)) continue;
       if (name == file_name("base", number)) bases_.insert(number);
       if (name == file_name("delta", number)) deltas_.insert(number);

@@ -47,7 +47,8 @@ RawIdsGraph<B> raw_ids_graph(const Exported<B>& model) {
     outputs.insert(outputs.end(), {batch[JaggedSlot::values], batch[JaggedSlot::offsets]});
     if (call.is_variable) outputs.push_back(batch[JaggedSlot::strides]);
   }
-  rewrite.graph().output_spec = {.type = "list", .children{outputs.size(), {.type = std::string(tensor_type)}}};
+  const pytree::Spec leaf{.type = std::string(tensor_type)};
+  rewrite.graph().output_spec = pytree::Spec{.type = "list", .children = std::vector(outputs.size(), leaf)};
   rewrite.graph().outputs = std::move(outputs);
   return {std::move(calls), std::move(rewrite).finish()};
 }

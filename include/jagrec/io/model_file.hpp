@@ -190,6 +190,9 @@ template <Eager B>
 Exported<B> load(const std::filesystem::path& path, const LoadOptions<B>& options) {
   try {
     if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) {
+      if (detail::VersionFolder(path).newest() == detail::VersionFolder::none) {
+        detail::fail("cannot read it", "not a regular file, nor a folder with a DeltaWriter's versions");
+      }
       const bool copies = options.copy_weights && !detail::Queued<B>;
       return detail::model_of(detail::read_newest(path, copies, options.verify_weights), options);
     }

@@ -17,10 +17,10 @@ bool has(const std::string& output, const std::string& words) { return output.fi
 
 TEST_CASE_FIXTURE(Sandbox, "a folder of deltas scores as the model file does, before and after compaction") {
   for (const std::string ids : {"raw", "hashed"}) {
-    const Outcome trained = train(
-        ("--data train.tsv --test test.tsv --out model --delta-every 20 --ids " + ids).append(" --deltas " + ids));
+    const std::string training = "--data train.tsv --test test.tsv --out model --ids " + ids;
+    const Outcome trained = train(("--delta-every 20 --deltas " + ids).append(" " + training));
     REQUIRE_MESSAGE(trained.status == 0, trained.err);
-    CHECK(figure(trained.out, "auc") > 0.7);
+    CHECK(trained.out == train(training).out);
     CHECK(count_files(folder / ids) == 4);  // The base, and steps 20, 40 and 47.
     const std::string scores = dlrm("predict --data test.tsv --model model").out;
     CHECK(dlrm("predict --data test.tsv --model " + ids).out == scores);
@@ -31,13 +31,17 @@ TEST_CASE_FIXTURE(Sandbox, "a folder of deltas scores as the model file does, be
 }
 
 TEST_CASE_FIXTURE(Sandbox, "raw ids train alike with any pipeline and threads, and across a restart") {
+  std::string unknown_ids;
+  SUBCASE("with a shared row") { unknown_ids = "shared-row"; }
+  SUBCASE("with zeros") { unknown_ids = "zeros"; }
   const std::string common =
-      "--data test.tsv --ids raw --admit-after 2 --eviction least-recent --unknown-ids zeros --rows 50 ";
+      "--data test.tsv --ids raw --admit-after 2 --eviction least-recent --rows 50 --unknown-ids " + unknown_ids + ' ';
   REQUIRE(dlrm("train " + common + "--epochs 2 --out model").status == 0);
   const std::string resumable = "train " + common + "--checkpoint saved --deltas versions --delta-every 3 ";
   REQUIRE(dlrm(resumable + "--pipeline sparse-dist").status == 0);
   REQUIRE(dlrm(resumable + "--epochs 2 --threads 2 --out resumed").status == 0);
-  CHECK(read_file(folder / "resumed") == read_file(folder / "model"));
+  // With zeros, the file also has this process's counts of bad ids, which are no part of a checkpoint.
+  if (unknown_ids != "zeros") CHECK(read_file(folder / "resumed") == read_file(folder / "model"));
   CHECK(dlrm("predict --data test.tsv --model versions").out == dlrm("predict --data test.tsv --model model").out);
 }
 

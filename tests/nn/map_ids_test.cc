@@ -118,6 +118,30 @@ TEST_CASE("an id table agrees with std::map over random changes, and a step can 
   }
 }
 
+TEST_CASE("an editor that copies buckets gives the table that one in place does, however few changes it expects") {
+  constexpr Index rows = 3000;
+  for (const Index expected_changes : {0, 1, 100, 6000}) {
+    std::mt19937_64 random(expected_changes);
+    const Tensor<Index> shared = detail::make_id_table(rows, {});
+    const Tensor<Index> own = shared.clone();
+    detail::IdTableEditor in_place(own);
+    auto copying = detail::IdTableEditor::copying(shared, nullptr);
+    copying.expect_changes(expected_changes);
+    for (Index i = 0; i < 2 * rows; ++i) {
+      const auto row = static_cast<Index>(random() % rows);
+      const bool was_there = in_place.remove(raw_id(row));
+      REQUIRE(copying.remove(raw_id(row)) == was_there);
+      if (was_there) continue;
+      in_place.add({raw_id(row), row});
+      copying.add({raw_id(row), row});
+    }
+    REQUIRE(shared == detail::make_id_table(rows, {}));
+    for (const Index row : copying.changed_rows())
+      detail::buckets_of(detail::ref_of(shared))[row] = copying.bucket(row);
+    CHECK(shared == own);
+  }
+}
+
 TEST_CASE("ids that differ only in their high or their low half are told apart") {
   Ints ids;
   Ints rows;

@@ -6,10 +6,10 @@
 #include <optional>
 #include <random>
 #include <span>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "jagrec/formats/bucket_copies.hpp"
 #include "jagrec/formats/row_overlay.hpp"
 
 namespace jagrec::detail {
@@ -41,8 +41,11 @@ class IdTableEditor {
     return row != no_row || first.spilled == 0 ? row : bucket(hash_.second(id)).row_of(id);
   }
 
-  /// Asks for the memory that adding or removing an id will need.
-  void prefetch(Index id) const { __builtin_prefetch(&buckets_[hash_.first(id)]); }
+  /// Asks for the memory that adding or removing an id will need. g++ drops a call that only prefetches.
+  [[gnu::always_inline]] void prefetch(Index id) const { __builtin_prefetch(&buckets_[hash_.first(id)]); }
+
+  /// For an editor that is `copying`, and will add or remove so many ids.
+  void expect_changes(Index count) { copies_.reserve(count + count / 4); }
 
   /// The table must lack the id.
   void add(IdAndRow entry) {
@@ -68,8 +71,8 @@ class IdTableEditor {
   /// A row of the tensor, as it now is.
   const IdBucket& bucket(Index number) const {
     if (is_in_place_) return buckets_[number];
-    if (const auto copy = copies_.find(number); copy != copies_.end()) return copy->second;
-    return overlay_ == nullptr ? buckets_[number] : overlay_->bucket(buckets_.data(), number);
+    const IdBucket* const copy = copies_.find(number);
+    return copy != nullptr ? *copy : original(number);
   }
 
   Index fingerprint() const { return bucket(0).ids[IdTableHeader::fingerprint]; }
@@ -80,10 +83,9 @@ class IdTableEditor {
 
   /// The rows of the tensor that have changed, in order.
   std::vector<Index> changed_rows() const {
-    std::vector<Index> rows;
-    rows.reserve(old_buckets_.size() + copies_.size());
+    std::vector<Index> rows = copies_.numbers();
+    rows.reserve(rows.size() + old_buckets_.size());
     for (const auto& old : old_buckets_) rows.push_back(old.first);
-    for (const auto& copy : copies_) rows.push_back(copy.first);
     std::ranges::sort(rows);
     rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
     return rows;
@@ -105,8 +107,13 @@ class IdTableEditor {
         is_in_place_(is_in_place),
         hash_(IdTableView(ref_of(table_), overlay).hash()) {}
 
+  const IdBucket& original(Index number) const {
+    return overlay_ == nullptr ? buckets_[number] : overlay_->bucket(buckets_.data(), number);
+  }
+
+  /// The result is valid until the next call.
   IdBucket& edit(Index number) {
-    if (!is_in_place_) return copies_.try_emplace(number, bucket(number)).first->second;
+    if (!is_in_place_) return copies_.find_or_add(number, original(number));
     if (keeps_old_buckets_ && (number != 0 || !std::exchange(has_header_changed_, true))) {
       old_buckets_.emplace_back(number, buckets_[number]);
     }
@@ -191,7 +198,7 @@ class IdTableEditor {
   bool keeps_old_buckets_ = true;
   bool has_header_changed_ = false;
   std::vector<std::pair<Index, IdBucket>> old_buckets_;  // Before each write in place.
-  std::unordered_map<Index, IdBucket> copies_;
+  BucketCopies copies_;
 };
 
 /// A table for `row_count` rows, in which each of `ids` has that one of `rows`, or without those its own position.

@@ -31,7 +31,9 @@ class RowPlaces {
     for (std::size_t i = 1; i < ranges_.size(); ++i) ranges_[i].first_place += ranges_[i - 1].first_place;
   }
 
-  void prefetch(Index row) const { __builtin_prefetch(&ranges_[is_row(row, table_rows_) ? row >> shift_ : 0]); }
+  [[gnu::always_inline]] void prefetch(Index row) const {
+    __builtin_prefetch(&ranges_[is_row(row, table_rows_) ? row >> shift_ : 0]);
+  }
 
   /// `no_row` for any number that is not listed.
   Index find(Index row) const {

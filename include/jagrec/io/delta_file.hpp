@@ -156,6 +156,7 @@ class DeltaReader {
 
     constexpr std::size_t lookahead = 16;
     IdTableEditor editor = edit_(weight);
+    editor.expect_changes(std::ssize(removed) + std::ssize(added));
     for (std::size_t i = 0; i < removed.size(); ++i) {
       if (i + lookahead < removed.size()) editor.prefetch(removed[i + lookahead]);
       if (!editor.remove(removed[i])) fail(path, "expected an id of the map to remove, got ", removed[i]);

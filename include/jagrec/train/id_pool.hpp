@@ -84,7 +84,7 @@ class IdPool {
     freed_.push(row);
   }
 
-  void prefetch(Index id) const { editor_.prefetch(id); }
+  [[gnu::always_inline]] void prefetch(Index id) const { editor_.prefetch(id); }
 
   /// Gives a new id the lowest free row, or else another id's. Returns `no_row` if there is none to be had.
   Index add(Index id, Index sightings) {

@@ -10,8 +10,29 @@
 
 namespace jagrec::detail {
 
+/// Copies the words [begin, end) of each column into those rows of a panel, in squares of four where it can.
+inline void transpose_words(std::span<const std::byte* const> columns, Index begin, Index end, Index width,
+                            std::byte* panel) {
+  constexpr Index word = PackedLayout::word_bytes;
+  const auto place = [&](Index k, Index j) { return panel + (k * width + j) * word; };
+  for (Index j = 0; j < std::ssize(columns); j += 4) {
+    const Index count = std::min<Index>(4, std::ssize(columns) - j);
+    Index k = begin;
+    for (; count == 4 && k + 4 <= end; k += 4) {
+      Quad square[4];
+      JAGREC_UNROLL for (int i = 0; i < 4; ++i) std::memcpy(&square[i], columns[j + i] + k * word, sizeof(Quad));
+      transpose(square);
+      JAGREC_UNROLL for (int i = 0; i < 4; ++i) std::memcpy(place(k + i, j), &square[i], sizeof(Quad));
+    }
+    for (; k < end; ++k) {
+      for (Index i = j; i < j + count; ++i) std::memcpy(place(k, i), columns[i] + k * word, word);
+    }
+  }
+}
+
 JAGREC_INLINE void pack_weight(const PackedLayout& layout, FunctionRef<const void*(Index)> weight_of, void* packed) {
   constexpr Index word = PackedLayout::word_bytes;
+  constexpr Index words_in_cache = 1024;  // That part of a panel stays in L2 until it is complete.
   const Index whole_words = layout.depth / layout.numbers_per_word();
   const Index rest = layout.depth * size_of(layout.dtype) - whole_words * word;
   std::array<const std::byte*, PackedLayout::panel_columns> from{};
@@ -21,13 +42,8 @@ JAGREC_INLINE void pack_weight(const PackedLayout& layout, FunctionRef<const voi
     const Index columns = std::min(width, layout.columns - first);
     for (Index j = 0; j < columns; ++j) from[j] = static_cast<const std::byte*>(weight_of(first + j));
     if (columns < width || rest > 0) std::memset(to, 0, layout.words() * width * word);
-    // A line of each column at a time.
-    for (Index line = 0; line < whole_words; line += floats_per_line) {
-      for (Index j = 0; j < columns; ++j) {
-        for (Index k = line; k < std::min(line + floats_per_line, whole_words); ++k) {
-          std::memcpy(to + (k * width + j) * word, from[j] + k * word, word);
-        }
-      }
+    for (Index begin = 0; begin < whole_words; begin += words_in_cache) {
+      transpose_words(std::span(from).first(columns), begin, std::min(begin + words_in_cache, whole_words), width, to);
     }
     for (Index j = 0; rest > 0 && j < columns; ++j) {
       std::memcpy(to + (whole_words * width + j) * word, from[j] + whole_words * word, rest);

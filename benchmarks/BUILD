@@ -1,7 +1,6 @@
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//third_party:cuda.bzl", "cuda_binary")
-load("//tools:sass_check.bzl", "sass_check")
 
 # Most benchmarks are `manual`, since each takes a minute to compile. CI's tidy step checks that they do.
 
@@ -59,6 +58,7 @@ cuda_binary(
         "cuda_meter.cuh",
         "workloads.hpp",
     ],
+    tags = ["manual"],
     deps = [
         "//:compiled",
         "//:sparse_cuda",
@@ -77,19 +77,5 @@ cuda_binary(
     deps = [
         "//:compiled",
         "//:jagrec_cuda",
-    ],
-)
-
-sass_check(
-    name = "cuda_sass",
-    compiled = ":cuda_object",
-    # Parts of mangled names.
-    kernels = [
-        "FloatReader",
-        "CodeReader:narrow",
-        "NumberReader:narrow",
-        "sparse_update_kernel",
-        "dense_update_kernel",
-        "columns_kernel",
     ],
 )

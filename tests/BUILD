@@ -314,5 +314,5 @@ cc_test(
     srcs = ["first_model.cc"],
     copts = ["-O0"],
     tags = ["unsanitized"],
-    deps = ["//:jagrec"],
+    deps = ["//:compiled"],
 )

@@ -14,6 +14,7 @@ def sass_check(name, compiled, kernels):
     script = Label(":check_sass")
     native.genrule(
         name = name,
+        testonly = True,
         srcs = [compiled],
         outs = [name + ".txt"],
         tools = [script],

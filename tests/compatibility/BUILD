@@ -1,4 +1,5 @@
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
+load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("@rules_cc//cc:cc_test.bzl", "cc_test")
 
 filegroup(
@@ -7,15 +8,47 @@ filegroup(
     visibility = ["//tests:__pkg__"],
 )
 
+genrule(
+    name = "release1_source",
+    srcs = glob(
+        [
+            "release1/examples/*_cli/*.cc",
+            "release1/programs/*.cc",
+        ],
+        exclude = ["**/rank_of_mpi.cc"],
+    ),
+    outs = ["release1.cc"],
+    cmd = "$(location as_one_unit) $(SRCS) >$@",
+    tags = ["manual"],
+    tools = ["as_one_unit"],
+)
+
+# Header-only, as that release was.
+cc_library(
+    name = "release1_programs",
+    testonly = True,
+    srcs = ["release1.cc"] + glob(["release1/examples/*_cli/*.hpp"]),
+    copts = ["-O0"],
+    # The sandbox has no other "examples/...".
+    includes = ["release1"],
+    linkstatic = True,
+    tags = ["manual"],  # Or //... would compile it a second time, as PIC.
+    deps = [
+        "//:jagrec",
+        "@cli11",
+    ],
+    alwayslink = True,
+)
+
 [cc_test(
     name = "release1_" + program,
     size = "small",
-    srcs = ["release1/programs/%s.cc" % program],
     args = args,
-    copts = ["-O0"],
     data = [":release1_files"],
+    linkopts = ["-Wl,--defsym=main=%s_main" % program],
+    linkstatic = True,
     tags = ["unsanitized"],
-    deps = ["//:jagrec"],
+    deps = [":release1_programs"],
 ) for program, args in {
     "api_tour": [],
     "first_program": [],
@@ -29,17 +62,8 @@ filegroup(
 [cc_binary(
     name = "release1_" + example,
     testonly = True,
-    srcs = glob(
-        ["release1/examples/%s_cli/*" % example],
-        exclude = ["**/rank_of_mpi.cc"],
-    ),
-    copts = ["-O0"],
-    # The sandbox has no other "examples/...".
-    includes = ["release1"],
-    deps = [
-        "//:jagrec",
-        "@cli11",
-    ],
+    linkopts = ["-Wl,--defsym=main=%s_main" % example],
+    deps = [":release1_programs"],
 ) for example in [
     "dlrm",
     "two_tower",

@@ -1,6 +1,7 @@
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//third_party:cuda.bzl", "cuda_binary")
+load("//tools:sass_check.bzl", "sass_check")
 
 cc_library(
     name = "models",
@@ -102,6 +103,21 @@ cuda_binary(
         ":dlrm_main",
         ":synthetic_log",
         "//:jagrec_cuda",
+    ],
+)
+
+# `load` brings every built-in kernel into that program.
+sass_check(
+    name = "cuda_sass",
+    compiled = ":dlrm_cuda_object",
+    # Parts of mangled names.
+    kernels = [
+        "FloatReader",
+        "CodeReader:narrow",
+        "NumberReader:narrow",
+        "sparse_update_kernel",
+        "dense_update_kernel",
+        "columns_kernel",
     ],
 )
 

@@ -14,7 +14,6 @@ def sass_check(name, compiled, kernels):
     script = Label(":check_sass")
     native.genrule(
         name = name,
-        testonly = True,
         srcs = [compiled],
         outs = [name + ".txt"],
         tools = [script],

@@ -1,6 +1,5 @@
 load("//tests/emulator:defs.bzl", "emulated_test")
 load("//third_party:cuda.bzl", "cuda_binary", "cuda_test")
-load("//tools:sass_check.bzl", "sass_check")
 
 CASES = glob(
     ["*.cuh"],
@@ -24,20 +23,6 @@ cuda_test(
     hdrs = CASES,
     data = ["//tests:torchrec/answers.jsonl"],
     deps = DEPS + ["//:jagrec_cuda"],
-)
-
-sass_check(
-    name = "sass",
-    compiled = ":gpu_test_binary_object",
-    # Parts of mangled names.
-    kernels = [
-        "FloatReader",
-        "CodeReader:narrow",
-        "NumberReader:narrow",
-        "sparse_update_kernel",
-        "dense_update_kernel",
-        "columns_kernel",
-    ],
 )
 
 cuda_binary(

@@ -164,6 +164,16 @@ cc_binary(
     ],
 )
 
+cc_binary(
+    name = "next_item",
+    srcs = glob(["next_item_cli/*"]),
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//:compiled",
+        "@cli11",
+    ],
+)
+
 # For the shared libraries in the folders below.
 cc_library(
     name = "leaves",

@@ -1,5 +1,7 @@
 // The compiled library's CPU kernels.
 
+#include "jagrec/cpu/attention.ipp"
+#include "jagrec/cpu/bags.ipp"
 #include "jagrec/cpu/cast.ipp"
 #include "jagrec/cpu/columns.ipp"
 #include "jagrec/cpu/elementwise.ipp"
@@ -10,6 +12,7 @@
 #include "jagrec/cpu/lookup.ipp"
 #include "jagrec/cpu/lookup_gradient.ipp"
 #include "jagrec/cpu/map_ids.ipp"
+#include "jagrec/cpu/needed_rows.ipp"
 #include "jagrec/cpu/normalize.ipp"
 #include "jagrec/cpu/packed_linear.ipp"
 #include "jagrec/cpu/padding.ipp"
@@ -17,6 +20,7 @@
 #include "jagrec/cpu/position_weights.ipp"
 #include "jagrec/cpu/primitives.ipp"
 #include "jagrec/cpu/samples.ipp"
+#include "jagrec/cpu/top_items.ipp"
 #include "jagrec/cpu/update.ipp"
 #include "jagrec/formats/convert.ipp"
 
@@ -27,5 +31,6 @@
 namespace jagrec::detail {
 
 template void apply_updates<Cpu>(const Cpu&, std::span<const ParameterUpdate>, Scratch&);
+template double sparse_squared_norm<Cpu>(const Cpu&, const ParameterUpdate&, Scratch&);
 
 }  // namespace jagrec::detail

@@ -146,6 +146,7 @@ doctest_bundle(
         },
         "io/quantized_state_dict_test": {},
         "io/state_dict_test": {"data": CHECKPOINTS + glob(["torchrec/distributed/*"])},
+        "nn/sequences_test": {"data": ["torchrec/sequences.safetensors"]},
         "passes/fuse_test": {},
         "passes/narrow_reads_test": {},
         "passes/replace_leaf_test": {},
@@ -195,6 +196,7 @@ doctest_bundle(
             "data": ["torchrec/answers.jsonl"],
             "deps": [":replay_cases"],
         },
+        "train/dropout_test": {},
         "train/map_training_test": {},
         "train/optimizer_test": {"deps": [":sharding_cases"]},
         "train/pipelines_test": {"deps": [":sharding_cases"]},
@@ -233,9 +235,11 @@ doctest_bundle(
     copts = [],  # The kernels are tested at -O2, as users build them.
     library = "//:jagrec",
     suites = {
+        "cpu/attention_test": {},
         "cpu/matrix_kernels_test": {},
         "cpu/packed_products_test": {},
         "cpu/pooling_test": {},
+        "cpu/top_items_test": {},
         "cpu/update_kernels_test": {},
     },
     tags = ["threads"],
@@ -298,6 +302,13 @@ doctest_suite(
     name = "examples/two_tower_test",
     copts = ["-O0"],
     data = ["//examples:two_tower"],
+    tags = ["unsanitized"],
+)
+
+doctest_suite(
+    name = "examples/next_item_test",
+    copts = ["-O0"],
+    data = ["//examples:next_item"],
     tags = ["unsanitized"],
 )
 

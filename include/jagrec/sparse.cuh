@@ -3,6 +3,8 @@
 // <jagrec/sparse.hpp> with the Cuda backend, and its kernels for every op but `linear` and `matmul`. It needs CUDA's
 // runtime and CUB.
 
+#include "jagrec/cuda/attention.cuh"
+#include "jagrec/cuda/bags.cuh"
 #include "jagrec/cuda/columns.cuh"
 #include "jagrec/cuda/elementwise.cuh"
 #include "jagrec/cuda/initialize.cuh"
@@ -14,5 +16,6 @@
 #include "jagrec/cuda/padding.cuh"
 #include "jagrec/cuda/position_weights.cuh"
 #include "jagrec/cuda/samples.cuh"
+#include "jagrec/cuda/top_items.cuh"
 #include "jagrec/cuda/update.cuh"
 #include "jagrec/sparse.hpp"

@@ -58,7 +58,7 @@ TEST_CASE("parts that do not fit together are refused") {
   CHECK_ERROR("start with 0, got 1", Ids::from_offsets({"a"}, {0}, {1, 1}));
   CHECK_ERROR("got 1 after 5 at position 2", Ids::from_offsets({"a"}, {0}, {0, 5, 1}));
   CHECK_ERROR("weights of float32[6], got float32[1]", example().with_weights({1}));
-  CHECK_ERROR("values of [N] or [N, D]", JaggedTensor<float>::from_lengths(Tensor<float>{1}.reshape({}), {1}));
+  CHECK_ERROR("values of [N] or [N, ...]", JaggedTensor<float>::from_lengths(Tensor<float>{1}.reshape({}), {1}));
 
   CHECK_ERROR("add up to 2, got 1", Ids::from_variable_batch({"a", "b"}, {}, {0, 0}, {1, 0}));
   CHECK_ERROR("got -1", Ids::from_variable_batch({"a", "b"}, {}, {0, 0}, {-1, 3}));

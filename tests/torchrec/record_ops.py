@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from dense_op_cases import dense_cases, elementwise_cases, quantized_cases
+from sequence_op_cases import sequence_cases
 from sparse_op_cases import sparse_cases
 
 STEP = 1 / 128  # As in tests/ops/op_cases.hpp.
@@ -73,5 +74,5 @@ def record(case):
 
 torch.manual_seed(0)
 table = Path("../../include/jagrec/ops/elementwise_table.inc").read_text()
-cases = [*elementwise_cases(table), *dense_cases(), *sparse_cases(), *quantized_cases()]
+cases = [*elementwise_cases(table), *dense_cases(), *sparse_cases(), *quantized_cases(), *sequence_cases()]
 Path(sys.argv[1]).write_text("".join(map(record, cases)))

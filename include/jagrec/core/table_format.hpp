@@ -34,6 +34,9 @@ constexpr bool is_row(Index id, Index rows) {
   return static_cast<std::uint64_t>(id) < static_cast<std::uint64_t>(rows);
 }
 
+/// `value`, brought into [low, high].
+constexpr Index within(Index value, Index low, Index high) { return value < low ? low : value > high ? high : value; }
+
 constexpr bool is_quantized(DataType format) { return format >= DataType::int8; }
 
 /// The most ids of a bag that the CPU sums in float. It is fewer for quantized rows, since it sums their codes

@@ -35,6 +35,7 @@ class BagWriter {
 
   Index input_count() const { return std::ssize(call_.operands) / JaggedSlot::count; }
   Scratch& scratch() const { return call_.scratch; }
+  const TensorRef& operand(Index i) const { return call_.operands[i]; }
 
   /// An input whose contents are the caller's to check.
   BagSource unchecked_input(Index input, Index key_count) const {

@@ -22,9 +22,17 @@ inline constexpr Index floats_per_partial_sum = 1024;
 /// Likewise for a column.
 inline constexpr Index rows_per_partial_sum = 64;
 
-/// A masked score is far below the rest. The processor is slow to find that its exponential underflows.
+/// The exponential of a score less the greatest, in half the steps of `exp`. It gives 0 for what is below the normal
+/// floats, as a masked score is, since the processor is slow with those.
 JAGREC_TARGET inline Floats exp_of_score(Floats shifted) {
-  return shifted < splat(-87.0F) ? Floats{} : exp(shifted < splat(-87.0F) ? Floats{} : shifted);
+  constexpr float least = -87.0F;
+  constexpr float rounder = 0x1.8p23F + 127;  // Adding it leaves the biased exponent in the last bits.
+  const Floats x = Lanes::at_least(shifted, splat(least));
+  const Bits rounded = bits_of(Lanes::multiply_add(x, splat(1.44269504F), splat(rounder)));
+  const Floats n = Lanes::to_floats(rounded - __builtin_bit_cast(int, rounder));
+  const Floats minus_r =
+      Lanes::multiply_add(n, splat(-2.12194440e-4F), Lanes::multiply_add(n, splat(0.693359375F), -x));
+  return shifted < splat(least) ? Floats{} : small_exp_of_minus(minus_r) * from_bits(rounded << 23);
 }
 
 JAGREC_TARGET inline void softmax_row(const float* x, float* y, Index count, bool takes_log) {

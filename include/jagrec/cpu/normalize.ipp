@@ -1,14 +1,8 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
-#include "jagrec/cpu/elementwise.ipp"
-#include "jagrec/ops/normalize.hpp"
-
-#define JAGREC_KERNELS "jagrec/cpu/normalize.inc"
-#include "jagrec/cpu/simd/for_each_set.inc"
+#include "jagrec/cpu/normalize_kernels.hpp"
 
 namespace jagrec::detail {
 

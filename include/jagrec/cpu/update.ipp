@@ -83,6 +83,21 @@ std::vector<std::span<Occurrence>> sorted_uses(const std::same_as<Cpu> auto& cpu
   return sorted;
 }
 
+template <std::same_as<Cpu> B>
+double sparse_squared_norm(const B& cpu, const ParameterUpdate& update, Scratch& scratch) {
+  const std::span<Occurrence> uses = sorted_uses(cpu, std::span(&update, 1), scratch).front();
+  const Index width = update.weight.shape[1];
+  ArrayMap row(scratch.take<float>(width).data(), width);
+  double total = 0;
+  for (auto use = uses.begin(); use != uses.end();) {
+    row.setZero();
+    for (const Index own = use->row; use != uses.end() && use->row == own; ++use)
+      row += use->scale * ConstArrayMap(use->gradient, width);
+    total += row.square().sum();
+  }
+  return total;
+}
+
 inline void add_update_tasks(const ParameterUpdate& update, std::span<const Occurrence> uses,
                              std::vector<UpdateTask>& tasks) {
   const Index grain = std::max<Index>(grain_for(update.weight.shape.numel(1)), 1);

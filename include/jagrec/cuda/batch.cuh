@@ -8,16 +8,11 @@
 
 #include "jagrec/cuda/elements.cuh"
 #include "jagrec/cuda/threads.cuh"
-#include "jagrec/ops/jagged.hpp"
+#include "jagrec/ops/bag_ranges.hpp"
 
 namespace jagrec::detail::device {
 
-struct Range {
-  Index begin;
-  Index end;
-
-  constexpr Index size() const { return end - begin; }
-};
+using Range = RowRange;
 
 /// A jagged batch in device memory whose shapes have passed `expect_jagged`. Bags are numbered across its keys.
 ///

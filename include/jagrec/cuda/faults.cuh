@@ -35,6 +35,8 @@ enum class Fault : std::uint8_t {
   id_in_gradient,
   unweighable_bag,
   unpadded_length,
+  count,
+  other_bags,
   index,
   division_by_zero,
   overflow,
@@ -122,6 +124,10 @@ struct FaultSite {
       reject_unweighable_bag(operation, site.keys[n(0)], n(1), n(2), n(3));
     case Fault::unpadded_length:
       reject_unpadded_length(operation, n(0), n(1), n(2));
+    case Fault::count:
+      reject_count(operation, n(0), n(1), n(2));
+    case Fault::other_bags:
+      reject_other_bags(operation, n(0), n(1), n(2));
     case Fault::index:
       reject_index(operation, n(0), n(1), n(2));
     case Fault::division_by_zero:

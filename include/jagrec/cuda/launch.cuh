@@ -19,9 +19,6 @@ inline constexpr int warp_threads = 32;
 constexpr Index divide_up(Index count, Index step) { return (count + step - 1) / step; }
 constexpr Index blocks_for(Index threads) { return divide_up(threads, block_threads); }
 
-/// `value`, brought into [low, high].
-constexpr Index within(Index value, Index low, Index high) { return value < low ? low : value > high ? high : value; }
-
 /// The thread's number in its launch.
 __device__ inline Index thread_number() { return Index{blockIdx.x} * block_threads + threadIdx.x; }
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "jagrec/cuda/primitives.cuh"
 #include "jagrec/cuda/uses.cuh"
 
 namespace jagrec::detail {
@@ -107,6 +108,35 @@ __global__ void __launch_bounds__(Threads) dense_update_kernel(List<DenseParamet
 }
 
 }  // namespace device
+
+/// What ops/update.hpp declares for the Cpu. A warp takes each row, at the first of its uses. It waits.
+inline double sparse_squared_norm(const Cuda& cuda, const ParameterUpdate& update, Scratch& scratch) {
+  double* const scales = scratch.take<double>(1, cuda);
+  cuda.fill_zero(scales, sizeof(double));
+  device::UseCollector uses(cuda, scratch);
+  uses.add_table(update, scales);
+  const device::UseList list = uses.sort().front().list;
+  const Index width = update.weight.shape[1];
+  float* const squares = scratch.take<float>(list.count + 1, cuda);
+  device::for_each(cuda, list.count * device::warp_threads, [=] __device__(Index thread) {
+    const Index first = thread / device::warp_threads;
+    const device::Word row = list.rows[first];
+    const bool leads = row != device::no_key && (first == 0 || list.rows[first - 1] != row);
+    float own = 0;
+    for (Index column = thread % device::warp_threads; leads && column < width; column += device::warp_threads) {
+      float sum = 0;
+      for (Index i = first; i < list.count && list.rows[i] == row; ++i) {
+        const device::Use& use = list.uses[list.origins[i]];
+        sum = fmaf(use.scale, use.gradient[column], sum);
+      }
+      own = fmaf(sum, sum, own);
+    }
+    own = device::group_sum(own, device::warp_threads);
+    if (thread % device::warp_threads == 0) squares[first] = own;
+  });
+  sum_down(cuda, scratch, {{DType::float32, {list.count}}, squares}, {{DType::float32, {}}, squares + list.count}, 1);
+  return device::download(cuda, squares + list.count, 1).front();
+}
 
 /// Updates every parameter, or throws with none changed: it waits for all that can fail, and then queues the writes. A
 /// table's gradient is never stored; each of its rows is summed and applied at once.

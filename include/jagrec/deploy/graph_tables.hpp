@@ -14,6 +14,7 @@
 #include "jagrec/nn/pooled_embedding_arch.hpp"
 #include "jagrec/ops/any_lookup.hpp"
 #include "jagrec/ops/map_ids.hpp"
+#include "jagrec/ops/top_items.hpp"
 
 namespace jagrec::detail {
 
@@ -36,7 +37,8 @@ inline bool is_table_module(const LeafCall& leaf) {
          leaf.name() == PooledEmbeddingArch<>::leaf_name;
 }
 
-[[gnu::cold]] inline GraphTables tables_of(const Graph& graph) {
+/// If it `allows_search`, `top_items` is no other reader, since it takes a table in any format.
+[[gnu::cold]] inline GraphTables tables_of(const Graph& graph, bool allows_search = false) {
   GraphTables tables;
   std::map<ValueId, std::string> other_readers;
   const auto add_reader = [&](const std::vector<ValueId>& values, const std::string& reader) {
@@ -56,6 +58,7 @@ inline bool is_table_module(const LeafCall& leaf) {
         add_reader({weight}, "a lookup of another format");
       }
     }
+    if (allows_search && node.op == TopItems::name) others[1] = no_value;
     add_reader(others, text("the op ", node.op));
   }
   add_reader(graph.outputs(), "the model's result");

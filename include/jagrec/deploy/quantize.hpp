@@ -56,6 +56,9 @@ inline void describe_converted(const std::map<ValueId, DataType>& converted, Gra
   std::vector<TableFormats> of_node(graph.nodes.size());
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
     Node& node = graph.nodes[i];
+    if (node.op == TopItems::name && converted.contains(node.operands[1])) {
+      node.attributes = with_field(node.attributes, "data_type", to_attribute(converted.at(node.operands[1])));
+    }
     const std::optional<LookupNode> lookup = as_lookup(node);
     for (Index table = 0; lookup && table < lookup->plan.tables().size(); ++table) {
       const ValueId weight = node.operands[lookup->plan.table_operand(table)];
@@ -79,7 +82,7 @@ inline void describe_converted(const std::map<ValueId, DataType>& converted, Gra
   Recording recording{data_of(model.graph()), ops_of(model.ops())};
   std::vector<AnyTensor<Cpu>> parameters = model.parameters().values();
   std::map<ValueId, DataType> converted;
-  for (const auto& [value, table] : tables_of(model.graph())) {
+  for (const auto& [value, table] : tables_of(model.graph(), /*allows_search=*/true)) {
     EmbeddingBagConfig config = table.configs.front();
     const DataType format = format_of(table);
     if (!is_named(format)) fail("quantize", table.path, ": expected one of the named data types");
@@ -101,8 +104,8 @@ inline void describe_converted(const std::map<ValueId, DataType>& converted, Gra
 /// `quantize(exported, DataType::int8)`, in one format. A shared table stays shared, and `format_of` sees its first
 /// lookup's config. The result shares the other weights with `model`.
 ///
-/// A table is left as it is if anything but a lookup also reads it, as with tied weights, or if it would not get
-/// smaller. DataType::fp32 dequantizes. Throws for a number that the format cannot hold.
+/// A table is left as it is if anything but a lookup or `top_items` also reads it, as with tied weights, or if it would
+/// not get smaller. DataType::fp32 dequantizes. Throws for a number that the format cannot hold.
 template <std::invocable<const EmbeddingBagConfig&> FormatOf>
 Exported<Cpu> quantize(const Exported<Cpu>& model, const FormatOf& format_of) {
   const auto choose = [&](const detail::GraphTable& table) -> DataType { return format_of(table.configs.front()); };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 #include <string_view>
 #include <vector>
 
@@ -62,6 +63,24 @@ void kernel(const ReduceOverRanks& op, const B& backend, const KernelCall& call)
     }
     *on_host.outputs[1].data<float>() = static_cast<float>(1 / divisor);
   });
+}
+
+/// How many rows of its operand the lower ranks have, as a scalar. Only the operand's shape is read.
+struct RowsOfLowerRanks {
+  static constexpr std::string_view name = "rows_of_lower_ranks";
+  int rank = 0;
+  int ranks = 1;
+  JAGREC_FIELDS(rank, ranks)
+
+  static void infer(const Signature& types) { types.add_output({DType::int64, {}}); }
+};
+
+template <Eager B>
+void kernel(const RowsOfLowerRanks& op, const B& backend, const KernelCall& call) {
+  const Communicator& communicator = communicator_of(op.name, call, op.rank, op.ranks);
+  const std::vector<Index> rows = communicator.all_gather(call.operands[0].shape[0]);
+  const Index before = std::accumulate(rows.begin(), rows.begin() + op.rank, Index{0});
+  for_each_item(backend, 1, 1, CountFrom<Index>{before, call.outputs[0].data<Index>()});
 }
 
 /// Passes on a loss that every rank has. Only the first rank's counts, since gradients are summed over the ranks.

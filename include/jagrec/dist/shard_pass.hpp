@@ -12,6 +12,7 @@
 
 #include "jagrec/dist/reduce_over_ranks.hpp"
 #include "jagrec/dist/shard_lookup.hpp"
+#include "jagrec/ops/dropout.hpp"
 #include "jagrec/ops/reduce.hpp"
 #include "jagrec/passes/input_needs.hpp"
 
@@ -70,7 +71,7 @@ class ShardPass {
   bool is_cut_through(const LeafCall& leaf) const {
     return std::ranges::any_of(leaf.operands, [&](ValueId value) { return sharded_.contains(value); }) ||
            std::ranges::any_of(std::span(graph_.nodes()).subspan(leaf.first_node, leaf.node_count),
-                               [&](const Node& node) { return is_reduction(node); });
+                               [&](const Node& node) { return is_reduction(node) || node.op == DropoutOp::name; });
   }
 
   bool has_loss() const {
@@ -91,6 +92,8 @@ class ShardPass {
     if (varies && is_reduction(node)) return reduce_over_ranks(node);
     for (const ValueId output : node.outputs) varies_[output] = varies;
 
+    if (varies && node.op == DropoutOp::name && graph_.types()[node.operands[0]].shape.rank() > 0)
+      key_dropout_by_row(node);
     if (!any_operand([&](ValueId value) { return sharded_.contains(value); })) return;
     const std::optional<LookupNode> lookup = as_lookup(node);
     if (!lookup) return expect_no_shards(node.operands, node.op);
@@ -119,6 +122,15 @@ class ShardPass {
     const ReduceOverRanks op{communicator_.rank(), communicator_.size()};
     const ValueId counted = node.op == Reduce<Reducer::mean>::name ? summed : no_value;
     rewrite_.substitute(node.outputs.front(), rewrite_.record(op, {sum, counted}).front());
+  }
+
+  /// So that each rank drops what one process would drop of its rows.
+  void key_dropout_by_row(const Node& node) {
+    const ValueId x = node.operands.front();
+    const ValueId first_row =
+        rewrite_.record(RowsOfLowerRanks{communicator_.rank(), communicator_.size()}, {x}).front();
+    rewrite_.substitute(node.outputs.front(),
+                        rewrite_.record(from_attribute<DropoutOp>(node.attributes), {x, first_row}).front());
   }
 
   void share_loss() {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <vector>
@@ -92,6 +93,8 @@ struct KernelCall {
   const void* prepared = nullptr;
   /// For lookups and id maps. Null unless a delta is being written into the tables.
   const detail::RowOverlays* overlays = nullptr;
+  /// The number of the training step, if the workspace has been given one.
+  std::optional<Index> step{};
 
   /// Gives a kernel-sized output its shape and its memory. Does nothing if that output is absent.
   [[gnu::noinline]] const TensorRef& allocate(Index output, const Shape& shape) const {

@@ -1,17 +1,27 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 #include "jagrec/nn/module.hpp"
 #include "jagrec/ops/elementwise.hpp"
 #include "jagrec/ops/normalize.hpp"
+#include "jagrec/sparse/jagged_math.hpp"
 
 // The activations as modules, for a Sequential.
 namespace jagrec {
 
-/// It can also stand where a model has a Dropout, which jagrec lacks, so that the modules after it keep their numbers.
 struct Identity {
   auto operator()(const auto& x) const { return x; }
+};
+
+/// See `dropout`.
+struct Dropout {
+  float p = 0.5F;
+  std::uint64_t seed = 0;
+  JAGREC_FIELDS(p, seed)
+
+  auto operator()(const auto& x) const { return dropout(x, p, seed); }
 };
 
 struct ReLU {
@@ -72,6 +82,10 @@ class PReLU : public detail::ModuleOf<detail::PReLUFields<B>> {
     Tensor<float, B> slopes = this->fields().weight;
     for (int axis = 2; axis < x.rank(); ++axis) slopes = unsqueeze(slopes, -1);
     return leaky_relu(x, slopes);
+  }
+
+  JaggedTensor<float, B> operator()(const JaggedTensor<float, B>& x) const {
+    return x.with_values((*this)(x.values()));
   }
 };
 

@@ -7,9 +7,10 @@
 
 #include "jagrec/nn/linear.hpp"
 #include "jagrec/nn/norms.hpp"
-#include "jagrec/ops/attention.hpp"
+#include "jagrec/sparse/jagged_attention.hpp"
 
-// torch.nn's attention modules, with `batch_first=True` and without dropout.
+// torch.nn's attention modules, with `batch_first=True`, over padded or jagged sequences. No attention weight is
+// dropped.
 namespace jagrec {
 
 struct MultiheadAttentionOptions {
@@ -32,6 +33,8 @@ struct TransformerLayerOptions {
   float layer_norm_eps = 1e-5F;
   bool norm_first = false;
   std::uint64_t seed = 0;
+  /// After the attention, and after each layer of the feed-forward network.
+  float dropout = 0;
 };
 
 namespace detail {
@@ -73,32 +76,48 @@ class MultiheadAttention : public detail::ModuleOf<detail::AttentionFields<B>> {
 
   Tensor<float, B> operator()(const Tensor<float, B>& query, const Tensor<float, B>& key, const Tensor<float, B>& value,
                               const AttentionMasks<B>& masks = {}) const {
-    std::optional<Tensor<bool, B>> visible;
+    AnyTensor<B> is_key;
+    AnyTensor<B> may_see;
     if (masks.key_padding_mask) {
       if (masks.key_padding_mask->rank() != 2) {
         detail::fail(pytree_name, "expected a key_padding_mask of [B, S], got ", masks.key_padding_mask->type());
       }
-      visible = unsqueeze(unsqueeze(~*masks.key_padding_mask, 1), 1);
+      is_key = unsqueeze(unsqueeze(~*masks.key_padding_mask, 1), 1);
     }
     if (masks.attn_mask) {
       if (masks.attn_mask->rank() != 2)
         detail::fail(pytree_name, "expected an attn_mask of [L, S], got ", masks.attn_mask->type());
-      visible = visible ? *visible & ~*masks.attn_mask : ~*masks.attn_mask;
+      may_see = ~*masks.attn_mask;
     }
-    const auto heads = scaled_dot_product_attention(project(query, 0), project(key, 1), project(value, 2), visible,
-                                                    {.is_causal = masks.is_causal});
+    const auto by_head = [&](const Tensor<float, B>& x, Index third) {
+      if (x.rank() != 3) detail::fail(pytree_name, "expected an input of [B, L, D], got ", x.type());
+      return transpose(project(x, third), 1, 2);
+    };
+    const auto heads = detail::dense_attention<B>({.is_causal = masks.is_causal}, by_head(query, 0), by_head(key, 1),
+                                                  by_head(value, 2), is_key, may_see);
     return this->fields().out_proj(flatten(transpose(heads, 1, 2), 2));
   }
 
+  /// The same within each bag, for values of [N, D]. With each user's candidates as the query and their history as the
+  /// key and the value, a history is projected once for all its candidates.
+  JaggedTensor<float, B> operator()(const JaggedTensor<float, B>& query, const JaggedTensor<float, B>& key,
+                                    const JaggedTensor<float, B>& value,
+                                    const JaggedAttentionOptions<B>& options = {}) const {
+    const auto by_head = [&](const JaggedTensor<float, B>& x, Index third) {
+      if (x.values().rank() != 2) detail::fail(pytree_name, "expected values of [N, D], got ", x.values().type());
+      return x.with_values(project(x.values(), third));
+    };
+    const auto heads = jagged_attention(by_head(query, 0), by_head(key, 1), by_head(value, 2), options);
+    return query.with_values(this->fields().out_proj(flatten(heads.values(), 1)));
+  }
+
  private:
-  /// By one third of the weights, to [B, heads, L, D / heads].
+  /// By one third of the weights, to [..., heads, D / heads].
   Tensor<float, B> project(const Tensor<float, B>& x, Index third) const {
-    if (x.rank() != 3) detail::fail(pytree_name, "expected an input of [B, L, D], got ", x.type());
     const auto& own = this->fields();
     const Index width = own.out_proj.in_features();
     const auto part = [&](const Tensor<float, B>& all) { return slice(all, 0, third * width, (third + 1) * width); };
-    return transpose(
-        unflatten(linear(x, part(own.in_proj_weight), part(own.in_proj_bias)), 2, {own.num_heads, dynamic}), 1, 2);
+    return unflatten(linear(x, part(own.in_proj_weight), part(own.in_proj_bias)), -1, {own.num_heads, dynamic});
   }
 };
 
@@ -113,7 +132,9 @@ struct TransformerLayerFields {
   LayerNorm<B> norm2;
   bool uses_gelu;
   bool norm_first;
-  JAGREC_FIELDS(self_attn, linear1, linear2, norm1, norm2, uses_gelu, norm_first)
+  float dropout;
+  std::uint64_t seed;
+  JAGREC_FIELDS(self_attn, linear1, linear2, norm1, norm2, uses_gelu, norm_first, dropout, seed)
 };
 
 }  // namespace detail
@@ -134,20 +155,37 @@ class TransformerEncoderLayer : public detail::ModuleOf<detail::TransformerLayer
                                               {d_model, {options.layer_norm_eps}, backend},
                                               {d_model, {options.layer_norm_eps}, backend},
                                               options.gelu,
-                                              options.norm_first}) {}
+                                              options.norm_first,
+                                              options.dropout,
+                                              options.seed}) {}
 
   Tensor<float, B> operator()(const Tensor<float, B>& x, const AttentionMasks<B>& masks = {}) const {
+    return around(x, [&](const Tensor<float, B>& y) { return this->fields().self_attn(y, y, y, masks); });
+  }
+
+  /// The same within each bag, for values of [N, D].
+  JaggedTensor<float, B> operator()(const JaggedTensor<float, B>& x,
+                                    const JaggedAttentionOptions<B>& options = {}) const {
+    return x.with_values(around(x.values(), [&](const Tensor<float, B>& rows) {
+      const JaggedTensor<float, B> y = x.with_values(rows);
+      return this->fields().self_attn(y, y, y, options).values();
+    }));
+  }
+
+ private:
+  Tensor<float, B> around(const Tensor<float, B>& x,
+                          detail::FunctionRef<Tensor<float, B>(const Tensor<float, B>&)> attend) const {
     const auto& own = this->fields();
-    const auto attend = [&](const Tensor<float, B>& y) { return own.self_attn(y, y, y, masks); };
+    const auto drop = [&](const Tensor<float, B>& y) { return dropout(y, own.dropout, own.seed); };
     const auto feed_forward = [&](const Tensor<float, B>& y) {
       const Tensor<float, B> hidden = own.linear1(y);
-      return own.linear2(own.uses_gelu ? gelu(hidden) : relu(hidden));
+      return drop(own.linear2(drop(own.uses_gelu ? gelu(hidden) : relu(hidden))));
     };
     if (own.norm_first) {
-      const Tensor<float, B> attended = x + attend(own.norm1(x));
+      const Tensor<float, B> attended = x + drop(attend(own.norm1(x)));
       return attended + feed_forward(own.norm2(attended));
     }
-    const Tensor<float, B> attended = own.norm1(x + attend(x));
+    const Tensor<float, B> attended = own.norm1(x + drop(attend(x)));
     return own.norm2(attended + feed_forward(attended));
   }
 };

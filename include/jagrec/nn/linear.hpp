@@ -11,6 +11,7 @@
 #include "jagrec/nn/initialize.hpp"
 #include "jagrec/ops/linear.hpp"
 #include "jagrec/pytree/traits.hpp"
+#include "jagrec/sparse/jagged_math.hpp"
 
 namespace jagrec {
 
@@ -53,6 +54,12 @@ class Linear {
 
   /// From [..., in] to [..., out].
   Tensor<float, B> operator()(const Tensor<float, B>& x) const { return linear(x, weight_, bias_); }
+
+  /// On each row of a jagged tensor.
+  template <std::same_as<JaggedTensor<float, B>> Jagged>
+  Jagged operator()(const Jagged& x) const {
+    return linear(x, weight_, bias_);
+  }
 
   Index in_features() const { return weight_.type().shape[1]; }
   Index out_features() const { return weight_.type().shape[0]; }

@@ -28,6 +28,12 @@ class MLP {
     return x;
   }
 
+  /// On each row of a jagged tensor.
+  template <std::same_as<JaggedTensor<float, B>> Jagged>
+  Jagged operator()(const Jagged& x) const {
+    return x.with_values((*this)(detail::rows_for("MLP", x)));
+  }
+
   const std::vector<Linear<B>>& layers() const { return layers_; }
 
  private:

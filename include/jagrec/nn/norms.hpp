@@ -5,6 +5,7 @@
 
 #include "jagrec/nn/module.hpp"
 #include "jagrec/ops/normalize.hpp"
+#include "jagrec/sparse/jagged_math.hpp"
 
 namespace jagrec {
 
@@ -76,6 +77,11 @@ class LayerNorm : public detail::ModuleOf<detail::NormFields<B>> {
     const auto& own = this->fields();
     return layer_norm(x, own.weight, own.bias, own.options_for(pytree_name, x));
   }
+
+  /// On each row of a jagged tensor.
+  JaggedTensor<float, B> operator()(const JaggedTensor<float, B>& x) const {
+    return x.with_values((*this)(detail::rows_for(pytree_name, x, -this->fields().normalized_shape.rank())));
+  }
 };
 
 /// torch.nn.RMSNorm, as LayerNorm.
@@ -94,6 +100,10 @@ class RMSNorm : public detail::ModuleOf<detail::NormFields<B>> {
 
   Tensor<float, B> operator()(const Tensor<float, B>& x) const {
     return rms_norm(x, this->fields().weight, this->fields().options_for(pytree_name, x));
+  }
+
+  JaggedTensor<float, B> operator()(const JaggedTensor<float, B>& x) const {
+    return x.with_values((*this)(detail::rows_for(pytree_name, x, -this->fields().normalized_shape.rank())));
   }
 };
 
@@ -127,6 +137,11 @@ class BatchNorm : public detail::ModuleOf<detail::BatchNormFields<B>> {
     };
     const auto scale = own.weight * rsqrt(detach(own.running_var) + own.eps);
     return (x - along_channels(detach(own.running_mean))) * along_channels(scale) + along_channels(own.bias);
+  }
+
+  /// On the rows of a jagged tensor, whose values are [N, C] or [N, C, ...].
+  JaggedTensor<float, B> operator()(const JaggedTensor<float, B>& x) const {
+    return x.with_values((*this)(x.values()));
   }
 };
 

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <cmath>
-#include <limits>
 #include <optional>
 #include <type_traits>
+#include <vector>
 
-#include "jagrec/ops/linear.hpp"
-#include "jagrec/ops/normalize.hpp"
+#include "jagrec/ops/attention_op.hpp"
 
 namespace jagrec {
 
@@ -17,31 +15,37 @@ struct AttentionOptions {
   std::optional<float> scale{};
 };
 
+namespace detail {
+
+/// Any operand but the first two may be absent.
+template <Backend B>
+Tensor<float, B> dense_attention(const Attention& op, const AnyTensor<B>& query, const AnyTensor<B>& key,
+                                 const AnyTensor<B>& value, const AnyTensor<B>& mask, const AnyTensor<B>& other_mask) {
+  std::vector<AnyTensor<B>> operands{query, key, value, {}, {}, mask, other_mask};
+  operands.resize(AttentionSlot::count);
+  return call_float(op, operands);
+}
+
+template <class Tensor>
+AnyTensor<typename Tensor::BackendType> or_absent(const std::optional<Tensor>& tensor) {
+  if (!tensor) return {};
+  return *tensor;
+}
+
+}  // namespace detail
+
 namespace no_adl {
 
 /// softmax(query·keyᵀ · scale)·value, for a query of [..., L, D], a key of [..., S, D] and a value of [..., S, V].
-/// `mask` broadcasts to [..., L, S], and is true where a query may see a key. A query that sees none gives zeros.
+/// `mask` broadcasts to [..., L, S], and is true where a query may see a key. A query that sees none gives zeros. The
+/// scores are never stored.
 template <Backend B>
-Tensor<float, B> scaled_dot_product_attention(const Tensor<float, B>& query, const Tensor<float, B>& key,
-                                              const Tensor<float, B>& value,
-                                              std::type_identity_t<std::optional<Tensor<bool, B>>> mask = std::nullopt,
-                                              const AttentionOptions& options = {}) {
-  const auto products = detail::call_float(detail::MatMul{.transpose_right = true}, query, key);
-  const Dim width = query.size(-1);
-  Tensor<float, B> scores;
-  if (options.scale || width.known()) {
-    scores = products * (options.scale ? *options.scale : 1 / std::sqrt(static_cast<double>(*width.known())));
-  } else {
-    scores = products * rsqrt(Tensor<float, B>(detail::scalar("attention", width, DType::float32, query.backend())));
-  }
-  if (options.is_causal) {
-    const auto is_past = arange(key.size(-2), query.backend()) <= unsqueeze(arange(query.size(-2), query.backend()), 1);
-    mask = mask ? *mask & is_past : is_past;
-  }
-  if (!mask) return matmul(softmax(scores, -1), value);
-  // Not −∞, with which a query that sees nothing would give NaN.
-  const auto weights = softmax(where(*mask, scores, std::numeric_limits<float>::lowest()), -1);
-  return matmul(where(*mask, weights, 0.0F), value);
+Tensor<float, B> scaled_dot_product_attention(
+    const Tensor<float, B>& query, const Tensor<float, B>& key, const Tensor<float, B>& value,
+    const std::type_identity_t<std::optional<Tensor<bool, B>>>& mask = std::nullopt,
+    const AttentionOptions& options = {}) {
+  return detail::dense_attention<B>({.is_causal = options.is_causal, .scale = options.scale}, query, key, value,
+                                    detail::or_absent(mask), {});
 }
 
 }  // namespace no_adl

@@ -1,10 +1,13 @@
 #pragma once
 
 #include "jagrec/graph/backward.hpp"
+#include "jagrec/ops/attention_op.hpp"
+#include "jagrec/ops/bags.hpp"
 #include "jagrec/ops/builtin_ops.hpp"
 #include "jagrec/ops/cast.hpp"
 #include "jagrec/ops/columns.hpp"
 #include "jagrec/ops/concat.hpp"
+#include "jagrec/ops/dropout.hpp"
 #include "jagrec/ops/elementwise.hpp"
 #include "jagrec/ops/gather.hpp"
 #include "jagrec/ops/input_rules.hpp"
@@ -25,6 +28,7 @@
 #include "jagrec/ops/scatter.hpp"
 #include "jagrec/ops/search.hpp"
 #include "jagrec/ops/strided.hpp"
+#include "jagrec/ops/top_items.hpp"
 
 namespace jagrec {
 namespace detail {
@@ -57,6 +61,7 @@ Table library_ops() {
   ops.template add<Reduce<Reducer::sum>, Reduce<Reducer::mean>, Reduce<Reducer::max>, Reduce<Reducer::min>>();
   ops.template add<CumulativeSum, TopIndices, SearchSorted, SoftmaxOp<false>, SoftmaxOp<true>, Norm<false>,
                    Norm<true>>();
+  ops.template add<ReduceBags, BroadcastBags, SplitBags, ConcatBags, SameBags, Attention, TopItems, DropoutOp>();
   add_elementwise_ops(ops);
   if constexpr (WithProducts) ops.template add<LinearOp, QuantizedLinear, MatMul>();
   return ops;

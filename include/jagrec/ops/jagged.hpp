@@ -49,9 +49,7 @@ inline Index common_size(const Signature& types, std::string_view what, Index a,
 
 [[gnu::noinline]] inline const TensorType& expect_values(const Signature& types, Index operand) {
   const TensorType& values = types[operand];
-  if (!values.present() || values.shape.rank() < 1 || values.shape.rank() > 2) {
-    types.fail("expected values of [N] or [N, D], got ", values);
-  }
+  if (!values.present() || values.shape.rank() < 1) types.fail("expected values of [N] or [N, ...], got ", values);
   return values;
 }
 

@@ -6,8 +6,9 @@
 
 #include "jagrec/graph/backward.hpp"
 #include "jagrec/ops/jagged.hpp"
+#include "jagrec/ops/reshape.hpp"
 
-// Between jagged values of [N] or [N, D], and padded ones of [bags, length] or [bags, length, D].
+// Between jagged values of [N, ...], and padded ones of [bags, length, ...].
 namespace jagrec::detail {
 
 /// The operands are values, offsets, and optionally a padded tensor whose length to take.
@@ -28,9 +29,9 @@ struct PadBags {
     const Index bags = expect_offsets(types, 1);
     if (length && *length < 0) types.fail("expected a length of 0 or more, got ", *length);
     const Index columns = types[2].present() ? types[2].shape[1] : length.value_or(dynamic);
-    types.add_kernel_sized_output(
-        {values.dtype, values.shape.rank() == 1 ? Shape{bags, columns} : Shape{bags, columns, values.shape[1]}});
+    types.add_kernel_sized_output({values.dtype, spliced(values.shape, 0, 1, Shape{bags, columns}).to_shape()});
     types.set_size(0, types.size(1, 0) - 1);
+    if (types[2].present()) types.set_size(1, types.size(2, 1));
   }
 
   template <class B>
@@ -49,11 +50,10 @@ struct UnpadBags {
     types.expect_operands(2);
     const TensorType& dense = types[0];
     const Index bags = expect_offsets(types, 1);
-    if (!dense.present() || dense.shape.rank() < 2 || dense.shape.rank() > 3 || !may_equal(dense.shape[0], bags)) {
-      types.fail("expected a row for each of ", bags, " lengths, in [B, L] or [B, L, D], got ", dense);
+    if (!dense.present() || dense.shape.rank() < 2 || !may_equal(dense.shape[0], bags)) {
+      types.fail("expected a row for each of ", bags, " lengths, in [B, L, ...], got ", dense);
     }
-    types.add_kernel_sized_output(
-        {dense.dtype, dense.shape.rank() == 2 ? Shape{dynamic} : Shape{dynamic, dense.shape[2]}});
+    types.add_kernel_sized_output({dense.dtype, spliced(dense.shape, 0, 2, Shape{dynamic}).to_shape()});
   }
 
   template <class B>

@@ -64,7 +64,7 @@ struct RearrangeGradient {
 
   static void infer(const Signature& types) {
     const Index gradients = types.operand_count() - 2;
-    for (Index first = 0; first < gradients; first += JaggedSlot::count) {
+    for (Index first = 0; first + JaggedSlot::count <= gradients; first += JaggedSlot::count) {
       for (const Index slot : {JaggedSlot::values, JaggedSlot::weights}) {
         types.add_output(types[gradients + slot].present() ? TensorType{DType::float32, types[first + slot].shape}
                                                            : TensorType{});

@@ -35,6 +35,8 @@ namespace detail {
 
 enum class Reducer : std::uint8_t { sum, mean, max, min };
 
+constexpr auto enum_names(Reducer /*tag*/) { return std::to_array<std::string_view>({"sum", "mean", "max", "min"}); }
+
 /// The attributes and the shape rule of the reductions.
 struct ReduceAxes {
   std::vector<int> axes{};

@@ -73,6 +73,15 @@ inline constexpr std::string_view plain_ids_key = "(ids)";
   fail(operation, "expected lengths of at most ", most, ", got ", length, " for bag ", bag);
 }
 
+[[noreturn]] inline void reject_count(std::string_view operation, Index count, Index bag, Index length) {
+  fail(operation, "expected a count from 0 to the bag's length, got ", count, " for bag ", bag, ", which has ", length);
+}
+
+[[noreturn]] inline void reject_other_bags(std::string_view operation, Index first, Index second, Index position) {
+  fail(operation, "expected jagged tensors with the same lengths, got the offsets ", first, " and ", second,
+       " at position ", position);
+}
+
 [[noreturn]] inline void reject_index(std::string_view operation, Index index, Index size, Index position) {
   fail(operation, "expected indices in [0, ", size, "), got ", index, " at element ", position);
 }

@@ -90,6 +90,13 @@ void apply_updates(const B& cpu, std::span<const ParameterUpdate> updates, Scrat
 
 JAGREC_PRECOMPILED(void apply_updates<Cpu>(const Cpu&, std::span<const ParameterUpdate>, Scratch&));
 
+/// The sum of the squares of a sparse gradient, once each row's uses have been added up. It reads only the weight's
+/// shape.
+template <std::same_as<Cpu> B>
+double sparse_squared_norm(const B& cpu, const ParameterUpdate& update, Scratch& scratch);
+
+JAGREC_PRECOMPILED(double sparse_squared_norm<Cpu>(const Cpu&, const ParameterUpdate&, Scratch&));
+
 /// The most uses of a row that the CPU sums in float. A million equal terms would be off by 1%.
 inline constexpr Index most_float_terms = 1024;
 

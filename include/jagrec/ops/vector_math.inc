@@ -70,18 +70,20 @@ JAGREC_TARGET inline Floats log1p(Floats x) {
   return rounded == Floats{} ? x : log(sum) * (rounded == x ? splat(1.0F) : x / rounded);
 }
 
+/// e^−r, for |r| up to ½ ln 2. The polynomial has the least relative error, 9e-8, for its degree.
+JAGREC_TARGET inline Floats small_exp_of_minus(Floats r) {
+  return polynomial(r, -0.00829028338F, 0.0418980978F, -0.166676372F, 0.499991477F, -0.999999702F, 1.0F);
+}
+
 /// 1 / (1 + 2^n · e^r), where −x = n ln 2 + r. Both sides of the fraction are scaled by 2^−32, so 2^n is always a
-/// normal float, which saves half the steps of `exp`. The polynomial has the least relative error, 9e-8, for its
-/// degree.
+/// normal float, which saves half the steps of `exp`.
 JAGREC_TARGET inline Floats sigmoid(Floats x) {
   constexpr int rounder_bits = 0x4B40'0000 + 127 - 32;  // Adding this float leaves that exponent in the last bits.
   x = Lanes::at_most(Lanes::at_least(x, splat(-104.0F)), splat(20.0F));
   const Bits rounded = bits_of(Lanes::multiply_add(x, splat(-1.44269504F), from_bits(Bits{} + rounder_bits)));
   const Floats n = Lanes::to_floats(rounded - rounder_bits);
   const Floats minus_r = Lanes::multiply_add(n, splat(-2.12194440e-4F), Lanes::multiply_add(n, splat(0.693359375F), x));
-  const Floats power =
-      polynomial(minus_r, -0.00829028338F, 0.0418980978F, -0.166676372F, 0.499991477F, -0.999999702F, 1.0F);
-  return 0x1p-32F / Lanes::multiply_add(power, from_bits(rounded << 23), splat(0x1p-32F));
+  return 0x1p-32F / Lanes::multiply_add(small_exp_of_minus(minus_r), from_bits(rounded << 23), splat(0x1p-32F));
 }
 
 JAGREC_TARGET inline Floats tanh(Floats x) {

@@ -47,26 +47,23 @@ inline Value places_in_bags(Value offsets, const Dim& count) {
 /// [N, ...] becomes [bags, length, ...].
 inline Value pad_bags(Value values, Value offsets, const Dim& length, const Operand& padding = 0) {
   Draft& draft = values.draft();
-  const Value rows = values.rank() > 2 ? merge_axes(values, 1, values.rank()) : values;
   const Value like = length.known() ? Value() : full(draft, {0, length}, 0, DType::int64);
   PadBags op{length.known()};
   const bool is_plain = !padding.tensor.present() && values.dtype() == DType::float32;
   if (const auto number = static_cast<float>(is_plain ? padding.number : 0); number != 0) {
     std::memcpy(&op.padding, &number, sizeof number);
   }
-  Value padded = draft.apply(op, {rows, wide(offsets), like});
+  Value padded = draft.apply(op, {values, wide(offsets), like});
   if (!is_plain && !padding.is(0)) {
     const Value is_value = arange(draft, length) < unsqueeze(lengths_of(offsets), 1);
     padded = where(aligned_to(is_value, 0, padded.rank()), padded, padding.as(values.dtype(), draft));
   }
-  return values.rank() > 2 ? respliced(padded, 2, 1, sizes_between(values, 1, values.rank())) : padded;
+  return padded;
 }
 
 /// The inverse of `pad_bags`. A bag that is longer than the rows ends in zeros.
 inline Value unpad_bags(Value padded, Value offsets) {
-  const Value rows = padded.rank() > 3 ? merge_axes(padded, 2, padded.rank()) : padded;
-  const Value values = padded.draft().apply(UnpadBags{.extends = true}, {rows, wide(offsets)});
-  return padded.rank() > 3 ? respliced(values, 1, 1, sizes_between(padded, 2, padded.rank())) : values;
+  return padded.draft().apply(UnpadBags{.extends = true}, {padded, wide(offsets)});
 }
 
 /// [N, ...] becomes [bags, ...]. An empty bag gives `start`.

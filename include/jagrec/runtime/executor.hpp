@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -36,6 +37,8 @@ class Executor {
 
   /// Later runs append the time of each step to `times`, unless it is null.
   void time_steps(std::vector<StepTime>* times) { step_times_ = times; }
+
+  void set_training_step(Index step) { training_step_ = step; }
 
   /// A value that has a slot, with a share in that memory.
   JAGREC_INLINE TensorState result(const Plan& plan, ValueId value) const;
@@ -79,6 +82,7 @@ class Executor {
   bool runs_tiles() const { return !destinations_.empty(); }
 
   std::shared_ptr<const Communicator> communicator_;
+  std::optional<Index> training_step_;
   Arena arena_;
   std::vector<Slot> slots_;
   Scratch scratch_;

@@ -75,7 +75,8 @@ JAGREC_INLINE void Executor::run_step(const Plan& plan, const PlanStep& step, co
     const auto allocate = [&](Index output, const TensorType& type) {
       return memory_for(plan, step.outputs[output], type, target);
     };
-    call.run(target.backend, scratch_, allocate, communicator_.get(), step.prepared.get(), target.overlays);
+    call.run(target.backend, scratch_, allocate, communicator_.get(), step.prepared.get(), target.overlays,
+             training_step_);
   }
   for (std::size_t i = 0; i < outputs_.size(); ++i) values_[step.outputs[i]] = outputs_[i];
   finish_step(step);

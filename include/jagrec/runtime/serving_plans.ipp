@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "jagrec/passes/input_needs.hpp"
+#include "jagrec/passes/serving/attention_forms.hpp"
+#include "jagrec/passes/serving/drop_padding.hpp"
 #include "jagrec/passes/serving/merge.hpp"
 #include "jagrec/passes/serving/own_weights.hpp"
 #include "jagrec/passes/serving/share.hpp"
@@ -69,6 +71,7 @@ JAGREC_INLINE void expand_hinted_sizes(std::span<TensorRef> inputs, std::span<co
   Exported<Cpu> model = std::move(without_leaves).finish();
   model = fold_weights(Simplification(model).run());
   model = InteractionFinding(model).run();
+  model = fold_weights(AttentionFinding(model).run());
   model = fold_weights(LayerPacking(model).run());
   model = fold_weights(LayerMerging(model).run());
   return own_dense_weights(model);
@@ -97,7 +100,7 @@ JAGREC_INLINE void expand_hinted_sizes(std::span<TensorRef> inputs, std::span<co
     // Without those that the plain plan has added.
     for (Index& leaf : input.leaves) leaf = leaf < std::ssize(plain_.inputs.place_of_leaf) ? leaf : PortLeaves::absent;
   }
-  return fold_weights(SharedWork(packed_).run(shared));
+  return fold_weights(PaddingRemoval(fold_weights(SharedWork(packed_).run(shared))).run());
 }
 
 [[gnu::cold]] JAGREC_INLINE SharedPlan ServingPlans::make(const SharingPattern& pattern) const {

@@ -3,34 +3,17 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
-#include <numeric>
 #include <optional>
 #include <set>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/disjoint_sets.hpp"
 #include "jagrec/passes/serving/row_uses.hpp"
 #include "jagrec/runtime/plan.hpp"
 
 namespace jagrec::detail {
-
-/// Sets of numbers, which can be joined.
-class DisjointSets {
- public:
-  explicit DisjointSets(Index count) : parents_(count) { std::iota(parents_.begin(), parents_.end(), 0); }
-
-  /// One member that stands for the whole set.
-  Index find(Index member) {
-    while (parents_[member] != member) member = parents_[member] = parents_[parents_[member]];
-    return member;
-  }
-
-  void join(Index a, Index b) { parents_[find(a)] = find(b); }
-
- private:
-  std::vector<Index> parents_;
-};
 
 /// Orders a plan's steps so that those which pass rows to each other are together, and finds those runs.
 class StepTiling {

@@ -39,6 +39,10 @@ class Workspace {
   explicit Workspace(const Ranks& communicator)
       : executor_(std::make_shared<const Ranks>(communicator)), has_other_ranks_(communicator.size() > 1) {}
 
+  /// The number of the training step that the next runs are, by which dropout is keyed. Only a differentiated model
+  /// with dropout reads it, and throws without it. A pipeline sets it itself.
+  void set_step(Index step) { executor_.set_training_step(step); }
+
   /// The memory that it holds, which grows to fit the largest request.
   Index bytes() const {
     Index total = executor_.bytes();

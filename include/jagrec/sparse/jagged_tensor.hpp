@@ -15,8 +15,8 @@
 
 namespace jagrec {
 
-/// A list of bags of different lengths, stored end to end. Values are scalars or rows of D, each with an optional
-/// weight or row of weights. It is an immutable handle: copies share their tensors, and threads may share it.
+/// A list of bags of different lengths, stored end to end. Values are scalars or rows of any shape, each with an
+/// optional weight or row of weights. It is an immutable handle: copies share their tensors, and threads may share it.
 ///
 ///     bags     [7, 4]  []  [9]
 ///     values   7 4 9
@@ -58,7 +58,7 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
     return JaggedTensor(Parts::combine("from_dense", detail::JoinSamples{1}, parts));
   }
 
-  /// Bag i is the first `lengths[i]` values of row i of `dense`, which is [B, L] or [B, L, D]. So is `weights`.
+  /// Bag i is the first `lengths[i]` values of row i of `dense`, which is [B, L, ...]. So is `weights`.
   static JaggedTensor from_dense_lengths(const Tensor<T, B>& dense, const Tensor<Index, B>& lengths,
                                          const std::optional<Tensor<float, B>>& weights = {}) {
     Parts parts{.offsets = detail::offsets_from(lengths)};
@@ -108,7 +108,7 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
   std::vector<Tensor<T, B>> to_dense() const { return views_of(this->values()); }
   std::vector<Tensor<float, B>> to_dense_weights() const { return views_of(this->weights()); }
 
-  /// A [B, L] or [B, L, D] tensor with a bag in each row, padded or cut on the right. L is `length`, or by default that
+  /// A [B, L, ...] tensor with a bag in each row, padded or cut on the right. L is `length`, or by default that
   /// of the longest bag.
   Tensor<T, B> to_padded_dense(std::optional<Index> length = {}, T padding = {}) const {
     return padded(this->values(), length, padding);

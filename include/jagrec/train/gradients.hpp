@@ -7,6 +7,7 @@
 #include "jagrec/core/dict.hpp"
 #include "jagrec/ops/builtin.hpp"
 #include "jagrec/ops/update.hpp"
+#include "jagrec/passes/dropout.hpp"
 #include "jagrec/passes/gradient_graph.hpp"
 #include "jagrec/runtime/compile.hpp"
 
@@ -45,6 +46,20 @@ class Gradient {
     return total;
   }
 
+  /// The square root of the sum of the whole gradient's squares. For a table it reads only the rows that were looked
+  /// up.
+  double norm() const {
+    if (is_sparse()) {
+      const std::vector<detail::SparseTerm<TensorRef>> terms = sparse_refs();
+      Scratch scratch;
+      return std::sqrt(sparse_squared_norm(
+          backend(),
+          detail::ParameterUpdate{.weight = detail::ref_of(parameter_), .sparse = terms, .must_be_bounded = false},
+          scratch));
+    }
+    return std::sqrt(sum(square(sparse_.empty() ? Tensor<float, B>(dense_) : to_dense())).item());
+  }
+
  private:
   friend Differentiated<B>;
   friend Optimizer<B>;
@@ -80,7 +95,7 @@ template <Eager B = Cpu>
 class Differentiated {
  public:
   Differentiated(const Exported<B>& model, const GradientRules<B>& rules)
-      : Differentiated(detail::BackwardPass<B>(detail::narrow_reads(model), rules).run()) {}
+      : Differentiated(detail::BackwardPass<B>(detail::with_dropout_on(detail::narrow_reads(model)), rules).run()) {}
 
   /// The forward and the backward nodes.
   const Graph& graph() const { return program_.graph(); }

@@ -15,6 +15,7 @@
 
 #include "jagrec/deploy/graph_tables.hpp"
 #include "jagrec/dist/distribute_ids.hpp"
+#include "jagrec/ops/dropout.hpp"
 #include "jagrec/passes/input_needs.hpp"
 #include "jagrec/passes/lookup_node.hpp"
 
@@ -134,6 +135,10 @@ class Hoisting {
     std::string holder =
         names_op || is_named(path) ? text(names_op ? node.op : path, ", which is to be left alone") : "";
     std::string reason = holder.empty() ? "" : "it is to be left alone";
+    if (holder.empty() && node.op == DropoutOp::name) {
+      holder = "dropout";
+      reason = "it depends on the step";
+    }
     for (const ValueId operand : node.operands) {
       if (!holder.empty() || operand == no_value || held_by_[operand].empty()) continue;
       holder = held_by_[operand];

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
+#include <map>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -21,6 +23,20 @@ inline void check_labels(std::string_view metric, std::span<const float> scores,
     if (labels[i] != 0 && labels[i] != 1) fail(metric, "expected labels of 0 or 1, got ", labels[i], " for sample ", i);
     if (std::isnan(scores[i])) fail(metric, "expected scores that are numbers, got NaN for sample ", i);
   }
+}
+
+inline double mean_log_loss(std::string_view metric, std::span<const float> probabilities,
+                            std::span<const float> labels, double margin) {
+  check_labels(metric, probabilities, labels);
+  double total = 0;
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    const double probability = probabilities[i];
+    if (probability < 0 || probability > 1) {
+      fail(metric, "expected probabilities in [0, 1], got ", probability, " for sample ", i);
+    }
+    total -= std::log(std::clamp(labels[i] == 1 ? probability : 1 - probability, margin, 1 - margin));
+  }
+  return total / static_cast<double>(labels.size());
 }
 
 }  // namespace detail
@@ -50,17 +66,46 @@ inline double auc(std::span<const float> scores, std::span<const float> labels) 
 /// The mean negative log-likelihood of labels of 0 or 1. Probabilities are first moved at least a float's epsilon away
 /// from 0 and 1, so one confident mistake is costly but not infinite.
 inline double log_loss(std::span<const float> probabilities, std::span<const float> labels) {
-  detail::check_labels("log_loss", probabilities, labels);
-  constexpr double margin = std::numeric_limits<float>::epsilon();
-  double total = 0;
-  for (std::size_t i = 0; i < labels.size(); ++i) {
-    const double probability = probabilities[i];
-    if (probability < 0 || probability > 1) {
-      detail::fail("log_loss", "expected probabilities in [0, 1], got ", probability, " for sample ", i);
-    }
-    total -= std::log(std::clamp(labels[i] == 1 ? probability : 1 - probability, margin, 1 - margin));
+  return detail::mean_log_loss("log_loss", probabilities, labels, std::numeric_limits<float>::epsilon());
+}
+
+/// That loss over the loss of always predicting the share of positives, so below 1 is better than that. As in
+/// TorchRec's NE, probabilities are moved only 1e-12 away from 0 and 1. Throws unless both labels occur.
+inline double normalized_entropy(std::span<const float> probabilities, std::span<const float> labels) {
+  const double loss = detail::mean_log_loss("normalized_entropy", probabilities, labels, 1e-12);
+  const double share = static_cast<double>(std::ranges::count(labels, 1.0F)) / static_cast<double>(labels.size());
+  if (share == 0 || share == 1) detail::fail("normalized_entropy", "expected both labels, got only ", labels.front());
+  return loss / -(share * std::log(share) + (1 - share) * std::log(1 - share));
+}
+
+/// The mean of each group's `auc`, where `groups` has an id for each sample, such as its user's, in any order. As in
+/// TorchRec's GAUC, a group is left out if its labels or its scores are all the same. Throws if all are left out.
+inline double grouped_auc(std::span<const float> scores, std::span<const float> labels,
+                          std::span<const std::int64_t> groups) {
+  detail::check_labels("grouped_auc", scores, labels);
+  if (groups.size() != scores.size())
+    detail::fail("grouped_auc", "expected a group for each of ", scores.size(), " scores, got ", groups.size());
+  struct Group {
+    std::vector<float> scores;
+    std::vector<float> labels;
+  };
+  std::map<std::int64_t, Group> by_id;
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    Group& group = by_id[groups[i]];
+    group.scores.push_back(scores[i]);
+    group.labels.push_back(labels[i]);
   }
-  return total / static_cast<double>(labels.size());
+  const auto varies = [](const std::vector<float>& all) { return std::ranges::min(all) != std::ranges::max(all); };
+  double total = 0;
+  double counted = 0;
+  for (const auto& [id, group] : by_id) {
+    if (!varies(group.labels) || !varies(group.scores)) continue;
+    total += auc(group.scores, group.labels);
+    ++counted;
+  }
+  if (counted == 0)
+    detail::fail("grouped_auc", "expected a group with both labels and with different scores, got none");
+  return total / counted;
 }
 
 }  // namespace jagrec

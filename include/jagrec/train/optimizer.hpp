@@ -11,8 +11,10 @@
 #include <variant>
 #include <vector>
 
+#include "jagrec/dist/communicator.hpp"
 #include "jagrec/ops/update.hpp"
 #include "jagrec/train/gradients.hpp"
+#include "jagrec/train/schedule.hpp"
 
 namespace jagrec {
 
@@ -20,6 +22,11 @@ struct OptimizerOptions {
   /// Whether a 16-bit weight's new value is rounded up or down at random, so that small steps count on average. The
   /// choice is the same on every run. Otherwise it is rounded to nearest, and a step below half its last place is lost.
   bool stochastic_rounding = true;
+  /// If the norm of all gradients together is above this, they are scaled down to it, as by PyTorch's
+  /// `clip_grad_norm_`. Tables count, on every rank.
+  std::optional<float> max_gradient_norm{};
+  /// Warm-up and decay, of both learning rates.
+  LearningRateSchedule schedule{};
 };
 
 struct LearningRates {
@@ -89,6 +96,10 @@ class Optimizer {
       : dense_rule_(dense), table_rule_(tables), options_(options) {
     detail::check_rule(dense);
     detail::check_rule(tables);
+    options.schedule.factor(0);
+    if (!(options.max_gradient_norm.value_or(1) > 0)) {
+      detail::fail("Optimizer", "expected a max_gradient_norm above 0, got ", *options.max_gradient_norm);
+    }
   }
 
   Optimizer(Optimizer&&) noexcept = default;
@@ -115,10 +126,12 @@ class Optimizer {
     set_rates_ = LearningRates{dense, tables};
   }
 
-  /// Those that the next step will use.
+  /// Those that the next step will use, with the schedule's factor.
   LearningRates learning_rates() const {
-    return set_rates_.value_or(
+    const LearningRates rates = set_rates_.value_or(
         LearningRates{detail::learning_rate_of(dense_rule_), detail::learning_rate_of(table_rule_)});
+    const float factor = options_.schedule.factor(steps_);
+    return {rates.dense * factor, rates.tables * factor};
   }
 
  private:
@@ -126,9 +139,37 @@ class Optimizer {
   friend class detail::PipelineBase;
   friend detail::TrainingState<B>;
 
-  void apply(const Gradients<B>& gradients, const detail::TableBlocks& blocks = {}) {
-    if (gradients.size() > 0) update_all(gradients, blocks);
+  void apply(const Gradients<B>& gradients, const detail::TableBlocks& blocks = {}, const Communicator& ranks = {}) {
+    const float factor = options_.max_gradient_norm ? clipping_factor(gradients, blocks, ranks) : 1;
+    if (gradients.size() > 0) update_all(factor < 1 ? scaled(gradients, factor) : gradients, blocks);
     ++steps_;
+  }
+
+  /// Collective. It is 1 if a gradient is not finite, which the update then reports.
+  float clipping_factor(const Gradients<B>& gradients, const detail::TableBlocks& blocks,
+                        const Communicator& ranks) const {
+    double squares = 0;
+    double of_own_blocks = 0;
+    for (const auto& [path, gradient] : gradients)
+      (blocks.contains(path) ? of_own_blocks : squares) += std::pow(gradient.norm(), 2);
+    for (const double of_rank : ranks.all_gather(of_own_blocks)) squares += of_rank;
+    return std::isfinite(squares) ? static_cast<float>(*options_.max_gradient_norm / (std::sqrt(squares) + 1e-6)) : 1;
+  }
+
+  static Gradients<B> scaled(const Gradients<B>& gradients, float factor) {
+    std::map<const void*, AnyTensor<B>> known;  // The tables of a collection share one output gradient.
+    const auto scale = [&](AnyTensor<B>& tensor) {
+      if (!tensor.type().present() || tensor.numel() == 0) return;
+      AnyTensor<B>& result = known[detail::ref_of(tensor).address];
+      if (result.type() != tensor.type()) result = Tensor<float, B>(tensor) * factor;
+      tensor = result;
+    };
+    std::vector<Gradient<B>> all = gradients.values();
+    for (Gradient<B>& gradient : all) {
+      scale(gradient.dense_);
+      for (auto& term : gradient.sparse_) scale(term.output_gradient);
+    }
+    return {gradients.keys(), std::move(all)};
   }
 
   void update_all(const Gradients<B>& gradients, const detail::TableBlocks& blocks) {

@@ -207,6 +207,7 @@ class PipelineBase {
 
   template <class Result>
   Result train_on(const Stages<B>& stages, const Carried& carried) {
+    workspace_.set_step(optimizer_.steps());
     const ResultAndGradients<Result, B> outcome = stages.training->template run<Result>(workspace_, carried);
     if (const float loss = pytree::flatten(outcome.result).leaves.front().template as<float>().item();
         !std::isfinite(loss)) {
@@ -217,7 +218,8 @@ class PipelineBase {
       optimizer_.step(outcome.gradients);
     } else {
       // A rank that holds nothing to train still counts the step.
-      optimizer_.apply(GradientSum<B>::over_ranks(communicator_, outcome.gradients, stages.blocks), stages.blocks);
+      optimizer_.apply(GradientSum<B>::over_ranks(communicator_, outcome.gradients, stages.blocks), stages.blocks,
+                       communicator_);
     }
     return result;
   }

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "jagrec/ops/needed_rows.hpp"
 #include "jagrec/passes/serving/sample_axis.hpp"
 
 namespace jagrec::detail {
@@ -57,6 +58,10 @@ enum class RowUse : std::uint8_t {
     return graph.types[operands[i]].shape.rank() == graph.types[outputs[0]].shape.rank();
   };
   std::vector<RowUse> uses(operands.size(), RowUse::whole);
+  if (as<TakeRows>(op) != nullptr) {
+    uses[1] = RowUse::same_rows;
+    return uses;
+  }
   if (const auto* const spread = as<Spread>(op)) {
     const bool is_by_rows = spread->axis == 0;
     if (is_by_rows && (spread->span > 1 || (operands.size() > 2 && !has_output_rank(2)))) return std::nullopt;
@@ -69,7 +74,7 @@ enum class RowUse : std::uint8_t {
   }
 
   const auto* const layer = as<PackedLinear>(op);
-  const bool broadcasts = as_elementwise(op) != nullptr || as<MatMul>(op) != nullptr;
+  const bool broadcasts = as_elementwise(op) != nullptr || as<MatMul>(op) != nullptr || as<Attention>(op) != nullptr;
   const bool has_broadcast_rows = as<PairDots>(op) != nullptr && as<PairDots>(op)->attributes().broadcasts;
   std::vector<MaybeSamples> given(operands.size());
   for (Index i = 0; i < first_size_operand(op).value_or(std::ssize(operands)); ++i) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "jagrec/ops/attention_op.hpp"
 #include "jagrec/ops/cast.hpp"
 #include "jagrec/ops/concat.hpp"
 #include "jagrec/ops/gather.hpp"
@@ -93,6 +94,10 @@ class SampleFollower {
       const bool is_by_rows = !product->transpose_left && !given_[1] && given_[0] && given_[0]->axis == rank_of(0) - 2;
       return is_by_rows ? MaybeSamples({rank - 2, given_[0]->span}) : std::nullopt;
     }
+    if (as<Attention>(op_) && operands_[AttentionSlot::query_offsets] == no_value) {
+      const MaybeSamples samples = aligned(0, all, all);
+      return samples && samples->axis < rank - 2 ? samples : std::nullopt;
+    }
     if (const auto* concat = as<ConcatAxis>(op_)) return avoiding(aligned(0, 0, all), concat->axis);
     if (const auto* gather = as<Gather<false>>(op_)) return avoiding(aligned(0, 0, all), gather->axis);
     if (const auto* gather = as<Gather<true>>(op_)) return through_index_select(gather->axis);
@@ -139,6 +144,7 @@ class SampleFollower {
       found = own;
     }
     for (Index i = first; found && i < end; ++i) {
+      if (operands_[i] == no_value) continue;
       const int axis = found->axis - (rank - rank_of(i));
       const bool is_broadcast = i < end_of_broadcast && (axis < 0 || graph_.types[operands_[i]].shape[axis] == 1);
       if (!given_[i] && !is_broadcast) return std::nullopt;

@@ -144,10 +144,14 @@ class SharedWork {
     if (const auto* const layer = call.as<PackedLinear>()) return products_.split_layer(call, *layer);
     if (const auto* const dots = call.as<PairDots>()) return products_.split_dots(call, dots->attributes());
     if (call.function() && run_on_each_side(call)) return;
-    if (call.function() || call.as<MatMul>() != nullptr) return broadcast_operands(call);
+    if (call.function() || call.as<MatMul>() != nullptr || is_dense_attention(call)) return broadcast_operands(call);
     if (call.as<Regroup>() || call.as<SliceColumns>() || call.as<SliceAxis>() || call.as<SelectPosition>()) {
       take_from_sources(call);
     }
+  }
+
+  static bool is_dense_attention(const OpCall& call) {
+    return call.as<Attention>() != nullptr && call.operands[AttentionSlot::query_offsets] == no_value;
   }
 
   bool is_spread(const Piece& piece) const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "jagrec/ops/concat.hpp"
+#include "jagrec/ops/dropout.hpp"
 #include "jagrec/ops/gather.hpp"
 #include "jagrec/ops/interaction.hpp"
 #include "jagrec/ops/linear.hpp"
@@ -28,6 +29,7 @@ class Simplification {
       if (const auto* const product = call.as<MatMul>()) make_linear(call, *product);
       if (const auto* const permutation = call.as<PermuteAxes>()) join_permutations(call, *permutation);
       if (const auto* const reshape = call.as<Reshape>()) run_layers_unflattened(call, *reshape);
+      if (call.as<DropoutOp>() != nullptr) editor_.replace(call.outputs[0], call.operands[0]);
       if (call.function()) move_permutation_past(call);
     });
   }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "jagrec/ops/attention_op.hpp"
 #include "jagrec/ops/normalize.hpp"
 #include "jagrec/pt2/aten/numbers.hpp"
 
@@ -58,18 +59,14 @@ inline Results attention(Call& c) {
     key = shared(key);
     value = shared(value);
   }
-  const Operand scale = c.has("scale") ? c.operand("scale") : rsqrt(scalar_of(c.draft(), query.size(-1)));
-  Value scores = c.draft().apply(MatMul{.transpose_right = true}, {query, key}) * scale;
-  Value sees = c.optional_tensor("attn_mask");
-  if (sees.present() && sees.dtype() != DType::boolean) {
-    scores = scores + sees;
-    sees = ne(sees, -infinity);
-  }
-  if (c.flag("is_causal")) {
-    const Value is_past = triangle(c.draft(), query.size(-2), key.size(-2), /*is_lower=*/true, 0);
-    sees = sees.present() ? sees & is_past : is_past;
-  }
-  return matmul(sees.present() ? softmax_where(sees, scores, -1) : softmax(scores, -1), value);
+  Attention op{.is_causal = c.flag("is_causal")};
+  const Operand scale = c.operand("scale", 1);
+  if (c.has("scale")) op.scale = scale.tensor.present() ? 1 : static_cast<float>(scale.number);
+  Values operands{scale.tensor.present() ? query * scale : query, key, floats(value)};
+  operands.resize(AttentionSlot::count);
+  const Value mask = c.optional_tensor("attn_mask");
+  operands[AttentionSlot::first_mask] = mask.present() && mask.dtype() != DType::boolean ? floats(mask) : mask;
+  return c.draft().apply(op, operands);
 }
 
 inline void add_norms(Lowerings& table) {

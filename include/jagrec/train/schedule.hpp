@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <numbers>
+
+#include "jagrec/core/shape.hpp"
+
+namespace jagrec {
+
+/// How a learning rate falls after its warm-up.
+enum class RateDecay : std::uint8_t {
+  none,
+  linear,       ///< To `final_factor` at `total_steps`, where it stays.
+  cosine,       ///< Likewise, along half a cosine.
+  inverse_sqrt  ///< As √(`warmup_steps` / step), but never below `final_factor`.
+};
+
+/// What an optimizer multiplies its learning rates by. It follows from the number of steps alone, so a run that resumes
+/// from a checkpoint goes on where it was.
+struct LearningRateSchedule {
+  /// Step s of these, counted from 1, gets s / `warmup_steps`.
+  Index warmup_steps = 0;
+  RateDecay decay = RateDecay::none;
+  /// For a linear or a cosine decay. It counts the warm-up.
+  Index total_steps = 0;
+  float final_factor = 0;
+
+  /// For the step after `steps` have been taken. Throws if a setting is out of range.
+  float factor(Index steps) const {
+    const bool ends = decay == RateDecay::linear || decay == RateDecay::cosine;
+    if (warmup_steps < 0 || (ends && total_steps <= warmup_steps) || !(final_factor >= 0 && final_factor <= 1)) {
+      detail::fail("LearningRateSchedule",
+                   "expected 0 or more warmup_steps, more total_steps, and a final_factor from 0 to 1, got ",
+                   warmup_steps, ", ", total_steps, " and ", final_factor);
+    }
+    const auto ratio = [](Index a, Index b) { return static_cast<double>(a) / static_cast<double>(b); };
+    if (steps < warmup_steps) return static_cast<float>(ratio(steps + 1, warmup_steps));
+    if (decay == RateDecay::none) return 1;
+    if (!ends)
+      return std::max(static_cast<float>(std::sqrt(ratio(std::max<Index>(warmup_steps, 1), steps + 1))), final_factor);
+    const double done = std::min(ratio(steps - warmup_steps, total_steps - warmup_steps), 1.0);
+    const double left = decay == RateDecay::linear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2;
+    return static_cast<float>(final_factor + (1 - final_factor) * left);
+  }
+};
+
+}  // namespace jagrec

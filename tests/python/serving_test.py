@@ -1,16 +1,13 @@
 """Ranking requests and quantized layers, against PyTorch."""
 
-import contextlib
-import io
 import unittest
 
 import torch
 from torch import nn
 
 import jagrec
-from jagrec._command import main
 from jagrec._compare import compare
-from support import ExportTestCase, Function
+from support import ExportTestCase, Function, command
 from zoo import batches
 from zoo.parts import DIM, as_if_trained, bag_collection, sequence_collection
 from zoo.requests import Request
@@ -41,13 +38,6 @@ def request(users):
     """A fixed batch, and a variable one with the same samples."""
     shares = iter([True, False, True])
     return Request(users, lambda: next(shares)).both(batches.bags(KEYS, len(users)))
-
-
-def command(*arguments):
-    out = io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(out):
-        main([str(argument) for argument in arguments])
-    return out.getvalue()
 
 
 class SharingTest(ExportTestCase):

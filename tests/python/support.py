@@ -1,5 +1,7 @@
 """What the tests of `jagrec.export` share."""
 
+import contextlib
+import io
 import tempfile
 import unittest
 import warnings
@@ -8,7 +10,16 @@ from pathlib import Path
 import torch
 
 import jagrec
+from jagrec._command import main
 from jagrec._compare import compare
+
+
+def command(*arguments):
+    """What the `jagrec` command prints."""
+    out = io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(out):
+        main([str(argument) for argument in arguments])
+    return out.getvalue()
 
 
 class ExportTestCase(unittest.TestCase):

@@ -9,6 +9,26 @@
 
 namespace jagrec::detail {
 
+/// Returns the first element that divides by zero, or `count`.
+template <class V = Integer>
+Index apply_to_integer_tile(ElementwiseFunction which, const Index* a, const Index* b, const Index* c, Index* results,
+                            Index count) {
+  switch (which) {
+#define JAGREC_ROW(function, name, operands, types, ...)                    \
+  case ElementwiseFunction::function:                                       \
+    if constexpr (takes_integers(ElementwiseTypes::types)) {                \
+      for (Index i = 0; i < count; ++i) {                                   \
+        const V result = portable::function##_formula<V>(a[i], b[i], c[i]); \
+        if (result.divided_by_zero) return i;                               \
+        results[i] = result.value;                                          \
+      }                                                                     \
+    }                                                                       \
+    break;
+#include "jagrec/ops/elementwise_table.inc"
+  }
+  return count;
+}
+
 /// One call of a chain. It works on a tile of elements at a time, so that every link's result stays in L1.
 class ElementwiseCall {
  public:
@@ -47,16 +67,15 @@ class ElementwiseCall {
   /// Returns the first element that divides by zero, or `end`.
   Index run_on_integers(Index begin, Index end) const {
     Index tiles[3][tile_size];
+    Index results[tile_size];
     const auto& [function, from] = op_.links[0];
     for (Index first = begin; first < end; first += tile_size) {
       const Index count = std::min(tile_size, end - first);
       for (std::size_t i = 0; i < operands_.size(); ++i) load_integers(i, first, count, tiles[i]);
-      for (Index i = 0; i < count; ++i) {
-        const auto result =
-            portable::apply_to_integers<Integer>(function, tiles[from[0]][i], tiles[from[1]][i], tiles[from[2]][i]);
-        if (result.divided_by_zero) return first + i;
-        store_integer(output_.address, first + i, output_.dtype, result.value);
-      }
+      const Index done =
+          apply_to_integer_tile(function, tiles[from[0]], tiles[from[1]], tiles[from[2]], results, count);
+      if (done < count) return first + done;
+      store_integers(results, first, count);
     }
     return end;
   }
@@ -106,10 +125,25 @@ class ElementwiseCall {
     const TensorRef& tensor = operands_[operand];
     const Index step = strides_[operand].run_step();
     strides_[operand].for_each_run(first, first + count, [&](Index number, Index position, Index run) {
-      for (Index i = 0; i < run; ++i) {
-        tile[number - first + i] = load_integer(tensor.address, position + i * step, tensor.dtype);
+      Index* const to = tile + (number - first);
+      if (step == 0) {
+        std::fill_n(to, run, load_integer(tensor.address, position, tensor.dtype));
+      } else if (step == 1 && tensor.dtype == DType::int64) {
+        std::copy_n(tensor.data<const Index>() + position, run, to);
+      } else {
+        for (Index i = 0; i < run; ++i) to[i] = load_integer(tensor.address, position + i * step, tensor.dtype);
       }
     });
+  }
+
+  void store_integers(const Index* tile, Index first, Index count) const {
+    if (output_.dtype == DType::int64) {
+      std::copy_n(tile, count, output_.data<Index>() + first);
+    } else if (output_.dtype == DType::boolean) {
+      std::transform(tile, tile + count, output_.data<bool>() + first, [](Index number) { return number != 0; });
+    } else {
+      for (Index i = 0; i < count; ++i) store_integer(output_.address, first + i, output_.dtype, tile[i]);
+    }
   }
 
   const Elementwise& op_;

@@ -3,12 +3,14 @@
 /// Up to a vector of a row that has `rest` floats left, with `padding` beyond them.
 JAGREC_TARGET inline Floats load_padded(const float* from, Index rest, Floats padding) {
   static constexpr float places[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  if (rest >= Lanes::count) return Lanes::load(from);
+  if (rest >= Lanes::count) [[likely]]
+    return Lanes::load(from);
   return Lanes::load(places) < splat(static_cast<float>(rest)) ? Lanes::load_first(from, rest) : padding;
 }
 
 JAGREC_TARGET inline void store_within(float* to, Index rest, Floats x) {
-  if (rest >= Lanes::count) return Lanes::store(to, x);
+  if (rest >= Lanes::count) [[likely]]
+    return Lanes::store(to, x);
   Lanes::store_first(to, x, rest);
 }
 
@@ -97,30 +99,50 @@ JAGREC_TARGET inline void softmax_columns(const float* x, float* y, Index width,
   }
 }
 
-/// The mean of x − center, or of its square.
-JAGREC_TARGET inline float mean_around(const float* x, Index count, float center, bool squares) {
+/// The sum of x − center, or of its square.
+template <bool Squares>
+JAGREC_TARGET inline double sum_around(const float* x, Index count, float center) {
   double total = 0;
   for (Index i = 0; i < count;) {
     Floats sums{};
     for (const Index end = std::min(count, i + floats_per_partial_sum); i < end; i += Lanes::count) {
       const Floats difference = load_padded(x + i, count - i, splat(center)) - center;
-      sums = Lanes::multiply_add(difference, squares ? difference : splat(1.0F), sums);
+      sums = Squares ? Lanes::multiply_add(difference, difference, sums) : sums + difference;
     }
     total += sum_of_lanes(sums);
   }
-  return static_cast<float>(total / static_cast<double>(count));
+  return total;
 }
 
-JAGREC_TARGET inline void normalize_row(const NormRows& norm, Index row) {
+/// Rows are mostly short, and each step of one waits for the last. So a few rows take each step together.
+inline constexpr Index norm_group_rows = 8;
+
+JAGREC_TARGET inline void normalize_group(const NormRows& norm, Index group) {
   const Index count = norm.width;
-  const float* const x = norm.x + row * count;
-  // Around the first element, so that a row with a large mean loses no digits to it.
-  const float center = norm.centers ? x[0] + mean_around(x, count, x[0], /*squares=*/false) : 0;
-  const float scale = 1 / std::sqrt(mean_around(x, count, center, /*squares=*/true) + norm.epsilon);
-  for (Index i = 0; i < count; i += Lanes::count) {
-    Floats y = (load_padded(x + i, count - i, Floats{}) - center) * scale;
-    if (norm.weight != nullptr) y *= load_padded(norm.weight + i, count - i, Floats{});
-    if (norm.bias != nullptr) y += load_padded(norm.bias + i, count - i, Floats{});
-    store_within(norm.y + row * count + i, count - i, y);
+  const Index rows = std::min(norm_group_rows, norm.rows - group * norm_group_rows);
+  const float* const x = norm.x + group * norm_group_rows * count;
+  float* const y = norm.y + group * norm_group_rows * count;
+  const double share = 1 / static_cast<double>(count);
+  float centers[norm_group_rows]{};
+  float scales[norm_group_rows];
+  for (Index row = 0; norm.centers && row < rows; ++row) {
+    // Around the first element, so that a row with a large mean loses no digits to it.
+    const float first = x[row * count];
+    centers[row] = first + static_cast<float>(sum_around<false>(x + row * count, count, first) * share);
+  }
+  for (Index row = 0; row < rows; ++row)
+    scales[row] = static_cast<float>(sum_around<true>(x + row * count, count, centers[row]) * share) + norm.epsilon;
+  for (Index row = 0; row < rows; ++row) scales[row] = 1 / std::sqrt(scales[row]);
+  const float* const weight = norm.weight;
+  const float* const bias = norm.bias;
+  for (Index row = 0; row < rows; ++row) {
+    const Floats center = splat(centers[row]);
+    const Floats scale = splat(scales[row]);
+    for (Index i = 0; i < count; i += Lanes::count) {
+      Floats own = (load_padded(x + row * count + i, count - i, Floats{}) - center) * scale;
+      if (weight != nullptr) own *= load_padded(weight + i, count - i, Floats{});
+      if (bias != nullptr) own += load_padded(bias + i, count - i, Floats{});
+      store_within(y + row * count + i, count - i, own);
+    }
   }
 }

@@ -29,8 +29,9 @@ JAGREC_INLINE void softmax_lines(const Cpu& cpu, const SoftmaxLines& softmax, co
 }
 
 JAGREC_INLINE void normalize_rows(const Cpu& cpu, const NormRows& norm) {
-  const auto of_row = JAGREC_KERNEL_FOR(cpu.instruction_set(), normalize_row);
-  for_each_item(cpu, norm.rows, norm.width, [&](Index row) { of_row(norm, row); });
+  constexpr Index rows = portable::norm_group_rows;
+  const auto of_group = JAGREC_KERNEL_FOR(cpu.instruction_set(), normalize_group);
+  for_each_item(cpu, (norm.rows + rows - 1) / rows, rows * norm.width, [&](Index group) { of_group(norm, group); });
 }
 
 }  // namespace jagrec::detail

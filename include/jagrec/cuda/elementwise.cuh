@@ -58,6 +58,19 @@ __device__ Quad apply_to_floats(ElementwiseFunction which, const Quad& a, const 
   return a;
 }
 
+/// One element of an op on integers or bools.
+template <class V>
+__device__ V apply_to_integers(ElementwiseFunction which, V a, V b, V c) {
+  switch (which) {
+#define JAGREC_ROW(function, name, operands, types, ...)                                    \
+  case ElementwiseFunction::function:                                                       \
+    if constexpr (takes_integers(ElementwiseTypes::types)) a = function##_formula(a, b, c); \
+    break;
+#include "jagrec/ops/elementwise_table.inc"
+  }
+  return a;
+}
+
 }  // namespace device::scalar
 
 namespace device {

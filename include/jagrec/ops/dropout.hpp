@@ -1,12 +1,15 @@
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <span>
 #include <string_view>
 
 #include "jagrec/core/random.hpp"
+#include "jagrec/core/table_format.hpp"
 #include "jagrec/graph/backward.hpp"
 #include "jagrec/graph/call.hpp"
 #include "jagrec/ops/primitives.hpp"
@@ -48,12 +51,11 @@ struct DropoutOp {
   }
 };
 
-/// Four neighbouring elements, which take 16 bits each of one random number.
-struct DropFour {
-  static constexpr float levels = 65536;
-
+/// Each four of all ranks' elements take 16 bits apiece of one random number. An item is `Fours` of those.
+template <Index Fours>
+struct DropElements {
   RandomStream stream;
-  unsigned dropped_levels;
+  int dropped_levels;
   float factor;
   const Index* first_row;
   Index width;
@@ -62,12 +64,24 @@ struct DropFour {
   float* y;
 
   JAGREC_HOST_DEVICE void operator()(Index item) const {
+    constexpr Index size = 4 * Fours;
     const auto before = static_cast<std::uint64_t>(first_row != nullptr ? *first_row : 0) * width;
-    std::uint64_t bits = stream.bits(before / 4 + item);
-    const float factors[] = {0, factor};  // A branch would be mispredicted.
-    for (Index i = 4 * item - static_cast<Index>(before % 4), end = i + 4; i < end; ++i, bits >>= 16U) {
-      if (is_row(i, count)) y[i] = x[i] * factors[(bits & 0xFFFFU) >= dropped_levels ? 1 : 0];
+    std::uint64_t bits[Fours];
+    for (Index i = 0; i < Fours; ++i) bits[i] = stream.bits(before / 4 + item * Fours + i);
+    std::uint16_t levels[size];
+    ::memcpy(levels, bits, sizeof levels);
+    // Arrays of a fixed size, which alias nothing, let the compiler use vectors.
+    float elements[size]{};
+    const Index first = item * size - static_cast<Index>(before % 4);
+    const Index begin = within(first, 0, count);
+    const Index bytes = (within(first + size, 0, count) - begin) * Index{sizeof(float)};
+    if (bytes == 0) return;
+    ::memcpy(elements + (begin - first), x + begin, bytes);
+    for (Index i = 0; i < size; ++i) {
+      const int is_kept = (dropped_levels - 1 - levels[i]) >> 31;  // All ones or none: a branch would be mispredicted.
+      elements[i] *= std::bit_cast<float>(std::bit_cast<int>(factor) & is_kept);
     }
+    ::memcpy(y + begin, elements + (begin - first), bytes);
   }
 };
 
@@ -77,13 +91,15 @@ void kernel(const DropoutOp& op, const B& backend, const KernelCall& call) {
   const TensorRef& y = call.outputs[0];
   if (op.site == 0) return backend.copy_rows(y.address, x.address, 1, y.bytes(), 0);
   if (!call.step) fail("dropout", "expected the number of the training step, got none: call Workspace::set_step");
-  const float dropped = std::round(op.p * DropFour::levels);
-  const float factor = dropped < DropFour::levels ? DropFour::levels / (DropFour::levels - dropped) : 0;
+  constexpr float levels = 65536;
+  constexpr Index fours = Queued<B> ? 1 : 64;
+  const float dropped = std::round(op.p * levels);
+  const float factor = dropped < levels ? levels / (levels - dropped) : 0;
   const Index count = x.shape.numel();
-  for_each_item(
-      backend, count / 4 + 2, 4,
-      DropFour{RandomStream(op.seed).fork(op.site).fork(*call.step), static_cast<unsigned>(dropped), factor,
-               call.operands[1].data<const Index>(), x.shape.numel(1), count, x.data<const float>(), y.data<float>()});
+  for_each_item(backend, count / 4 / fours + 2, 4 * fours,
+                DropElements<fours>{RandomStream(op.seed).fork(op.site).fork(*call.step), static_cast<int>(dropped),
+                                    factor, call.operands[1].data<const Index>(), x.shape.numel(1), count,
+                                    x.data<const float>(), y.data<float>()});
 }
 
 }  // namespace detail

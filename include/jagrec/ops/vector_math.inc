@@ -166,16 +166,3 @@ JAGREC_TARGET inline Floats floor_divide(Floats x, Floats y) {
     return formula;                                                                            \
   }
 #include "jagrec/ops/elementwise_table.inc"
-
-/// One element of an op on integers or bools.
-template <class V>
-JAGREC_TARGET V apply_to_integers(ElementwiseFunction which, V a, V b, V c) {
-  switch (which) {
-#define JAGREC_ROW(function, name, operands, types, ...)                                    \
-  case ElementwiseFunction::function:                                                       \
-    if constexpr (takes_integers(ElementwiseTypes::types)) a = function##_formula(a, b, c); \
-    break;
-#include "jagrec/ops/elementwise_table.inc"
-  }
-  return a;
-}

@@ -104,6 +104,12 @@ JAGREC_INLINE void Executor::run_tile(const Plan& plan, const TiledSteps& tiled,
     buffer_of_[input] = no_buffer;
   }
   for (const ValueId output : tiled.outputs) destinations_[output] = rows_of(output).address;
+  // A value of which an output is a view is written straight into that output.
+  for (Index i = tiled.end - 1; i >= tiled.begin; --i) {
+    const PlanStep& step = plan.steps[i];
+    if (step.op.definition->traits.is_view && destinations_[step.operands[0]] == nullptr)
+      destinations_[step.operands[0]] = destinations_[step.outputs[0]];
+  }
   const auto run_all = [&] {
     for (Index i = tiled.begin; i < tiled.end; ++i) run_step(plan, plan.steps[i], target);
   };

@@ -68,11 +68,14 @@ class BiasTiles {
       const Index first = mask.start_of(panel.bag.number, head);
       bool sees_any = false;
       for (Index lane = 0; lane < (mask.query_stride != 0 ? panel.count : 1); ++lane) {
+        if (hides_nothing(mask, first, panel.first + lane, block)) {
+          sees_any = true;
+          continue;
+        }
+        start();
         for (Index j = 0; j < block.count; ++j) {
           const float term = mask.at(first, panel.first + lane, block.first + j);
           sees_any = sees_any || term != hidden_score;
-          if (term == 0) continue;
-          start();
           mask.query_stride != 0 ? add(term, tile + j * width + lane) : add_to_row(term, tile + j * width, width);
         }
       }
@@ -133,6 +136,16 @@ class BiasTiles {
           distance(block.first + block.count - 1 -
                    (block.is_own ? panel.first + panel.bag.shift : panel.bag.position_of(panel.first))) {}
   };
+
+  /// Whether a mask adds 0 to all of a query's scores in a block, as it mostly does.
+  static bool hides_nothing(const AttentionMask& mask, Index start, Index query, const KeyBlock& block) {
+    if (mask.at(start, query, block.first + block.count - 1) != 0) return false;
+    if (mask.key_stride == 0) return true;
+    const Index first = start + query * mask.query_stride + block.first;
+    if (mask.is_boolean) return std::memchr(static_cast<const char*>(mask.data) + first, 0, block.count) == nullptr;
+    static constexpr std::array<float, block_keys> zeros{};
+    return std::memcmp(static_cast<const float*>(mask.data) + first, zeros.data(), block.count * sizeof(float)) == 0;
+  }
 
   static void add(float term, float* to) { *to += term; }
 

@@ -43,6 +43,20 @@ JAGREC_TARGET inline void weigh_by_silu(float* tile, const float* bias, Index co
   }
 }
 
+/// Asks for one head of the rows that the next panel will be the first to touch, in self-attention. Their few pages at
+/// a time are too little for the processor to see a stream in.
+[[gnu::always_inline]] inline void prefetch_next_panel(const AttentionLayout& layout, const QueryPanel& panel,
+                                                       Index head) {
+  for (const AttentionRows* const rows : {&layout.query, &layout.key, &layout.value, &layout.output}) {
+    const HeadRows own = rows->of(panel.bag, head);
+    for (Index row = panel.first + panel.count, end = row + panel_lanes; row < end; ++row) {
+      const auto first = reinterpret_cast<std::uintptr_t>(own.first) + row * own.stride * sizeof(float);
+      for (Index at = 0; at < rows->width; at += floats_per_line)
+        prefetch(first + at * sizeof(float), /*into_l1=*/false);
+    }
+  }
+}
+
 /// Leaves each head's `tops` and `totals` in `memory`, and if it `sums_values`, its `sums`.
 template <int Vectors>
 JAGREC_TARGET void scan_keys(const AttentionLayout& layout, const BiasTiles& biases, const QueryPanel& panel,
@@ -57,7 +71,8 @@ JAGREC_TARGET void scan_keys(const AttentionLayout& layout, const BiasTiles& bia
   std::fill_n(memory.totals, layout.heads * width, 0.0F);
   std::fill_n(memory.sums, sums_values ? layout.heads * columns * width : 0, 0.0F);
 
-  for (KeyBlock block = panel.block_from(layout, 0); block.count > 0;
+  KeyBlock block = panel.block_from(layout, 0);
+  for (const Index first_key = block.first; block.count > 0;
        block = panel.block_from(layout, block.first + block.count)) {
     BiasTiles::Tile tile{};
     for (Index head = 0; head < layout.heads; ++head) {
@@ -75,6 +90,7 @@ JAGREC_TARGET void scan_keys(const AttentionLayout& layout, const BiasTiles& bia
         weigh_by_silu(memory.scores, bias, block.count * width);
       }
       if (!sums_values) continue;
+      if (block.first == first_key) prefetch_next_panel(layout, panel, head);
       const HeadRows values = layout.value.of(panel.bag, head);
       add_weighted_rows<Vectors>({values[block.first], values.stride}, block.count, columns, memory.scores,
                                  layout.is_softmax ? keep : all_kept, memory.sums + head * columns * width);

@@ -28,7 +28,8 @@ class LayerMerging {
       // A weight that other layers share would be copied for each.
       if (node.op != PackedLinear::name || uses[node.operands[0]] > 1) continue;
       const auto op = from_attribute<PackedLinear>(node.attributes);
-      if (op.combiners.empty()) by_input[{node.operands.back(), op.layout.dtype, op.activation}].push_back({&node, op});
+      if (op.combiners.empty() && !is_faster_alone(op.layout))
+        by_input[{node.operands.back(), op.layout.dtype, op.activation}].push_back({&node, op});
     }
     for (auto& [input, layers] : by_input) {
       if (layers.size() > 1) siblings_.emplace(layers.back().node->outputs[0], std::move(layers));
@@ -48,6 +49,12 @@ class LayerMerging {
     const Node* node;
     PackedLinear op;
   };
+
+  /// With few inputs and a whole panel of floats, as attention's projections have, copying a layer's columns out of the
+  /// merged result costs more than merging saves.
+  static bool is_faster_alone(const PackedLayout& layout) {
+    return layout.dtype == DType::float32 && layout.depth <= 128 && layout.columns >= PackedLayout::panel_columns;
+  }
 
   /// Each layer keeps its padding.
   [[gnu::cold]] void merge(const std::vector<Layer>& layers, ValueId input) {

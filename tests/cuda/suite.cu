@@ -18,6 +18,7 @@ using Tested = jagrec::Cuda;
 #include "tests/cuda/pipeline_cases.cuh"
 #include "tests/cuda/raw_id_cases.cuh"
 #include "tests/cuda/runtime_cases.cuh"
+#include "tests/cuda/sequence_cases.cuh"
 #include "tests/cuda/update_cases.cuh"
 #include "tests/examples/model_cases.hpp"
 #include "tests/ops/op_cases.hpp"

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from support import ExportTestCase, Function, command
-from zoo import batches
+from zoo import batches, jagged
 from zoo.parts import as_if_trained, sequence_collection
 from zoo.requests import Request
 
@@ -59,6 +59,16 @@ def written_out(hide):
     return attend
 
 
+def by_silu(weigh):
+    def attend(q, k, v, real):
+        steps = torch.arange(q.size(2))
+        return (
+            weigh(functional.silu(q @ k.mT / 2 + torch.sin(steps - steps[:, None])), real, steps <= steps[:, None]) @ v
+        )
+
+    return attend
+
+
 def by_layers(layers, x, real):
     return layers(x, real)
 
@@ -79,6 +89,12 @@ ENCODERS = {
     "boolean mask": (lambda: Block(functional.scaled_dot_product_attention), by_layers),
     "masked_fill": (lambda: Block(written_out(lambda scores, real: scores.masked_fill(~real, -1e9))), by_layers),
     "added mask": (lambda: Block(written_out(lambda scores, real: scores + (1 - real.float()) * -1e4)), by_layers),
+    "silu, scaled mask": (lambda: Block(by_silu(lambda x, real, past: x * (past / 12))), by_layers),
+    "silu, two masks": (
+        lambda: Block(by_silu(lambda x, real, past: (x / x.size(-1) * real).masked_fill(~past, 0))),
+        by_layers,
+    ),
+    "silu, tril": (lambda: Block(by_silu(lambda x, real, past: x * torch.ones(past.shape).tril() * 0.1)), by_layers),
     "no attention": (lambda: Block(None).feed_forward, lambda layers, x, real: layers(x)),
 }
 
@@ -92,7 +108,7 @@ READERS = {
 }
 
 
-def sequence_model(encoder_name, reader):
+def sequence_model(encoder_name, reader, layers=None):
     make_layers, call = ENCODERS[encoder_name]
 
     def forward(self, ids, lengths):
@@ -101,7 +117,7 @@ def sequence_model(encoder_name, reader):
         return reader(call(self.layers, x, real), real)
 
     tables = {"items": nn.Embedding(ITEMS, WIDTH), "positions": nn.Embedding(100, WIDTH)}
-    return as_if_trained(Function(forward, layers=make_layers(), **tables))
+    return as_if_trained(Function(forward, layers=layers or make_layers(), **tables))
 
 
 class PaddingTest(ExportTestCase):
@@ -135,6 +151,9 @@ class PaddingTest(ExportTestCase):
 
     def test_padding_that_is_read_is_computed(self):
         self.check(sequence_model("key padding", lambda x, real: x.mean(1)), 2 * LONGEST)
+        # These weights are not 0 beyond a history.
+        leaky = Block(by_silu(lambda x, real, past: x * (0.5 + real.float())))
+        self.check(sequence_model("is_causal", READERS["zeroed"], leaky), REAL_ROWS)
         # For an empty history, the last state is that of the last padding.
         self.check(sequence_model("is_causal", READERS["indexed last"]), REAL_ROWS, [[0, 3, 0]])
         # If every key is hidden by a finite number, each counts alike.
@@ -150,6 +169,12 @@ class PaddingTest(ExportTestCase):
         ids = padded([12, 5, 7, 1])[0]
         for own in (ids.flip(1), ids[:, torch.randperm(LONGEST)]):
             self.assert_serves(program, model, own)
+
+    def test_hstu_that_pads_only_its_attention(self):
+        model, make_args = jagged.hstu()
+        self.exported(model, *make_args(4))
+        profile = command("bench", self.path, "--seconds", 0.01)
+        self.assertEqual(len(re.findall(r"jagrec.attention +float32\[\d+, 2, 4\]", profile)), 2, profile)
 
     def test_a_jagged_history_that_is_padded_to_the_longest_and_shared(self):
         def forward(self, ids):

@@ -142,7 +142,9 @@ def attention_cases():
         attributes = {"weights": weights, "scale": 0.7, "divisor": 3.0, "time_boundaries": [1, 4, 4, 11]}
         for more, heads in [({"is_causal": True, "window": 3}, ()), ({}, (2,))]:
             biases = [small(*heads, 5), small(*heads, 5), None, None]
-            yield case(padded_attention, attributes | more, q, k, v, *biases, queries, keys, candidates, times.flip(0), times)
+            yield case(
+                padded_attention, attributes | more, q, k, v, *biases, queries, keys, candidates, times.flip(0), times
+            )
 
 
 def top_item_cases():

@@ -9,6 +9,7 @@
 
 #include "jagrec/passes/input_needs.hpp"
 #include "jagrec/passes/serving/attention_forms.hpp"
+#include "jagrec/passes/serving/attention_masks.hpp"
 #include "jagrec/passes/serving/drop_padding.hpp"
 #include "jagrec/passes/serving/merge.hpp"
 #include "jagrec/passes/serving/own_weights.hpp"
@@ -72,6 +73,7 @@ JAGREC_INLINE void expand_hinted_sizes(std::span<TensorRef> inputs, std::span<co
   model = fold_weights(Simplification(model).run());
   model = InteractionFinding(model).run();
   model = fold_weights(AttentionFinding(model).run());
+  model = fold_weights(MaskSimplification(model).run());
   model = fold_weights(LayerPacking(model).run());
   model = fold_weights(LayerMerging(model).run());
   return own_dense_weights(model);

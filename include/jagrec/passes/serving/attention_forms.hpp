@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -13,8 +14,11 @@
 
 namespace jagrec::detail {
 
-/// Makes an Attention of each that a model has written out, and takes apart its masks, so that neither the scores nor
-/// a mask for each pair in each sample is stored. The weights must have been folded.
+/// Makes an Attention of each that a model has written out, so that its scores are not stored. The weights must have
+/// been folded.
+///
+///     softmax(mask(q @ kᵀ · scale)) @ v                 as in MultiheadAttention, when it is asked for its weights
+///     (silu(q @ kᵀ · scale + bias) · mask / n) @ v      as in HSTU
 class AttentionFinding {
  public:
   explicit AttentionFinding(const Exported<Cpu>& model) : editor_(model) {}
@@ -22,7 +26,6 @@ class AttentionFinding {
   [[gnu::cold]] Exported<Cpu> run() && {
     return std::move(editor_).apply([&](const OpCall& call) {
       if (const auto* const product = call.as<MatMul>()) find_written_out(call, *product);
-      if (const auto* const attention = call.as<Attention>()) simplify_masks(call, *attention);
     });
   }
 
@@ -30,14 +33,120 @@ class AttentionFinding {
   using Function = ElementwiseFunction;
   using Slot = AttentionSlot;
 
-  /// Nothing unless the value is a weight with one float.
-  std::optional<float> number_in(ValueId value) const {
-    const auto* const weight = editor_.weight(value);
-    if (weight == nullptr || weight->tensor.type() != TensorType{DType::float32, {}}) return std::nullopt;
-    return *ref_of(weight->tensor).data<const float>();
+  /// What has been found of one attention, from its weights back.
+  struct Parts {
+    Attention op{.scale = 1};
+    ValueId scores = no_value;
+    std::vector<ValueId> masks{};
+    /// Scalars by which the weights, and so the output, are multiplied or divided.
+    std::vector<std::pair<Function, ValueId>> factors{};
+  };
+
+  [[gnu::cold]] void find_written_out(const OpCall& call, const MatMul& product) {
+    const ValueId weights = call.operands[0];
+    // One query would leave most of the kernel's lanes idle.
+    if (product.transpose_left || product.transpose_right || editor_.shape(weights).end()[-2] == 1) return;
+    Parts parts;
+    if (!take_softmax(weights, parts) && !take_masked_silu(weights, parts)) return;
+    if (!take_scale_and_masks(parts)) return;
+    const OpCall& dots = editor_.producer(parts.scores);
+    if (!is_scores(parts.scores) || dots.as<MatMul>()->transpose_left) return;
+    // A product with a weight is faster packed.
+    if (editor_.weight(dots.operands[1]) != nullptr || editor_.weight(call.operands[1]) != nullptr) return;
+    // A mask may not stretch the scores' last two axes.
+    for (const int back : {1, 2}) {
+      if (editor_.shape(parts.scores).end()[-back] == 1) return;
+    }
+    std::vector<ValueId> operands{dots.operands[0],
+                                  dots.as<MatMul>()->transpose_right ? dots.operands[1] : transposed(dots.operands[1]),
+                                  call.operands[1], no_value, no_value};
+    for (const ValueId mask : merged(std::move(parts.masks))) operands.push_back(mask);
+    operands.resize(Slot::count, no_value);
+    ValueId result = editor_.add(parts.op, std::move(operands));
+    for (const auto& [function, factor] : parts.factors) result = editor_.emit(function, {result, factor});
+    editor_.replace(call.outputs[0], result);
   }
 
-  /// Whether a value that is read once comes from a product through a few elementwise ops.
+  bool take_softmax(ValueId weights, Parts& parts) const {
+    const OpCall& call = editor_.producer(weights);
+    const auto* const softmax = call.as<SoftmaxOp<false>>();
+    const int rank = editor_.rank(weights);
+    if (softmax == nullptr || !editor_.has_one_reader(weights)) return false;
+    if (axis_from_front({}, softmax->axis, rank) != rank - 1) return false;
+    parts.scores = call.operands[0];
+    return true;
+  }
+
+  /// Without a mask it would be an MLP.
+  bool take_masked_silu(ValueId weights, Parts& parts) {
+    return take_factors(weights, parts) && parts.scores != no_value && !parts.masks.empty();
+  }
+
+  /// Whether `value` is a product of scalars, masks of 0 and 1, and at most one SiLU of scores.
+  [[gnu::cold]] bool take_factors(ValueId value, Parts& parts, int most_ops = 5) {
+    const OpCall& call = editor_.producer(value);
+    // Weights that anything else reads would be computed twice.
+    const auto take = [&](Index operand) {
+      const ValueId before = parts.scores;
+      return most_ops > 0 && take_factors(call.operands[operand], parts, most_ops - 1) &&
+             (parts.scores == before || editor_.has_one_reader(value));
+    };
+    if (editor_.rank(value) == 0) {
+      parts.factors.emplace_back(Function::multiply, value);
+    } else if (is_zero_or_one(value)) {
+      parts.masks.push_back(nonzeros(value));
+    } else if (const std::optional<float> level = level_of(value)) {
+      parts.masks.push_back(nonzeros(value));
+      parts.factors.emplace_back(Function::multiply, editor_.add(Constant{*level}, {}));
+    } else if (call.function() == Function::silu && parts.scores == no_value && editor_.has_one_reader(value)) {
+      parts.op.weights = AttentionWeights::silu;
+      parts.scores = call.operands[0];
+    } else if (call.function() == Function::divide && editor_.rank(call.operands[1]) == 0) {
+      parts.factors.emplace_back(Function::divide, call.operands[1]);
+      return take(0);
+    } else if (call.function() == Function::where && editor_.number(call.operands[2]) == 0) {
+      parts.masks.push_back(call.operands[0]);
+      return take(1);
+    } else if (call.function() == Function::where && editor_.number(call.operands[1]) == 0) {
+      parts.masks.push_back(editor_.emit(Function::eq, {call.operands[0], nonzeros(call.operands[1])}));
+      return take(2);
+    } else {
+      return call.function() == Function::multiply && take(0) && take(1);
+    }
+    return true;
+  }
+
+  /// Moves `parts.scores` back to the dot products, unless another op lies between.
+  [[gnu::cold]] bool take_scale_and_masks(Parts& parts) {
+    std::vector<ValueId> added;
+    bool is_scaled = false;
+    while (is_scores(parts.scores) && editor_.producer(parts.scores).function()) {
+      const OpCall& step = editor_.producer(parts.scores);
+      const Index own =
+          std::ranges::find_if(step.operands, [&](ValueId x) { return is_scores(x); }) - step.operands.begin();
+      const ValueId other =
+          step.operands[step.operands.size() == 3 ? std::min<Index>(3 - own, 2) : step.operands.size() - 1 - own];
+      const std::optional<float> number = editor_.number(other);
+      if (number && (step.function() == Function::multiply || (step.function() == Function::divide && own == 0))) {
+        *parts.op.scale *= step.function() == Function::multiply ? *number : 1 / *number;
+        is_scaled = true;
+      } else if (step.function() == Function::add && !is_scaled) {
+        added.push_back(other);
+      } else if (step.function() == Function::where && own > 0 && !is_scaled && number &&
+                 hides_by_adding(*number, added)) {
+        std::vector<ValueId> operands = step.operands;
+        operands[own] = editor_.add(Constant{0}, {});
+        added.push_back(editor_.emit(Function::where, std::move(operands)));
+      } else {
+        return false;
+      }
+      parts.scores = step.operands[own];
+    }
+    parts.masks.insert(parts.masks.end(), added.begin(), added.end());
+    return true;
+  }
+
+  /// Whether a value comes from a product through a few elementwise ops, each of which is read once.
   bool is_scores(ValueId value, int most_ops = 4) const {
     const OpCall& call = editor_.producer(value);
     if (!editor_.has_one_reader(value) || call.as<MatMul>() != nullptr) return editor_.has_one_reader(value);
@@ -45,53 +154,43 @@ class AttentionFinding {
     return most_ops > 0 && call.function() && std::ranges::any_of(call.operands, leads_on);
   }
 
-  /// `softmax(mask(q @ kᵀ · scale)) @ v`, as in MultiheadAttention when it is asked for its weights.
-  [[gnu::cold]] void find_written_out(const OpCall& call, const MatMul& product) {
-    const OpCall& softmax = editor_.producer(call.operands[0]);
-    const int rank = editor_.rank(call.operands[0]);
-    if (product.transpose_left || product.transpose_right || softmax.as<SoftmaxOp<false>>() == nullptr) return;
-    // One query would leave most of the kernel's lanes idle.
-    if (!editor_.has_one_reader(call.operands[0]) || editor_.shape(call.operands[0]).end()[-2] == 1) return;
-    if (axis_from_front({}, softmax.as<SoftmaxOp<false>>()->axis, rank) != rank - 1) return;
+  /// The one finite number beside 0 that a weight holds.
+  [[gnu::cold]] std::optional<float> level_of(ValueId value) const {
+    const auto* const weight = editor_.weight(value);
+    if (weight == nullptr) return std::nullopt;
+    const TensorRef elements = ref_of(weight->tensor);
+    std::optional<float> level;
+    for (Index i = 0; i < elements.shape.numel(); ++i) {
+      const float number = load_float(elements.address, i, elements.dtype);
+      if (number == 0) continue;
+      if (!std::isfinite(number) || level.value_or(number) != number) return std::nullopt;
+      level = number;
+    }
+    return level.value_or(1);
+  }
 
-    std::vector<ValueId> masks;
-    ValueId scores = softmax.operands[0];
-    float scale = 1;
-    bool is_scaled = false;
-    for (; is_scores(scores) && editor_.producer(scores).function();) {
-      const OpCall& step = editor_.producer(scores);
-      const Index own =
-          std::ranges::find_if(step.operands, [&](ValueId x) { return is_scores(x); }) - step.operands.begin();
-      const ValueId other =
-          step.operands[step.operands.size() == 3 ? std::min<Index>(3 - own, 2) : step.operands.size() - 1 - own];
-      const std::optional<float> number = number_in(other);
-      if (number && (step.function() == Function::multiply || (step.function() == Function::divide && own == 0))) {
-        scale *= step.function() == Function::multiply ? *number : 1 / *number;
-        is_scaled = true;
-      } else if (step.function() == Function::add && !is_scaled) {
-        masks.push_back(other);
-      } else if (step.function() == Function::where && own > 0 && !is_scaled && number &&
-                 hides_by_adding(*number, masks)) {
-        std::vector<ValueId> operands = step.operands;
-        operands[own] = editor_.add(Constant{0}, {});
-        masks.push_back(editor_.emit(Function::where, std::move(operands)));
-      } else {
-        return;
-      }
-      scores = step.operands[own];
+  [[gnu::cold]] bool is_zero_or_one(ValueId value, int most_ops = 8) const {
+    if (editor_.type(value).dtype == DType::boolean || level_of(value) == 1) return true;
+    const OpCall& call = editor_.producer(value);
+    const auto is = [&](Index operand) { return most_ops > 0 && is_zero_or_one(call.operands[operand], most_ops - 1); };
+    if (call.as<Cast>() || call.as<Reshape>() || call.as<PermuteAxes>() || call.as<Expand>() || call.as<SliceAxis>())
+      return is(0);
+    if (call.function() == Function::subtract) return editor_.number(call.operands[0]) == 1 && is(1);
+    if (call.function() == Function::where) return is(1) && is(2);
+    return call.function() == Function::multiply && is(0) && is(1);
+  }
+
+  ValueId nonzeros(ValueId mask) { return editor_.add(Cast{DType::boolean}, {mask}); }
+
+  /// No more than an Attention takes. The boolean ones come first.
+  std::vector<ValueId> merged(std::vector<ValueId> masks) {
+    while (std::ssize(masks) > Slot::mask_count) {
+      const bool are_boolean = editor_.type(masks[1]).dtype == DType::boolean;
+      const auto first = masks.begin() + (are_boolean ? 0 : 1);
+      *first = editor_.emit(are_boolean ? Function::bitwise_and : Function::add, {first[0], first[1]});
+      masks.erase(first + 1);
     }
-    const OpCall& dots = editor_.producer(scores);
-    if (!is_scores(scores) || dots.as<MatMul>()->transpose_left || std::ssize(masks) > Slot::mask_count) return;
-    // A mask may not stretch the scores' last two axes.
-    for (const int back : {1, 2}) {
-      if (editor_.shape(scores).end()[-back] == 1) return;
-    }
-    std::vector<ValueId> operands{dots.operands[0],
-                                  dots.as<MatMul>()->transpose_right ? dots.operands[1] : transposed(dots.operands[1]),
-                                  call.operands[1], no_value, no_value};
-    operands.insert(operands.end(), masks.begin(), masks.end());
-    operands.resize(Slot::count, no_value);
-    editor_.replace(call.outputs[0], editor_.emit(Attention{.scale = scale}, std::move(operands)));
+    return masks;
   }
 
   /// Whether adding `number` to a score gives that number, as filling it in does. Of two masks that hide one score,
@@ -109,87 +208,6 @@ class AttentionFinding {
     std::swap(op.axes.end()[-1], op.axes.end()[-2]);
     const ValueId x = is_permuted ? before.operands[0] : value;
     return std::ranges::is_sorted(op.axes) ? x : editor_.add(op, {x});
-  }
-
-  [[gnu::cold]] void simplify_masks(const OpCall& call, Attention op) {
-    if (editor_.type(call.operands[Slot::query_offsets]).present()) return;
-    std::vector<ValueId> masks;
-    for (Index i = Slot::first_mask; i < Slot::first_mask + Slot::mask_count; ++i) {
-      if (editor_.type(call.operands[i]).present()) masks.push_back(call.operands[i]);
-    }
-    if (masks.size() == 1) masks = terms_of(masks.front());
-    for (auto mask = masks.begin(); mask != masks.end();) {
-      const bool is_causal = is_causal_mask(*mask, call, /*is_alone=*/masks.size() == 1 && !op.is_causal);
-      op.is_causal = op.is_causal || is_causal;
-      mask = is_causal ? masks.erase(mask) : mask + 1;
-    }
-    masks.resize(Slot::mask_count, no_value);
-    std::vector<ValueId> operands = call.operands;
-    std::ranges::copy(masks, operands.begin() + Slot::first_mask);
-    if (operands == call.operands) return;
-    // Only the mask may have had all of the leading axes.
-    const ValueId result = editor_.add(op, std::move(operands));
-    if (editor_.shape(result) == editor_.shape(call.outputs[0])) editor_.replace(call.outputs[0], result);
-  }
-
-  bool is_one_matrix(ValueId value) const {
-    const Shape shape = editor_.shape(value);
-    return std::all_of(shape.begin(), shape.begin() + std::max(shape.rank() - 2, 0),
-                       [](Index size) { return size == 1; });
-  }
-
-  /// One or two masks that together are `mask`, and are no larger.
-  [[gnu::cold]] std::vector<ValueId> terms_of(ValueId mask) {
-    const OpCall& call = editor_.producer(mask);
-    const bool is_boolean = editor_.type(mask).dtype == DType::boolean;
-    if (call.function() == (is_boolean ? Function::bitwise_and : Function::add)) return call.operands;
-    if (call.as<Expand>() != nullptr) return terms_of(call.operands[0]);
-    if (call.function() == Function::where && !is_boolean) return terms_of_choice(mask, call);
-    if (call.as<Reshape>() == nullptr) return {mask};
-
-    // MultiheadAttention adds a mask of [1, L, S] to one of [B · heads, 1, S], and then splits the first axis.
-    const Shape from = editor_.shape(call.operands[0]);
-    const Shape to = editor_.shape(mask);
-    const OpCall& sum = editor_.producer(call.operands[0]);
-    if (sum.function() != Function::add || from.rank() != 3 || to.rank() != 4) return {mask};
-    if (from[1] != to[2] || from[2] != to[3] || to[1] == dynamic) return {mask};
-    const Index shared = is_one_matrix(sum.operands[0]) ? 0 : 1;
-    const ValueId own = sum.operands[1 - shared];
-    if (!is_one_matrix(sum.operands[shared]) || editor_.rank(own) != 3 || to[1] == 0) return {mask};
-    const Reshape by_head{{size_of_value(0, 0) / to[1], to[1], size_of_value(0, 1), size_of_value(0, 2)}};
-    return {sum.operands[shared], editor_.add(by_head, {own})};
-  }
-
-  /// `where(a | b, −∞, 0)` and `where(a & b, 0, −∞)`.
-  std::vector<ValueId> terms_of_choice(ValueId mask, const OpCall& call) {
-    const OpCall& condition = editor_.producer(call.operands[0]);
-    const bool is_either = condition.function() == Function::bitwise_or;
-    if (!is_either && condition.function() != Function::bitwise_and) return {mask};
-    if (number_in(call.operands[is_either ? 1 : 2]) != -std::numeric_limits<float>::infinity()) return {mask};
-    const OpCall& other = editor_.producer(call.operands[is_either ? 2 : 1]);
-    if (other.as<Constant>() == nullptr || other.as<Constant>()->value != 0) return {mask};
-    std::vector<ValueId> terms = condition.operands;
-    for (ValueId& term : terms) term = editor_.emit(Function::where, {term, call.operands[1], call.operands[2]});
-    return terms;
-  }
-
-  /// Whether it is a weight that hides just the later keys. A finite number does so only if every query sees some key.
-  [[gnu::cold]] bool is_causal_mask(ValueId mask, const OpCall& call, bool is_alone) const {
-    const auto* const weight = editor_.weight(mask);
-    if (weight == nullptr || editor_.rank(mask) < 2 || !is_one_matrix(mask)) return false;
-    const TensorRef elements = ref_of(weight->tensor);
-    const Index keys = elements.shape.end()[-1];
-    if (keys != editor_.shape(call.operands[Slot::key]).end()[-2] ||
-        elements.shape.end()[-2] != editor_.shape(call.operands[Slot::query]).end()[-2])
-      return false;
-    const float hiding = is_alone ? -9000 : -std::numeric_limits<float>::infinity();
-    for (Index i = 0; i < elements.shape.numel(); ++i) {
-      const float number = load_float(elements.address, i, elements.dtype);
-      const bool is_seen = i % keys <= i / keys;
-      if (elements.dtype == DType::boolean ? (number != 0) != is_seen : is_seen ? number != 0 : !(number <= hiding))
-        return false;
-    }
-    return true;
   }
 
   GraphEditor editor_;

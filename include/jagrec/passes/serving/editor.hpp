@@ -94,6 +94,12 @@ class GraphEditor {
     return found != weights_.end() ? &found->second : nullptr;
   }
 
+  /// Nothing unless the value is a weight with one float.
+  std::optional<float> number(ValueId value) const {
+    if (weight(value) == nullptr || type(value) != TensorType{DType::float32, {}}) return std::nullopt;
+    return *ref_of(weight(value)->tensor).data<const float>();
+  }
+
   /// What stands for a value now.
   ValueId current(ValueId value) const {
     while (value != no_value && facts_[value].replacement != no_value) value = facts_[value].replacement;

@@ -131,8 +131,7 @@ class LayoutFollower {
     const auto has = [&](Index slot) {
       return call_.operands[slot] != no_value && graph_.types[call_.operands[slot]].present();
     };
-    if (has(Slot::query_offsets) || !has(Slot::value) || op.window || op.weights != AttentionWeights::softmax)
-      return false;
+    if (has(Slot::query_offsets) || !has(Slot::value) || op.window) return false;
     if (!op.is_causal && !has(Slot::first_mask)) return false;
     if (last_ < 2 || output_.axes[0].empty() || output_.axes[0].front() != PaddedLayout::samples) return false;
     if (output_.axes[last_ - 1] != PaddedLayout::Factors{PaddedLayout::positions}) return false;

@@ -33,8 +33,8 @@ class PaddedRegions {
     Index reader;
     ValueId value;
     PaddedLayout layout;
-    /// Whether it follows from the output of a region, and so cannot help to say which rows are kept.
-    bool is_late;
+    /// Whether it follows from this region, or from one that ends later, and so cannot help to say which rows are kept.
+    bool is_late = false;
   };
 
   [[gnu::cold]] explicit PaddedRegions(const Exported<Cpu>& model)
@@ -119,24 +119,34 @@ class PaddedRegions {
   [[gnu::cold]] void connect() {
     regions_ = DisjointSets(std::ssize(nodes_));
     sources_.clear();
-    std::vector<bool> is_late(graph_.types.size());
     for (Index i = 0; i < std::ssize(nodes_); ++i) {
       NodeFacts& node = nodes_[i];
       const std::vector<ValueId>& operands = node.call.operands;
       std::erase_if(node.reads, [&](const PartialRead& read) { return !is_in_region(operands[read.operand]); });
-      const bool follows =
-          node.on_rows || std::ranges::any_of(operands, [&](ValueId x) { return x != no_value && is_late[x]; });
-      for (const ValueId output : node.call.outputs) is_late[output] = follows;
       for (std::size_t j = 0; node.on_rows && j < node.on_rows->operands.size(); ++j) {
         const std::optional<PaddedLayout>& layout = node.on_rows->operands[j];
         if (!layout) continue;
         if (is_in_region(operands[j])) {
           regions_.join(i, producers_[operands[j]]);
         } else if (layout->place().sample_axis || layout->place().position_axis) {
-          sources_.push_back({i, operands[j], *layout, is_late[operands[j]]});
+          sources_.push_back({i, operands[j], *layout});
         }
       }
     }
+    find_late_sources();
+  }
+
+  [[gnu::cold]] void find_late_sources() {
+    std::vector<Index> last_nodes(nodes_.size());  // For each region.
+    for (Index i = 0; i < std::ssize(nodes_); ++i) last_nodes[regions_.find(i)] = i;
+    std::vector<Index> ends(graph_.types.size(), none);  // Of the regions that each value follows from, the latest.
+    for (Index i = 0; i < std::ssize(nodes_); ++i) {
+      Index end = nodes_[i].on_rows ? last_nodes[regions_.find(i)] : none;
+      for (const ValueId operand : nodes_[i].call.operands)
+        end = std::max(end, operand == no_value ? none : ends[operand]);
+      for (const ValueId output : nodes_[i].call.outputs) ends[output] = end;
+    }
+    for (Source& source : sources_) source.is_late = ends[source.value] >= last_nodes[regions_.find(source.reader)];
   }
 
   /// Whether a late source is sure to have the sizes of an early one.

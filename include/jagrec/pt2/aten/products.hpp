@@ -76,8 +76,9 @@ inline Labelled contract(Labelled a, Labelled b, const std::string& needed) {
   const int right_split = outer + static_cast<int>(depth.size());
   const auto as_matrices = [&](Value x, int split) { return merge_axes(merge_axes(x, split, x.rank()), outer, split); };
   Value product = matmul(as_matrices(left, left_split), as_matrices(right, right_split));
-  product = respliced(product, outer + 1, 1, sizes_between(right, right_split, right.rank()));
-  return {respliced(product, outer, 1, sizes_between(left, outer, left_split)), batch + rows + columns};
+  if (columns.size() != 1) product = respliced(product, outer + 1, 1, sizes_between(right, right_split, right.rank()));
+  if (rows.size() != 1) product = respliced(product, outer, 1, sizes_between(left, outer, left_split));
+  return {product, batch + rows + columns};
 }
 
 inline Value einsum(std::string equation, const Values& operands, int result_rank) {

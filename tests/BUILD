@@ -96,26 +96,6 @@ cc_binary(
 )
 
 doctest_bundle(
-    name = "runtime_suites",
-    copts = ["-O0"],
-    suites = {
-        "examples/models_test": {"deps": [":op_cases"]},
-        "graph/symbolic_test": {},
-        "io/op_versions_test": {"deps": ["@nlohmann_json//:json"]},
-        "ops/every_op_test": {
-            "data": ["//:docs/op-reference.md"],
-            "deps": [":op_cases"],
-        },
-        "ops/own_names_test": {},
-        "runtime/c_api_test": {"deps": ["//:c"]},
-        "runtime/flat_run_test": {},
-        "runtime/plan_test": {},
-        "runtime/random_serving_test": {},
-        "runtime/workspace_test": {},
-    },
-)
-
-doctest_bundle(
     name = "serial_suites",
     copts = ["-O0"],
     suites = {
@@ -127,7 +107,9 @@ doctest_bundle(
         "deploy/quantize_dense_test": {},
         "deploy/quantize_test": {},
         "deploy/reference_test": {"deps": ["@nlohmann_json//:json"]},
+        "examples/models_test": {"deps": [":op_cases"]},
         "graph/hints_test": {},
+        "graph/symbolic_test": {},
         "graph/tracer_test": {},
         "interop/arrow_test": {
             "data": ["interop/arrow_arrays.jsonl"],
@@ -144,14 +126,25 @@ doctest_bundle(
             ],
             "deps": ["@nlohmann_json//:json"],
         },
+        "io/op_versions_test": {"deps": ["@nlohmann_json//:json"]},
         "io/quantized_state_dict_test": {},
         "io/state_dict_test": {"data": CHECKPOINTS + glob(["torchrec/distributed/*"])},
         "nn/sequences_test": {"data": ["torchrec/sequences.safetensors"]},
+        "ops/every_op_test": {
+            "data": ["//:docs/op-reference.md"],
+            "deps": [":op_cases"],
+        },
+        "ops/own_names_test": {},
         "passes/fuse_test": {},
         "passes/narrow_reads_test": {},
         "passes/replace_leaf_test": {},
         "pt2/archive_test": {"data": glob(["torchrec/archives/*"])},
         "pytree/pytree_test": {},
+        "runtime/c_api_test": {"deps": ["//:c"]},
+        "runtime/flat_run_test": {},
+        "runtime/plan_test": {},
+        "runtime/random_serving_test": {},
+        "runtime/workspace_test": {},
         "sparse/properties_test": {"srcs": ["sparse/naive_batch.hpp"]},
         "sparse/types_test": {},
         "torchrec/formats_test": {
@@ -176,6 +169,12 @@ doctest_bundle(
     ],
     suites = {
         "core/cpu_test": {},
+        "cpu/attention_test": {},
+        "cpu/matrix_kernels_test": {},
+        "cpu/packed_products_test": {},
+        "cpu/pooling_test": {},
+        "cpu/top_items_test": {},
+        "cpu/update_kernels_test": {},
         "deploy/live_model_test": {},
         "dist/planner_test": {},
         "dist/sharding_test": {
@@ -228,21 +227,6 @@ doctest_suite(
         "@mpi//:mpirun_local",
     ],
     tags = ["unsanitized"],
-)
-
-doctest_bundle(
-    name = "kernel_suites",
-    copts = [],  # The kernels are tested at -O2, as users build them.
-    library = "//:jagrec",
-    suites = {
-        "cpu/attention_test": {},
-        "cpu/matrix_kernels_test": {},
-        "cpu/packed_products_test": {},
-        "cpu/pooling_test": {},
-        "cpu/top_items_test": {},
-        "cpu/update_kernels_test": {},
-    },
-    tags = ["threads"],
 )
 
 # For torchrec/quantized_test.py.

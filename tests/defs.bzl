@@ -9,11 +9,11 @@ _QUICK_TO_COMPILE = select({
     "//conditions:default": [],
 })
 
-def doctest_suite(name, srcs = [], deps = [], copts = _QUICK_TO_COMPILE, size = "medium", library = "//:compiled", **kwargs):
+def doctest_suite(name, srcs = [], deps = [], copts = _QUICK_TO_COMPILE, size = "medium", **kwargs):
     """The suite in name.cc. It gets no -m flags, like most users' programs, so kernels are chosen at run time."""
-    cc_test(name = name, srcs = [name + ".cc"] + srcs, copts = copts, size = size, deps = [":support", library] + deps, **kwargs)
+    cc_test(name = name, srcs = [name + ".cc"] + srcs, copts = copts, size = size, deps = [":support", "//:compiled"] + deps, **kwargs)
 
-def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, library = "//:compiled", tags = []):
+def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, tags = []):
     """Suites as one translation unit, so that the library is compiled once for all. Each is also a manual target.
 
     Args:
@@ -21,11 +21,10 @@ def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, library =
       suites: from each suite's name to its `srcs`, `deps` and `data`. Their file-local names must differ.
       srcs: what each of the tests links, and the library does not have.
       copts: of the test.
-      library: //:jagrec for suites that include the bodies of kernels.
       tags: of the test.
     """
     for suite, attributes in suites.items():
-        doctest_suite(name = suite, tags = tags + ["manual"], library = library, **(attributes | {"srcs": attributes.get("srcs", []) + srcs}))
+        doctest_suite(name = suite, tags = tags + ["manual"], **(attributes | {"srcs": attributes.get("srcs", []) + srcs}))
 
     sources = [suite + ".cc" for suite in suites]
     _including(name = name, paths = [native.package_name() + "/" + source for source in sources])
@@ -36,7 +35,7 @@ def doctest_bundle(name, suites, srcs = [], copts = _QUICK_TO_COMPILE, library =
         srcs = [name + ".cc"] + _union(suites, "srcs"),
         textual_hdrs = sources,
         copts = copts,
-        deps = _union(suites, "deps") + [":support_headers", library],
+        deps = _union(suites, "deps") + [":support_headers", "//:compiled"],
         alwayslink = True,
         linkstatic = True,
         # .ci/run finds by the first tag which files to lint together.

@@ -1,5 +1,6 @@
 // The tiles of attention against its definition. tests/ops/every_op_test.cc compares small calls with PyTorch's.
 
+#include <jagrec/cpu/attention/bias_tiles.hpp>
 #include <jagrec/cpu/kernels.hpp>
 
 #include "tests/support/attention_calls.hpp"

@@ -1,7 +1,9 @@
 // Every kernel for products, regroups and offsets that this processor runs, against naive references.
 
 #include <jagrec/cpu/kernels.hpp>
+#include <jagrec/cpu/simd/sets.hpp>
 #include <jagrec/ops/interaction.hpp>
+#include <jagrec/ops/linear.hpp>
 #include <limits>
 #include <numeric>
 

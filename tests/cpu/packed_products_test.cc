@@ -1,6 +1,7 @@
 // Every kernel for packed products that this processor runs, against a naive reference.
 
 #include <jagrec/cpu/kernels.hpp>
+#include <jagrec/cpu/product/packed_run.hpp>
 #include <random>
 
 #include "tests/support/checks.hpp"

@@ -1,5 +1,6 @@
 // Every pooling kernel that this processor runs, against a naive reference.
 
+#include <jagrec/cpu/simd/sets.hpp>
 #include <map>
 
 #include "tests/support/batches.hpp"

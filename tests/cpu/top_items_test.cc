@@ -1,4 +1,7 @@
 #include <jagrec/cpu/kernels.hpp>
+#include <jagrec/formats/row_codec.hpp>
+#include <jagrec/ops/top_items.hpp>
+#include <numeric>
 
 #include "tests/support/checks.hpp"
 #include "tests/support/instruction_sets.hpp"

@@ -164,11 +164,19 @@ cc_binary(
     ],
 )
 
+cc_library(
+    name = "next_item_training",
+    hdrs = glob(["next_item_cli/*.hpp"]),
+    visibility = ["//benchmarks:__subpackages__"],
+    deps = ["//:jagrec"],
+)
+
 cc_binary(
     name = "next_item",
-    srcs = glob(["next_item_cli/*"]),
+    srcs = ["next_item_cli/main.cc"],
     visibility = ["//tests:__subpackages__"],
     deps = [
+        ":next_item_training",
         "//:compiled",
         "@cli11",
     ],

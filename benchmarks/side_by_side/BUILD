@@ -28,6 +28,7 @@ cc_binary(
         ":contender",
         "//:compiled",
         "//benchmarks:workloads",
+        "//examples:next_item_training",
         "@torch",
     ],
 )

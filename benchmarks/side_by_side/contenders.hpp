@@ -44,6 +44,25 @@ Contender dense_operation(const std::string& name, const jagrec::Tensor<float>& 
 /// The weights of its transformer layer.
 jagrec::Dict<jagrec::AnyTensor<>> encoder_weights(Index width);
 
+// sequences.cc
+/// A model of the default sizes, and one batch of histories.
+struct SequenceWorkload {
+  std::string architecture;
+  Index item_count;
+  Index max_length;
+  float dropout;
+  std::vector<Index> items;
+  std::vector<Index> times;
+  std::vector<Index> lengths;
+};
+
+/// The initial weights of the two below.
+jagrec::Dict<jagrec::AnyTensor<>> sequence_weights(const SequenceWorkload& workload);
+Contender sequence_serve(const SequenceWorkload& workload, const Cpu& cpu);
+/// Without negatives, the softmax is over all items.
+Contender sequence_train(const SequenceWorkload& workload, const std::vector<Index>& targets,
+                         const std::vector<Index>& negatives, float learning_rate, const Cpu& cpu);
+
 // models.cc
 /// The backward pass and the update, given the gradient of the pooled rows.
 Contender update(const Tables& tables, const Batches& batches, const jagrec::Tensor<float>& gradient,

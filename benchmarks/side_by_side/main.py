@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout
@@ -24,6 +25,8 @@ WORKLOADS = {
     "dense": ("dense", "measure"),
     "map_serve": ("id_maps", "measure_serving"),
     "map_train": ("id_maps", "measure_training"),
+    "encode": ("sequences", "measure_serving"),
+    "next_item": ("sequences", "measure_training"),
     **{name: ("whole_requests.requests", "measure", name) for name in report.REQUESTS},
     "products": ("whole_requests.products", "measure"),
 }
@@ -33,6 +36,8 @@ def _needs(workload: str) -> list[str]:
     """What benchmarks/compare must build or install for it."""
     if workload in report.REQUESTS:
         return ["package", "peers"]
+    if workload in report.SEQUENCES:
+        return ["native", "package", "peers"]
     return ["package"] if workload == "products" else ["native"]
 
 
@@ -51,6 +56,10 @@ def main() -> None:
         parser.error(f"cannot write a file at {options.json}")
     # Always in this order, since the whole requests change how the process allocates.
     workloads = [name for name in WORKLOADS if not options.only or name in options.only]
+    if "MOVIELENS" not in os.environ:
+        if set(options.only or []) & set(report.SEQUENCES):
+            parser.error("set MOVIELENS to a folder with ratings.csv and movies.csv")
+        workloads = [name for name in workloads if name not in report.SEQUENCES]
     if options.needs:
         print(*{need for workload in workloads for need in _needs(workload)}, sep="\n")
         return

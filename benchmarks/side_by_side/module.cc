@@ -107,6 +107,11 @@ void bind_data(py::module_& native) {
   });
   native.def("dlrm_weights",
              [](const Tables& tables, const Dense& dense) { return as_arrays(dlrm_weights(tables, dense)); });
+  using Numbers = std::vector<Index>;
+  py::class_<SequenceWorkload>(native, "SequenceWorkload")
+      .def(py::init<std::string, Index, Index, float, Numbers, Numbers, Numbers>());
+  native.def("sequence_weights",
+             [](const SequenceWorkload& workload) { return as_arrays(sequence_weights(workload)); });
   native.def("encoder_weights", [](Index width) { return as_arrays(encoder_weights(width)); });
 }
 
@@ -117,6 +122,7 @@ void bind_contenders(py::module_& native) {
   native.def("regroup", regroup).def("batch_operation", batch_operation).def("dense_operation", dense_operation);
   native.def("update", update).def("dlrm_train", dlrm_train).def("dlrm_serve", dlrm_serve);
   native.def("map_serve", map_serve).def("map_train", map_train);
+  native.def("sequence_serve", sequence_serve).def("sequence_train", sequence_train);
   native.def("seconds_to_read", [](const std::vector<std::pair<std::uintptr_t, Index>>& outputs) {
     const Cpu cpu;
     return seconds([&] {

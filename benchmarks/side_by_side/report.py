@@ -17,6 +17,7 @@ Row = dict[str, Any]
 BASELINES = ["fbgemm", "fbgemm_default", "limit", "torchrec"]
 LOOKUPS = ["mlperf", "onehot16", "onehot64", "serve1", "serve32", "cached"]
 REQUESTS = ["dlrm", "dcn", "rank", "din"]
+SEQUENCES = ["encode", "next_item"]
 RUNTIMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "aotinductor": "AOTInductor"}
 FORMAT_COLOURS = {"fp32": "#0072b2", "int8": "#009e73", "bf16": "#8064a2"}
 
@@ -133,19 +134,30 @@ def products_table(rows: list[Row]) -> str:
     return _markdown(["Workload", "Case", "Format", "oneDNN", "Share of peak", "p50, µs"], lines)
 
 
-def _split(rows: list[Row]) -> tuple[list[Row], list[Row]]:
-    """The rows that time jagrec's C++, and those that time its Python package."""
+def sequences_table(rows: list[Row]) -> str:
+    peers = [name for (name,) in _grouped(rows, "baseline")]
+    lines = []
+    for (workload, case), group in _grouped(rows, "workload", "case").items():
+        ratios = [_cell(_against(name, group), "ratio") for name in peers]
+        lines.append([f"`{workload}`", case, *ratios, _cell(group, "our_ms", ",.0f")])
+    return _markdown(["Workload", "Case", *peers, "jagrec, ms"], lines)
+
+
+def _split(rows: list[Row]) -> tuple[list[Row], list[Row], list[Row]]:
+    """The rows that time jagrec's C++ on sparse features, those that time its Python package, and the sequences'."""
     packaged = [*REQUESTS, "products"]
-    return [row for row in rows if row["workload"] not in packaged], [
-        row for row in rows if row["workload"] in packaged
-    ]
+    return (
+        [row for row in rows if row["workload"] not in packaged + SEQUENCES],
+        [row for row in rows if row["workload"] in packaged],
+        [row for row in rows if row["workload"] in SEQUENCES],
+    )
 
 
 def tables(rows: list[Row]) -> str:
     """Every table that has a line."""
-    native, packaged = _split(rows)
+    native, packaged, sequences = _split(rows)
     texts = [table(native), summary(native), requests_table(packaged), errors_table(packaged), products_table(packaged)]
-    return "\n\n".join(text for text in texts if len(text.splitlines()) > 2)
+    return "\n\n".join(text for text in [*texts, sequences_table(sequences)] if len(text.splitlines()) > 2)
 
 
 def _svg(parts: list[str], height: int) -> str:

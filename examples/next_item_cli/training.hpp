@@ -81,10 +81,13 @@ void train(const Model& model, std::vector<Ratings> pieces, const TrainingOption
   const Index steps_per_epoch = (std::ssize(pieces) + options.batch_size - 1) / options.batch_size;
   const Index steps = options.epochs * steps_per_epoch;
   const jagrec::Adam adam{.learning_rate = options.learning_rate, .beta2 = 0.98F};
+  // A row is updated only in the steps that use it, and most are used in one of about 20. Dense Adam would move such a
+  // row √20 times as far.
+  const jagrec::Adam for_table{.learning_rate = 4 * options.learning_rate, .beta2 = adam.beta2};
   const jagrec::LearningRateSchedule schedule{
       .warmup_steps = steps / 20, .decay = jagrec::RateDecay::cosine, .total_steps = steps + 1};
   jagrec::TrainPipeline pipeline(NextItemLoss<Model, jagrec::Cpu>{model},
-                                 jagrec::Optimizer<>(adam, adam, {.max_gradient_norm = 1, .schedule = schedule}));
+                                 jagrec::Optimizer<>(adam, for_table, {.max_gradient_norm = 1, .schedule = schedule}));
   std::mt19937_64 random(options.seed);
   auto last_report = std::chrono::steady_clock::now();
   for (int epoch = 1; epoch <= options.epochs; ++epoch) {

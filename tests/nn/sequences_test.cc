@@ -43,6 +43,10 @@ TEST_CASE("layers and elementwise maths run on the rows of a jagged tensor of an
   const Rows twin = Rows::from_lengths(values, {3, 0, 1});
   CHECK(where(x > 0, 2 * x + bias, -jagrec::exp(twin)) ==
         x.with_values(where(values > 0, 2 * values + bias, -exp(values))));
+  CHECK(masked_fill(detach(x), ~(x > 0), 0) == relu(x));
+  CHECK(cast<Index>(x * 9).values() == cast<Index>(values * 9));
+  const Embedding<> table(9, 2);
+  CHECK(table(bag_positions(x)).values() == table(Tensor<Index>{0, 1, 2, 0}));
   CHECK(Rows::from_dense_lengths(x.to_padded_dense(), x.lengths()) == twin);
 
   CHECK_ERROR("add: expected jagged tensors with the same lengths, got the offsets 3 and 2 at position 1",
@@ -183,9 +187,12 @@ void check_sequence_model(const std::string& name) {
     return ItemSequences<>{items, items * 1000 + 1'700'100'000};
   };
   const ItemSequences<> second = candidates({1, 3, 5, 7, 9});
-  const Rows alone = model({concat_bags({history.items, second.items}), concat_bags({*history.times, *second.times})});
-  const Rows together = model.encode_candidates(history, candidates({0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
-  CHECK(gap(last_n(together, 1).values(), last_n(alone, 1).values()) < 1e-5);
+  const ItemSequences<> longer{concat_bags({history.items, second.items}),
+                               concat_bags({*history.times, *second.times})};
+  for (const Model& own : {model, Model({.num_items = 30, .embedding_dim = 8, .max_length = 3})}) {
+    const Rows together = own.encode_candidates(history, candidates({0, 1, 2, 3, 4, 5, 6, 7, 8, 9}));
+    CHECK(gap(last_n(together, 1).values(), own.user_vectors(longer)) < 1e-5);
+  }
 
   const auto traced = [&](const char* head) {
     return std::apply([&](const auto&... each) { return trace(Heads<Model, Cpu>{model, head}, each...); },
@@ -202,7 +209,13 @@ TEST_CASE("the full softmax is the cross-entropy of the logits") {
   const Tensor<float> states = recorded("hstu.states");
   const Tensor<float> logits = linear(states, recorded("hstu.initial.items.embeddings.item.weight")) / 2;
   CHECK(gap(jagrec::cross_entropy(logits, recorded<Index>("targets")), recorded("hstu.full_loss")) < 1e-5);
-  CHECK_ERROR("expected indices in [0, 30), got 30", jagrec::cross_entropy(logits.rows(0, 1), Tensor<Index>{30}));
+  CHECK_ERROR("cross_entropy: expected indices in [0, 30), got 30",
+              jagrec::cross_entropy(logits.rows(0, 1), Tensor<Index>{30}));
+  CHECK_ERROR("full_softmax_loss: expected a vector of targets", full_softmax_loss(states, states, Tensor<Index>{1}));
+  const Tensor<float> log_q = select(states, 1, 0);
+  CHECK_ERROR("expected a vector of positive_log_q",
+              sampled_softmax_loss<Cpu>(states, states, states,
+                                        {.positive_log_q = unsqueeze(log_q, 1), .negative_log_q = log_q}));
 }
 
 TEST_CASE("a schedule warms up and then decays") {
@@ -212,6 +225,7 @@ TEST_CASE("a schedule warms up and then decays") {
   CHECK(factors({4}) == Floats{0.25F, 1, 1, 1});
   CHECK(factors({4, RateDecay::linear, 8, 0.5F}) == Floats{0.25F, 1, 0.75F, 0.5F});
   CHECK(factors({4, RateDecay::inverse_sqrt})[3] == 0.5F);
+  CHECK(Optimizer<>(Sgd{1}, Sgd{2}, {.schedule{4}}).learning_rates() == LearningRates{1, 2});
   CHECK_ERROR("more total_steps", Optimizer<>(Sgd{}, Sgd{}, {.schedule{.decay = RateDecay::cosine}}));
   CHECK_ERROR("max_gradient_norm above 0", Optimizer<>(Sgd{}, Sgd{}, {.max_gradient_norm = 0}));
 }
@@ -231,6 +245,7 @@ TEST_CASE("the metrics are torchmetrics's and TorchRec's") {
   CHECK(is_recorded(normalized_entropy(probabilities, labels), "normalized_entropy"));
   CHECK(is_recorded(grouped_auc(probabilities, labels, recorded<Index>("metrics.groups").to_vector()), "grouped_auc"));
 
+  CHECK(hit_rate(Tensor<Index>{3, -1}.reshape({1, 2}), Tensor<Index>{-1}) == 0);
   CHECK_ERROR("ndcg: expected ranked ids of [B, k]", ndcg(ranked, Tensor<Index>{1}));
   CHECK_ERROR("expected a group with both labels", grouped_auc(Floats{1, 2}, Floats{0, 1}, Ints{1, 2}));
   CHECK_ERROR("expected both labels", normalized_entropy(Floats{0.5F}, Floats{1}));

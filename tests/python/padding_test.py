@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+import jagrec
 from support import ExportTestCase, Function, command
 from zoo import batches, jagged
 from zoo.parts import as_if_trained, sequence_collection
@@ -69,6 +70,10 @@ def by_silu(weigh):
     return attend
 
 
+def weighted_mean(x, weights):
+    return (x * weights).sum(1) / weights.sum(1)
+
+
 def by_layers(layers, x, real):
     return layers(x, real)
 
@@ -88,6 +93,11 @@ ENCODERS = {
     ),
     "boolean mask": (lambda: Block(functional.scaled_dot_product_attention), by_layers),
     "masked_fill": (lambda: Block(written_out(lambda scores, real: scores.masked_fill(~real, -1e9))), by_layers),
+    "mild masked_fill": (lambda: Block(written_out(lambda scores, real: scores.masked_fill(~real, -1e4))), by_layers),
+    "pointwise convolutions": (
+        lambda: nn.Sequential(nn.Conv1d(WIDTH, HIDDEN, 1), nn.ReLU(), nn.Conv1d(HIDDEN, WIDTH, 1)),
+        lambda layers, x, real: layers(x.mT).mT,
+    ),
     "added mask": (lambda: Block(written_out(lambda scores, real: scores + (1 - real.float()) * -1e4)), by_layers),
     "silu, scaled mask": (lambda: Block(by_silu(lambda x, real, past: x * (past / 12))), by_layers),
     "silu, two masks": (
@@ -104,6 +114,11 @@ READERS = {
     "masked max": lambda x, real: x.masked_fill(~real[..., None], -1e9).amax(1),
     "indexed last": lambda x, real: x[torch.arange(x.size(0)), real.sum(1) - 1],
     "gathered last": lambda x, real: x.gather(1, (real.sum(1) - 1).view(-1, 1, 1).expand(-1, 1, WIDTH)),
+    "taken last": lambda x, real: torch.take_along_dim(x, (real.sum(1) - 1)[:, None, None], 1),
+    "expanded weights": lambda x, real: weighted_mean(x, real.long().unsqueeze(-1).expand(x.size()).float()),
+    "product with weights": lambda x, real: (real / real.sum(1, keepdim=True))[:, None] @ x,
+    "shifted": lambda x, real: x[:, :-1] * (1 - (~real).float())[:, :-1, None],
+    "first": lambda x, real: x[:, 0:1],
     "zeroed": lambda x, real: torch.where(real[..., None], x, 0),
 }
 
@@ -127,8 +142,8 @@ class PaddingTest(ExportTestCase):
         sizes = re.findall(rf"packed_linear +float32\[([\d, ]+), {HIDDEN}\]", profile)
         return {math.prod(map(int, own.split(", "))) for own in sizes}
 
-    def check(self, model, rows, requests=([12, 1, 7], [1], [4] * 9, [12, 12])):
-        program = self.exported(model, *padded(EXAMPLE))
+    def check(self, model, rows, requests=([12, 1, 7], [1], [4] * 9, [12, 12]), **options):
+        program = self.exported(model, *padded(EXAMPLE), **options)
         self.assertEqual(self.rows_of_hidden_layers(), {rows})
         for lengths in requests:
             self.assert_serves(program, model, *padded(lengths))
@@ -144,6 +159,29 @@ class PaddingTest(ExportTestCase):
             with self.subTest(name):
                 self.check(sequence_model("key padding", reader), REAL_ROWS)
 
+    def test_a_free_length(self):
+        for name in ("both masks", "masked_fill", "silu, tril"):
+            with self.subTest(name):
+                model = sequence_model(name, READERS["gathered last"])
+                program = self.check(model, REAL_ROWS, free_axes={"0": [1]})
+                profile = command("bench", self.path, "--seconds", 0.01)
+                self.assertNotRegex(profile, r"matmul|packed_linear +float32\[\d+, \d+, ")
+                self.assert_serves(program, model, *padded([70, 3, 1], 70))
+
+    def test_lengths_that_are_an_argument_of_their_own(self):
+        def forward(self, ids, lengths):
+            x = self.layers(self.items(ids), src_key_padding_mask=ids == 0)
+            return x.gather(1, (lengths - 1).view(-1, 1, 1).expand(-1, -1, WIDTH))
+
+        self.check(as_if_trained(Function(forward, layers=encoder(), items=nn.Embedding(ITEMS, WIDTH))), REAL_ROWS)
+
+    def test_a_model_that_replaces_its_nans_gets_them(self):
+        layers = Block(written_out(lambda scores, real: scores.masked_fill(~real, -math.inf)))
+        model = sequence_model("is_causal", lambda x, real: x[:, 0].nan_to_num(), layers)
+        self.assert_serves(self.exported(model, *padded(EXAMPLE)), model, *padded([0, 3]))
+        with self.assertRaisesRegex(jagrec.Error, "The model gives NaN"):
+            self.exported(sequence_model("is_causal", lambda x, real: x[:, 0], layers), *padded([0, 3, 2]))
+
     def test_empty_histories_and_no_samples(self):
         for name in ("is_causal", "boolean mask", "masked_fill"):
             with self.subTest(name):
@@ -157,7 +195,7 @@ class PaddingTest(ExportTestCase):
         # For an empty history, the last state is that of the last padding.
         self.check(sequence_model("is_causal", READERS["indexed last"]), REAL_ROWS, [[0, 3, 0]])
         # If every key is hidden by a finite number, each counts alike.
-        self.check(sequence_model("masked_fill", lambda x, real: x[:, 0]), REAL_ROWS, [[0, 3, 0]])
+        self.check(sequence_model("mild masked_fill", lambda x, real: x[:, 0]), REAL_ROWS, [[0, 3, 0]])
 
     def test_masks_need_not_be_of_lengths(self):
         def forward(self, ids):

@@ -15,9 +15,6 @@
 namespace jagrec::detail {
 
 /// Which keys the queries of one self-attention need, by its two masks of [samples, heads, L, S].
-///
-/// Models often hide a key with a large finite number and not −∞. Beside a key that is not so hidden, its weight is
-/// exactly 0, unless the scores themselves differ by thousands.
 class KeysNeeded {
  public:
   KeysNeeded(std::span<const TensorRef> masks, Index positions, Scratch& scratch) : positions_(positions) {
@@ -42,7 +39,7 @@ class KeysNeeded {
 
  private:
   static constexpr Index unknown = -1;
-  static constexpr float faint = -9000;
+  /// A key with more than this outweighs every faint one.
   static constexpr float clear = -1000;
 
   struct Mask {
@@ -72,7 +69,7 @@ class KeysNeeded {
       Index& own = masks_[i].ends[rows[i] = masks_[i].row_of(place)];
       if (own == unknown) {
         own = positions_;
-        while (own > 0 && masks_[i].at(rows[i], own - 1) < faint) --own;
+        while (own > 0 && masks_[i].at(rows[i], own - 1) < faint_score) --own;
       }
       end = std::min(end, own);
     }

@@ -119,9 +119,11 @@ class SequenceModel : public detail::ModuleOf<detail::SequenceModelFields<Layer,
     return encode(history, bag_positions(history.items).values(), std::nullopt);
   }
 
-  /// For ranking: the state that each candidate would have if it alone came next. Each history is encoded once, however
-  /// many candidates it has. Their times are those of the request.
-  JaggedTensor<float, B> encode_candidates(const ItemSequences<B>& history, const ItemSequences<B>& candidates) const {
+  /// For ranking: what `user_vectors` would give if each candidate alone came next. Each history is encoded once,
+  /// however many candidates it has. Their times are those of the request.
+  JaggedTensor<float, B> encode_candidates(const ItemSequences<B>& whole_history,
+                                           const ItemSequences<B>& candidates) const {
+    const ItemSequences<B> history = latest(whole_history, max_length() - 1);
     ItemSequences<B> both{concat_bags({history.items, candidates.items})};
     if (history.times && candidates.times) both.times = concat_bags({times_of(history), times_of(candidates)});
     const Tensor<Index, B> lengths = history.items.lengths();
@@ -132,10 +134,7 @@ class SequenceModel : public detail::ModuleOf<detail::SequenceModelFields<Layer,
 
   /// The state after each history, of [B, D], from its last `max_length` items. An empty history gives zeros.
   Tensor<float, B> user_vectors(const ItemSequences<B>& history) const {
-    const Index most = this->fields().positions.type().shape[0];
-    ItemSequences<B> latest{last_n(history.items, most)};
-    if (history.times) latest.times = last_n(times_of(history), most);
-    return bag_sum(last_n((*this)(latest), 1));
+    return bag_sum(last_n((*this)(latest(history, max_length())), 1));
   }
 
   /// For retrieval: `top_items` of those vectors, such as `retrieve(history, 10, history.items)`.
@@ -156,6 +155,13 @@ class SequenceModel : public detail::ModuleOf<detail::SequenceModelFields<Layer,
   Tensor<float, B> table() const { return this->fields().items.weight("item").template as<float>(); }
 
  private:
+  Index max_length() const { return this->fields().positions.type().shape[0]; }
+
+  static ItemSequences<B> latest(const ItemSequences<B>& history, Index count) {
+    return {last_n(history.items, count),
+            history.times ? std::optional(last_n(times_of(history), count)) : std::nullopt};
+  }
+
   /// With the items' offsets, once their own are known to be the same.
   static JaggedTensor<Index, B> times_of(const ItemSequences<B>& sequences) {
     const auto offsets = detail::common_offsets(pytree_name, sequences.items.offsets(), sequences.times->offsets());

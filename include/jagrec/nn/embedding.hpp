@@ -8,6 +8,7 @@
 #include "jagrec/formats/initialize.hpp"
 #include "jagrec/nn/module.hpp"
 #include "jagrec/ops/embedding.hpp"
+#include "jagrec/sparse/jagged_tensor.hpp"
 
 // torch.nn's tables, on plain tensors of ids. Their gradients are sparse, as with PyTorch's `sparse=True`: a step
 // touches only the rows that its batch read.
@@ -81,6 +82,11 @@ class Embedding : public detail::ModuleOf<detail::EmbeddingFields<B>> {
     const Tensor<float, B> rows = embedding(ids, weight());
     const std::optional<Index>& padding = this->fields().padding_idx;
     return padding && !Eager<B> ? where(unsqueeze(eq(ids, *padding), -1), detach(rows), rows) : rows;
+  }
+
+  template <IdType Id>
+  JaggedTensor<float, B> operator()(const JaggedTensor<Id, B>& ids) const {
+    return ids.with_values((*this)(ids.values()));
   }
 
   const Tensor<float, B>& weight() const { return this->fields().weight; }

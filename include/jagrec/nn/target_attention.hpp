@@ -62,9 +62,13 @@ class TargetAttention : public detail::ModuleOf<detail::TargetAttentionFields<B>
     return bag_sum(history.with_values(rows * (own.uses_softmax ? bag_softmax(scores) : scores).values()));
   }
 
-  /// For a bag of candidates for each history. It gives a row for each candidate.
+  /// For a bag of candidates for each history. It gives a row for each candidate, and holds one for each pair.
   JaggedTensor<float, B> operator()(const JaggedTensor<float, B>& candidates,
                                     const JaggedTensor<float, B>& history) const {
+    if (!detail::may_equal(candidates.offsets().type().shape[0], history.offsets().type().shape[0])) {
+      detail::fail(pytree_name, "expected a bag of candidates for each history, got offsets of ",
+                   candidates.offsets().type(), " and ", history.offsets().type());
+    }
     // The histories as the stored bags of a variable batch, whose samples are the candidates.
     const auto& backend = history.values().backend();
     detail::JaggedParts<float, B> stored = detail::JaggedAccess::parts(history).without_weights();

@@ -13,9 +13,6 @@
 // what is added to their scores. In the dense form, each matrix of queries is a bag with one head.
 namespace jagrec::detail {
 
-/// The bias of a key that a query does not see.
-inline constexpr float hidden_score = -std::numeric_limits<float>::infinity();
-
 /// One bag. Its queries and its keys are each numbered from 0.
 struct AttentionBag {
   Index number;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,12 @@ enum class AttentionWeights : std::uint8_t {
 constexpr auto enum_names(AttentionWeights /*tag*/) { return std::to_array<std::string_view>({"softmax", "silu"}); }
 
 namespace detail {
+
+/// The bias of a key that a query does not see.
+inline constexpr float hidden_score = -std::numeric_limits<float>::infinity();
+/// Models often hide a key with a large finite number instead, from −10,000 down. Beside a key that is not so hidden,
+/// its weight is exactly 0, unless the scores themselves differ by thousands.
+inline constexpr float faint_score = -9000;
 
 /// The operands of an attention. All but the first two may be absent.
 struct AttentionSlot {

@@ -32,6 +32,14 @@ struct SampledSoftmaxOptions {
 
 namespace detail {
 
+/// Throws unless `x` has one element for each row of `rows`.
+template <Element T, Backend B>
+void expect_one_for_each(std::string_view loss, std::string_view what, const Tensor<T, B>& x,
+                         const Tensor<float, B>& rows) {
+  if (x.rank() == 1 && rows.rank() == 2 && may_equal(x.type().shape[0], rows.type().shape[0])) return;
+  fail(loss, "expected a vector of ", what, ", one for each row of ", rows.type(), ", got ", x.type());
+}
+
 /// Each query's log-sum-exp of its scaled dot products with `items`, as a vector.
 template <Backend B>
 Tensor<float, B> log_partition(std::string_view loss, const Tensor<float, B>& queries, const Tensor<float, B>& items,
@@ -48,14 +56,13 @@ Tensor<float, B> log_partition(std::string_view loss, const Tensor<float, B>& qu
 
 namespace no_adl {
 
-/// torch.nn.functional's, for logits of [N, C] and a class for each row. Throws for a class that is out of range.
+/// torch.nn.functional's, for logits of [N, C] and a class for each row. Throws for a class that is out of range: none
+/// is ignored.
 template <Backend B, IdType Id>
 Tensor<float, B> cross_entropy(const Tensor<float, B>& logits, const Tensor<Id, B>& targets) {
-  if (logits.rank() != 2 || targets.rank() != 1) {
-    detail::fail("cross_entropy", "expected logits of [N, C] and targets of [N], got ", logits.type(), " and ",
-                 targets.type());
-  }
-  return -mean(gather(log_softmax(logits, 1), 1, unsqueeze(targets, 1)));
+  constexpr std::string_view name = "cross_entropy";
+  detail::expect_one_for_each(name, "targets", targets, logits);
+  return detail::on_behalf_of(name, [&] { return -mean(gather(log_softmax(logits, 1), 1, unsqueeze(targets, 1))); });
 }
 
 /// `cross_entropy(queries·tableᵀ / temperature, targets)`, without ever storing those logits. To tie the output to the
@@ -63,8 +70,11 @@ Tensor<float, B> cross_entropy(const Tensor<float, B>& logits, const Tensor<Id, 
 template <Backend B, IdType Id>
 Tensor<float, B> full_softmax_loss(const Tensor<float, B>& queries, const Tensor<float, B>& table,
                                    const Tensor<Id, B>& targets, const FullSoftmaxOptions& options = {}) {
-  const auto of_all = detail::log_partition("full_softmax_loss", queries, table, options.temperature);
-  return mean(of_all - dot(queries, index_select(table, 0, targets)) / options.temperature);
+  constexpr std::string_view name = "full_softmax_loss";
+  detail::expect_one_for_each(name, "targets", targets, queries);
+  const auto of_all = detail::log_partition(name, queries, table, options.temperature);
+  const auto own = detail::on_behalf_of(name, [&] { return dot(queries, index_select(table, 0, targets)); });
+  return mean(of_all - own / options.temperature);
 }
 
 /// The cross-entropy of each query's own row of `positives` against all of `negatives`, which are [S, D] and shared by
@@ -79,10 +89,18 @@ Tensor<float, B> sampled_softmax_loss(const Tensor<float, B>& queries, const Ten
   }
   AnyTensor<B> counts;
   AnyTensor<B> bias;
-  if (options.positive_ids) counts = ne(unsqueeze(*options.positive_ids, 1), *options.negative_ids);
-  if (options.negative_log_q) bias = -*options.negative_log_q;
+  if (options.positive_ids) {
+    detail::expect_one_for_each(name, "positive_ids", *options.positive_ids, queries);
+    detail::expect_one_for_each(name, "negative_ids", *options.negative_ids, negatives);
+    counts = ne(unsqueeze(*options.positive_ids, 1), *options.negative_ids);
+  }
+  if (options.positive_log_q) {
+    detail::expect_one_for_each(name, "positive_log_q", *options.positive_log_q, queries);
+    detail::expect_one_for_each(name, "negative_log_q", *options.negative_log_q, negatives);
+    bias = -*options.negative_log_q;
+  }
   const auto of_negatives = detail::log_partition(name, queries, negatives, options.temperature, counts, bias);
-  const auto own = dot(queries, positives) / options.temperature;
+  const auto own = detail::on_behalf_of(name, [&] { return dot(queries, positives); }) / options.temperature;
   return mean(softplus(of_negatives - (options.positive_log_q ? own - *options.positive_log_q : own)));
 }
 

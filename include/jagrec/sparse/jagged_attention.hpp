@@ -75,18 +75,18 @@ JaggedTensor<float, B> jagged_attention(const JaggedTensor<float, B>& query, con
   const detail::Attention op{options.weights, options.is_causal, options.window,
                              options.scale,   options.divisor,   bias.time_boundaries};
   using detail::or_absent;
-  const std::vector<AnyTensor<B>> operands{by_head(query),
-                                           by_head(key),
-                                           by_head(value),
-                                           or_absent(bias.by_position),
-                                           or_absent(bias.by_time),
-                                           {},
-                                           {},
-                                           query.offsets(),
-                                           detail::common_offsets(name, key.offsets(), value.offsets()),
-                                           or_absent(options.candidates),
-                                           or_absent(bias.query_times),
-                                           or_absent(bias.key_times ? bias.key_times : bias.query_times)};
+  using Slot = detail::AttentionSlot;
+  std::vector<AnyTensor<B>> operands(Slot::count);
+  operands[Slot::query] = by_head(query);
+  operands[Slot::key] = by_head(key);
+  operands[Slot::value] = by_head(value);
+  operands[Slot::position_bias] = or_absent(bias.by_position);
+  operands[Slot::time_bias] = or_absent(bias.by_time);
+  operands[Slot::query_offsets] = query.offsets();
+  operands[Slot::key_offsets] = detail::common_offsets(name, key.offsets(), value.offsets());
+  operands[Slot::candidates] = or_absent(options.candidates);
+  operands[Slot::query_times] = or_absent(bias.query_times);
+  operands[Slot::key_times] = or_absent(bias.key_times ? bias.key_times : bias.query_times);
   const auto result = detail::on_behalf_of(name, [&] { return detail::call_float(op, operands); });
   return query.with_values(has_one_head ? squeeze(result, 1) : result);
 }

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "jagrec/ops/cast.hpp"
 #include "jagrec/ops/dropout.hpp"
 #include "jagrec/ops/linear.hpp"
 #include "jagrec/ops/normalize.hpp"
@@ -124,6 +125,18 @@ JAGREC_FUNCTION_OF_2(operator>=, ge)
 #undef JAGREC_FUNCTION_OF_2
 #undef JAGREC_FUNCTION_OF_3
 
+template <Backend B>
+JaggedTensor<bool, B> operator~(const JaggedTensor<bool, B>& mask) {
+  return mask.with_values(~mask.values());
+}
+
+// Less specialised than a `cast` that a program has written for itself, as below.
+template <Element To, class Jagged>
+  requires detail::is_jagged_tensor<Jagged>
+auto cast(const Jagged& x) {
+  return x.with_values(cast<To>(x.values()));
+}
+
 // Less specialised than a `linear` that a program has written for itself, which so stays the one that it calls.
 template <Backend B, std::same_as<JaggedTensor<float, B>> Jagged>
 Jagged linear(const Jagged& x, const Tensor<float, B>& weight, const detail::OptionalFloats<B>& bias = std::nullopt) {
@@ -131,6 +144,19 @@ Jagged linear(const Jagged& x, const Tensor<float, B>& weight, const detail::Opt
 }
 
 namespace no_adl {
+
+template <Element T, Backend B, detail::Number Value>
+JaggedTensor<T, B> masked_fill(const JaggedTensor<T, B>& x, const JaggedTensor<bool, B>& mask, const Value& value) {
+  Tensor<Index, B> offsets = x.offsets();
+  const Tensor<bool, B>& rows = detail::rows_of_operand("masked_fill", mask, x.values().rank(), offsets);
+  return detail::JaggedAccess::make<JaggedTensor<T, B>>(
+      detail::JaggedParts<T, B>{masked_fill(x.values(), rows, value), x.weights_or_none(), offsets});
+}
+
+template <Backend B>
+JaggedTensor<float, B> detach(const JaggedTensor<float, B>& x) {
+  return x.with_values(detach(x.values()));
+}
 
 template <Backend B>
 JaggedTensor<float, B> layer_norm(const JaggedTensor<float, B>& x,

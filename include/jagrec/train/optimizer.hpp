@@ -126,12 +126,10 @@ class Optimizer {
     set_rates_ = LearningRates{dense, tables};
   }
 
-  /// Those that the next step will use, with the schedule's factor.
+  /// Those that the next step will use, before any schedule's factor.
   LearningRates learning_rates() const {
-    const LearningRates rates = set_rates_.value_or(
+    return set_rates_.value_or(
         LearningRates{detail::learning_rate_of(dense_rule_), detail::learning_rate_of(table_rule_)});
-    const float factor = options_.schedule.factor(steps_);
-    return {rates.dense * factor, rates.tables * factor};
   }
 
  private:
@@ -211,10 +209,11 @@ class Optimizer {
     const AnyTensor<B>& parameter = gradient.parameter();
     order.add(parameter);
     const LearningRates rates = learning_rates();
+    const float factor = options_.schedule.factor(steps_);
     detail::ParameterUpdate update{.name = path,
                                    .rule = gradient.sparse_.empty()
-                                               ? detail::with_learning_rate(dense_rule_, rates.dense)
-                                               : detail::with_learning_rate(table_rule_, rates.tables),
+                                               ? detail::with_learning_rate(dense_rule_, rates.dense * factor)
+                                               : detail::with_learning_rate(table_rule_, rates.tables * factor),
                                    .step = steps_ + 1,
                                    .weight = detail::ref_of(parameter)};
     const std::vector<Shape> shapes = detail::state_shapes(update.rule, parameter.shape());

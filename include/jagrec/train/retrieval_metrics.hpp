@@ -36,11 +36,11 @@ inline double mean_over_users(std::string_view metric, const Tensor<Index>& rank
         fail(metric, "expected gains of 0 or more, got ", gain, " for user ", user);
       if (gains.emplace(bag[i], gain).second) all.push_back(gain);
     }
-    // An id that a list repeats counts once.
+    // An id that a list repeats counts once, and −1 only fills a list up.
     std::vector<float> found = {};
     for (const Index id : std::span(ranked.data() + user * ranked.row_stride(), ranked.size(1))) {
       const auto entry = gains.extract(id);
-      found.push_back(entry ? entry.mapped() : 0);
+      found.push_back(entry && id != -1 ? entry.mapped() : 0);
     }
     total += measure(found, std::move(all));
   }

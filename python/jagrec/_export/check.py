@@ -90,7 +90,7 @@ class Check:
                 if not (difference := compare(ours, theirs)) <= tolerance:
                     raise Error(
                         f"export: on {batch}, {path} differs from the model's {_how(ours, theirs, tolerance)}. "
-                        f"The model may be random, branch on a size or on its state, or sort equal values"
+                        + _likely_cause(theirs)
                     )
                 largest = max(largest, difference)
             sizes.add(case.samples)
@@ -134,6 +134,12 @@ def _pairs(actual: Any, expected: Any, samples: int) -> Iterator[tuple[str, Any,
             if samples == 1 and a.ndim != b.ndim:  # A bare squeeze() drops a batch axis of 1, which a graph keeps.
                 a, b = a.squeeze(), b.squeeze()
         yield mine.path, a, b
+
+
+def _likely_cause(theirs: Any) -> str:
+    if torch.is_tensor(theirs) and theirs.isnan().any():
+        return "The model gives NaN, as attention does if every key is masked. Give an example with finite results"
+    return "The model may be random, branch on a size or on its state, or sort equal values"
 
 
 def _how(ours: Any, theirs: Any, tolerance: float) -> str:

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -10,7 +9,7 @@
 #include "jagrec/ops/attention_op.hpp"
 #include "jagrec/ops/linear.hpp"
 #include "jagrec/ops/normalize.hpp"
-#include "jagrec/passes/serving/editor.hpp"
+#include "jagrec/passes/serving/nan_tests.hpp"
 
 namespace jagrec::detail {
 
@@ -21,7 +20,7 @@ namespace jagrec::detail {
 ///     (silu(q @ kᵀ · scale + bias) · mask / n) @ v      as in HSTU
 class AttentionFinding {
  public:
-  explicit AttentionFinding(const Exported<Cpu>& model) : editor_(model) {}
+  explicit AttentionFinding(const Exported<Cpu>& model) : editor_(model), is_tested_(find_tested_for_nan(model)) {}
 
   [[gnu::cold]] Exported<Cpu> run() && {
     return std::move(editor_).apply([&](const OpCall& call) {
@@ -32,6 +31,9 @@ class AttentionFinding {
  private:
   using Function = ElementwiseFunction;
   using Slot = AttentionSlot;
+
+  /// How far a search goes back, which keeps the pass linear. Attention as it is usually written takes half as many.
+  static constexpr int longest_chain = 8;
 
   /// What has been found of one attention, from its weights back.
   struct Parts {
@@ -46,6 +48,8 @@ class AttentionFinding {
     const ValueId weights = call.operands[0];
     // One query would leave most of the kernel's lanes idle.
     if (product.transpose_left || product.transpose_right || editor_.shape(weights).end()[-2] == 1) return;
+    // Where every key is hidden, an Attention gives 0 and not NaN.
+    if (editor_.is_new(call.outputs[0]) || is_tested_[call.outputs[0]]) return;
     Parts parts;
     if (!take_softmax(weights, parts) && !take_masked_silu(weights, parts)) return;
     if (!take_scale_and_masks(parts)) return;
@@ -83,7 +87,7 @@ class AttentionFinding {
   }
 
   /// Whether `value` is a product of scalars, masks of 0 and 1, and at most one SiLU of scores.
-  [[gnu::cold]] bool take_factors(ValueId value, Parts& parts, int most_ops = 5) {
+  [[gnu::cold]] bool take_factors(ValueId value, Parts& parts, int most_ops = longest_chain) {
     const OpCall& call = editor_.producer(value);
     // Weights that anything else reads would be computed twice.
     const auto take = [&](Index operand) {
@@ -133,9 +137,11 @@ class AttentionFinding {
       } else if (step.function() == Function::add && !is_scaled) {
         added.push_back(other);
       } else if (step.function() == Function::where && own > 0 && !is_scaled && number &&
-                 hides_by_adding(*number, added)) {
+                 (*number == hidden_score || (*number < faint_score && added.empty()))) {
+        // Adding a number this large leaves nothing of the score, as filling in does. Two of them would add up.
         std::vector<ValueId> operands = step.operands;
         operands[own] = editor_.add(Constant{0}, {});
+        operands[3 - own] = editor_.add(Constant{std::min(*number, -1e30F)}, {});
         added.push_back(editor_.emit(Function::where, std::move(operands)));
       } else {
         return false;
@@ -147,7 +153,7 @@ class AttentionFinding {
   }
 
   /// Whether a value comes from a product through a few elementwise ops, each of which is read once.
-  bool is_scores(ValueId value, int most_ops = 4) const {
+  bool is_scores(ValueId value, int most_ops = longest_chain) const {
     const OpCall& call = editor_.producer(value);
     if (!editor_.has_one_reader(value) || call.as<MatMul>() != nullptr) return editor_.has_one_reader(value);
     const auto leads_on = [&](ValueId operand) { return is_scores(operand, most_ops - 1); };
@@ -169,7 +175,7 @@ class AttentionFinding {
     return level.value_or(1);
   }
 
-  [[gnu::cold]] bool is_zero_or_one(ValueId value, int most_ops = 8) const {
+  [[gnu::cold]] bool is_zero_or_one(ValueId value, int most_ops = longest_chain) const {
     if (editor_.type(value).dtype == DType::boolean || level_of(value) == 1) return true;
     const OpCall& call = editor_.producer(value);
     const auto is = [&](Index operand) { return most_ops > 0 && is_zero_or_one(call.operands[operand], most_ops - 1); };
@@ -193,12 +199,6 @@ class AttentionFinding {
     return masks;
   }
 
-  /// Whether adding `number` to a score gives that number, as filling it in does. Of two masks that hide one score,
-  /// finite numbers would add up.
-  static bool hides_by_adding(float number, const std::vector<ValueId>& later_masks) {
-    return number == -std::numeric_limits<float>::infinity() || (number <= -1e9F && later_masks.empty());
-  }
-
   ValueId transposed(ValueId value) {
     const OpCall& before = editor_.producer(value);
     const bool is_permuted = before.as<PermuteAxes>() != nullptr;
@@ -211,6 +211,7 @@ class AttentionFinding {
   }
 
   GraphEditor editor_;
+  std::vector<bool> is_tested_;
 };
 
 }  // namespace jagrec::detail

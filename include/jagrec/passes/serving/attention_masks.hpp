@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 #include <vector>
 
@@ -80,7 +79,7 @@ class MaskSimplification {
     const OpCall& condition = editor_.producer(call.operands[0]);
     const bool is_either = condition.function() == Function::bitwise_or;
     if (!is_either && condition.function() != Function::bitwise_and) return {mask};
-    if (editor_.number(call.operands[is_either ? 1 : 2]) != -std::numeric_limits<float>::infinity()) return {mask};
+    if (editor_.number(call.operands[is_either ? 1 : 2]) != hidden_score) return {mask};
     if (editor_.number(call.operands[is_either ? 2 : 1]) != 0) return {mask};
     std::vector<ValueId> terms = condition.operands;
     for (ValueId& term : terms) term = editor_.emit(Function::where, {term, call.operands[1], call.operands[2]});
@@ -96,7 +95,7 @@ class MaskSimplification {
     if (keys != editor_.shape(call.operands[Slot::key]).end()[-2] ||
         elements.shape.end()[-2] != editor_.shape(call.operands[Slot::query]).end()[-2])
       return false;
-    const float hiding = is_alone ? -9000 : -std::numeric_limits<float>::infinity();
+    const float hiding = is_alone ? faint_score : hidden_score;
     for (Index i = 0; i < elements.shape.numel(); ++i) {
       const float number = load_float(elements.address, i, elements.dtype);
       const bool is_seen = i % keys <= i / keys;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "jagrec/ops/padding.hpp"
+#include "jagrec/passes/serving/early_sizes.hpp"
 #include "jagrec/passes/serving/padded_regions.hpp"
 
 namespace jagrec::detail {
@@ -16,10 +17,11 @@ namespace jagrec::detail {
 /// read its padding keeps those rows, and gives what it gave. Where a value leaves a region it is padded with zeros.
 class PaddingRemoval {
  public:
-  explicit PaddingRemoval(const Exported<Cpu>& model) : model_(model), regions_(model), editor_(model) {}
+  explicit PaddingRemoval(const Exported<Cpu>& model)
+      : given_(model), model_(EarlySizes(model).run()), regions_(model_), editor_(model_) {}
 
   [[gnu::cold]] Exported<Cpu> run() && {
-    if (regions_.nodes().empty() || regions_.sources().empty()) return model_;
+    if (regions_.nodes().empty() || regions_.sources().empty()) return given_;
     add_needs();
     for (Index i = 0; i < std::ssize(regions_.nodes()); ++i) {
       const Facts& node = regions_.nodes()[i];
@@ -181,7 +183,8 @@ class PaddingRemoval {
     return entry->second = permuted(editor_.add(PadBags{}, {rows_.at(value), kept.offsets, kept.sizes}), back);
   }
 
-  const Exported<Cpu>& model_;
+  const Exported<Cpu>& given_;
+  Exported<Cpu> model_;
   PaddedRegions regions_;
   GraphEditor editor_;
   std::map<Index, Kept> kept_;  // For each region.

@@ -135,7 +135,7 @@ class LayoutFollower {
     if (!op.is_causal && !has(Slot::first_mask)) return false;
     if (last_ < 2 || output_.axes[0].empty() || output_.axes[0].front() != PaddedLayout::samples) return false;
     if (output_.axes[last_ - 1] != PaddedLayout::Factors{PaddedLayout::positions}) return false;
-    const Dim length = graph_.sizes_of(call_.outputs[0])[last_ - 1];
+    const Dim length = graph_.sizes_of(call_.operands[Slot::query])[shape_of(Slot::query).rank() - 2];
     for (Index i = Slot::query; i < Slot::first_mask + Slot::mask_count; ++i) {
       if (!has(i)) continue;
       const Shape& shape = shape_of(i);

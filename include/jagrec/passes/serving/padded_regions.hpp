@@ -4,9 +4,11 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "jagrec/core/disjoint_sets.hpp"
+#include "jagrec/passes/serving/nan_tests.hpp"
 #include "jagrec/passes/serving/ops_on_rows.hpp"
 #include "jagrec/passes/serving/partial_reads.hpp"
 
@@ -38,16 +40,28 @@ class PaddedRegions {
   };
 
   [[gnu::cold]] explicit PaddedRegions(const Exported<Cpu>& model)
-      : graph_(data_of(model.graph())), producers_(graph_.types.size(), none), readers_(graph_.types.size()) {
+      : graph_(data_of(model.graph())),
+        producers_(graph_.types.size(), none),
+        readers_(graph_.types.size()),
+        may_mask_(graph_.types.size(), true),
+        is_tested_(find_tested_for_nan(model)) {
     nodes_.reserve(graph_.nodes.size());
     for (const Node& node : graph_.nodes) {
       const OpCall& call = nodes_.emplace_back(NodeFacts{{node, ops_of(model.ops()).instantiate(node)}}).call;
-      for (const ValueId output : node.outputs) producers_[output] = std::ssize(nodes_) - 1;
+      const auto elements =
+          std::span(node.operands).first(first_size_operand(call.instance).value_or(node.operands.size()));
+      const bool may_mask =
+          !multiplies(call) && std::ranges::all_of(elements, [&](ValueId x) { return x == no_value || may_mask_[x]; });
+      for (const ValueId output : node.outputs) {
+        producers_[output] = std::ssize(nodes_) - 1;
+        may_mask_[output] = may_mask;
+      }
       for (const ValueId operand : node.operands) {
         if (operand != no_value) readers_[operand].push_back(&call);
       }
     }
     for (const ValueId output : graph_.outputs) readers_[output].clear();
+    // Each sweep settles a layer of regions, and models have few. The limit keeps the pass linear for any graph.
     constexpr int most_tries = 32;
     for (int tries = 0; tries < most_tries; ++tries) {
       sweep();
@@ -69,12 +83,17 @@ class PaddedRegions {
  private:
   static constexpr Index none = -1;
 
+  static bool multiplies(const OpCall& call) {
+    return call.as<PackedLinear>() || call.as<LinearOp>() || call.as<QuantizedLinear>() || call.as<Attention>();
+  }
+
   /// What a value's readers want of it.
   struct Demand {
     std::optional<PaddedLayout> layout{};
     bool is_whole = false;
     /// Whether it goes into saying which rows are kept.
     bool decides = false;
+    std::vector<PartialRead> reads{};
 
     void add(const std::optional<PaddedLayout>& wanted) {
       is_whole = is_whole || !wanted || !wanted->has_both() || (layout && layout != wanted);
@@ -97,13 +116,18 @@ class PaddedRegions {
       node->layout = decides || node->stays_padded || demand.is_whole ? std::nullopt : demand.layout;
       node->on_rows = node->layout ? LayoutFollower(graph_, call, *node->layout).follow() : std::nullopt;
       node->reads.clear();
-      if (!node->on_rows && !decides)
-        node->reads = ReadFinder(graph_, call, producer_of).find(readers_[call.outputs[0]]);
+      if (!node->on_rows && !decides) {
+        const std::vector<const OpCall*>& readers = readers_[call.outputs[0]];
+        const bool is_read_in_part = !demand.is_whole && demand.reads.size() == readers.size();
+        node->reads = ReadFinder({graph_, producer_of, may_mask_, is_tested_}, call)
+                          .find(readers, is_read_in_part ? demand.reads : std::vector<PartialRead>());
+      }
 
       std::vector<std::optional<PaddedLayout>> wanted(call.operands.size());
       if (node->on_rows) wanted = node->on_rows->operands;
       for (const PartialRead& read : node->reads) {
         wanted[read.operand] = read.layout;
+        demands[call.operands[read.operand]].reads.push_back(read);
         for (const auto& need : read.needs) demands[need.first].decides = true;
       }
       for (std::size_t i = 0; i < wanted.size(); ++i) {
@@ -176,9 +200,7 @@ class PaddedRegions {
     std::set<Index> with_needs;
     for (Index i = 0; i < std::ssize(nodes_); ++i) {
       const OpCall& call = nodes_[i].call;
-      const bool multiplies =
-          call.as<PackedLinear>() || call.as<LinearOp>() || call.as<QuantizedLinear>() || call.as<Attention>();
-      if (nodes_[i].on_rows && multiplies) with_products.insert(regions_.find(i));
+      if (nodes_[i].on_rows && multiplies(call)) with_products.insert(regions_.find(i));
       if (nodes_[i].on_rows && call.as<Attention>() && call.operands[AttentionSlot::first_mask] != no_value)
         with_needs.insert(regions_.find(i));
       for (const PartialRead& read : nodes_[i].reads) {
@@ -201,6 +223,8 @@ class PaddedRegions {
   const GraphData& graph_;
   std::vector<Index> producers_;  // For each value.
   std::vector<std::vector<const OpCall*>> readers_;
+  std::vector<bool> may_mask_;
+  std::vector<bool> is_tested_;
   std::vector<NodeFacts> nodes_;
   std::vector<Source> sources_;
   DisjointSets regions_{0};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "jagrec/ops/padding.hpp"
+#include "jagrec/ops/spread.hpp"
 #include "jagrec/passes/serving/padded_layout.hpp"
 #include "jagrec/passes/serving/sample_axis.hpp"
 
@@ -20,28 +21,37 @@ struct PartialRead {
   Index least = 0;
 };
 
+/// What is known of a graph's values and nodes while its reads are found, from the last node back.
+struct ReadContext {
+  const GraphData& graph;
+  /// It gives a call of no op for an input or a weight.
+  FunctionRef<const OpCall&(ValueId)> producer_of;
+  /// For each value, whether it may be a mask of padding: no layer has gone into it.
+  const std::vector<bool>& may_mask;
+  const std::vector<bool>& is_tested_for_nan;
+};
+
 /// Finds those reads in one op.
 class ReadFinder {
  public:
-  /// `producer_of` gives a call of no op for an input or a weight.
-  ReadFinder(const GraphData& graph, const OpCall& call, FunctionRef<const OpCall&(ValueId)> producer_of)
-      : graph_(graph), call_(call), producer_of_(producer_of) {}
+  ReadFinder(const ReadContext& context, const OpCall& call) : context_(context), graph_(context.graph), call_(call) {}
 
-  /// `readers` are those of its output, or none if the model returns that.
-  [[gnu::cold]] std::vector<PartialRead> find(const std::vector<const OpCall*>& readers) && {
+  /// `readers` are those of its output, or none if the model returns that. `later` are their reads, if all are partial.
+  [[gnu::cold]] std::vector<PartialRead> find(const std::vector<const OpCall*>& readers,
+                                              const std::vector<PartialRead>& later) && {
     if (call_.as<UnpadBags>()) add(0, 0, 1, call_.operands[1], {NeedKind::offsets});
     if (const auto* const gather = call_.as<Gather<false>>(); gather != nullptr && from_front(gather->axis) == 1) {
       add(0, 0, 1, call_.operands[1], {NeedKind::positions});
     }
     if (const auto* const select = call_.as<SelectPosition>()) find_fixed(*select);
+    if (const auto* const slice = call_.as<SliceAxis>()) find_sliced(*slice, later);
     if (call_.as<Reshape>()) find_indexed(readers);
     if (call_.function() == ElementwiseFunction::where) {
       find_masked(1, 0, NeedKind::nonzeros);
       find_masked(2, 0, NeedKind::zeros);
     }
-    for (Index i = 0; call_.function() == ElementwiseFunction::multiply && i < 2; ++i) {
-      if (comes_from_bools(call_.operands[1 - i])) find_masked(i, 1 - i, NeedKind::nonzeros);
-    }
+    // NaN times 0 is NaN.
+    if (!context_.is_tested_for_nan[call_.outputs[0]]) find_weighted();
     if (call_.as<Attention>() && call_.operands[AttentionSlot::query_offsets] == no_value) find_keys();
     return std::move(reads_);
   }
@@ -87,15 +97,57 @@ class ReadFinder {
     }
   }
 
-  bool comes_from_bools(ValueId value) const {
-    const OpCall& call = producer_of_(value);
-    if (graph_.types[value].dtype == DType::boolean) return true;
-    return (call.as<Cast>() || call.as<Reshape>() || call.as<PermuteAxes>()) && comes_from_bools(call.operands[0]);
+  /// `x[:, :3]`, and `x[:, :-1]` if that is read in part.
+  void find_sliced(const SliceAxis& op, const std::vector<PartialRead>& later) {
+    const Index end = op.end ? op.end->known().value_or(-1) : -1;
+    // A mask might be broadcast over a slice of one sample, which `gather` does not allow.
+    const auto fits = [&](const auto& need) {
+      return from_front(op.axis) == 0 ? need.second.kind == NeedKind::positions
+                                      : need.second.kind != NeedKind::flat_positions;
+    };
+    const auto counts_from_start = [&](const PartialRead& read) {
+      return read.layout.place().sample_axis == 0 && read.layout.place().position_axis == 1 &&
+             std::ranges::all_of(read.needs, fits);
+    };
+    const bool passes_on =
+        op.start.known() == 0 && op.step == 1 && !later.empty() && std::ranges::all_of(later, counts_from_start);
+    PartialRead* const read = passes_on || (from_front(op.axis) == 1 && end >= 0) ? add(0, 0, 1) : nullptr;
+    if (read == nullptr) return;
+    read->least = passes_on ? 0 : end;
+    for (std::size_t i = 0; passes_on && i < later.size(); ++i) {
+      read->needs.insert(read->needs.end(), later[i].needs.begin(), later[i].needs.end());
+      read->least = std::max(read->least, later[i].least);
+    }
+  }
+
+  /// `x * weights[..., None]` and `weights[:, None] @ x`, to which a position does not matter where its weight is 0.
+  void find_weighted() {
+    const auto may_mask = [&](Index operand) { return context_.may_mask[call_.operands[operand]]; };
+    for (Index i = 0; call_.function() == ElementwiseFunction::multiply && i < 2; ++i) {
+      if (may_mask(1 - i)) find_masked(i, 1 - i, NeedKind::nonzeros);
+    }
+    const auto* const product = call_.as<MatMul>();
+    if (product == nullptr || product->transpose_left || product->transpose_right || !may_mask(0)) return;
+    if (shape_of(0).rank() == 3 && shape_of(0)[1] == 1 && shape_of(1).rank() == 3)
+      add(1, 0, 1, call_.operands[0], {NeedKind::nonzeros, {0, 2}});
+  }
+
+  /// A mask as it was before any `expand`. It has the same zeros, and the same rank.
+  ValueId unexpanded(ValueId mask) const {
+    const OpCall& call = context_.producer_of(mask);
+    if (call.operands.empty() || call.operands[0] == no_value) return mask;
+    const TensorType& from = graph_.types[call.operands[0]];
+    const TensorType& to = graph_.types[mask];
+    const auto* const spread = call.as<Spread>();
+    const bool repeats = call.as<Expand>() != nullptr || (spread != nullptr && from.shape[spread->axis] == 1);
+    const bool widens = call.as<Cast>() != nullptr && !is_floating(from.dtype) && is_floating(to.dtype);
+    return (repeats || widens) && from.shape.rank() == to.shape.rank() ? unexpanded(call.operands[0]) : mask;
   }
 
   /// The mask has two axes, of which the first that is dynamic has the samples.
   void find_masked(Index operand, Index mask, NeedKind kind) {
-    const Shape shape = shape_of(mask);
+    const ValueId source = unexpanded(call_.operands[mask]);
+    const Shape& shape = graph_.types[source].shape;
     std::vector<int> axes;
     for (int axis = 0; axis < shape.rank(); ++axis) {
       if (shape[axis] != 1) axes.push_back(axis);
@@ -103,7 +155,7 @@ class ReadFinder {
     if (axes.size() != 2) return;
     if (shape[axes[0]] != dynamic) std::swap(axes[0], axes[1]);
     const int shift = shape_of(operand).rank() - shape.rank();
-    add(operand, axes[0] + shift, axes[1] + shift, call_.operands[mask], {kind, {axes[0], axes[1]}});
+    add(operand, axes[0] + shift, axes[1] + shift, source, {kind, {axes[0], axes[1]}});
   }
 
   /// The keys and values of an attention by other queries, such as a target's.
@@ -119,9 +171,9 @@ class ReadFinder {
     }
   }
 
+  const ReadContext& context_;
   const GraphData& graph_;
   const OpCall& call_;
-  FunctionRef<const OpCall&(ValueId)> producer_of_;
   std::vector<PartialRead> reads_;
 };
 

@@ -26,16 +26,21 @@ class Simplification {
 
   [[gnu::cold]] Exported<Cpu> run() && {
     return std::move(editor_).apply([&](const OpCall& call) {
+      if (changes_nothing(call)) return editor_.replace(call.outputs[0], call.operands[0]);
       if (const auto* const product = call.as<MatMul>()) make_linear(call, *product);
       if (const auto* const permutation = call.as<PermuteAxes>()) join_permutations(call, *permutation);
       if (const auto* const reshape = call.as<Reshape>()) run_layers_unflattened(call, *reshape);
-      if (call.as<DropoutOp>() != nullptr) editor_.replace(call.outputs[0], call.operands[0]);
       if (call.function()) move_permutation_past(call);
     });
   }
 
  private:
   bool is_fixed(ValueId value) const { return !editor_.is_new(value) && is_fixed_[value]; }
+
+  bool changes_nothing(const OpCall& call) const {
+    if (call.as<Reshape>() == nullptr && call.as<Expand>() == nullptr) return call.as<DropoutOp>() != nullptr;
+    return is_same_size(editor_.sizes(call.outputs[0]), editor_.sizes(call.operands[0]));
+  }
 
   void make_linear(const OpCall& call, const MatMul& product) {
     const ValueId right = call.operands[1];

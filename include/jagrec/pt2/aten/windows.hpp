@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -74,11 +75,19 @@ inline Results convolution(Call& c) {
   along.reserve(spatial);
   for (int axis = 0; axis < spatial; ++axis)
     along.push_back(window_at(c, axis, spatial, weight.fixed_size(axis + 2), 1));
+  const Index groups = c.integer("groups", 1);
+  const auto is_pointwise = [](const Window& own) {
+    return own.size == 1 && own.stride == 1 && own.before + own.after == 0;
+  };
+  if (groups == 1 && std::ranges::all_of(along, is_pointwise)) {
+    const Value bias = c.has("bias") ? c.tensor("bias") : Value();
+    const Value y = move_axis(linear(move_axis(x, 1, -1), merge_axes(weight, 1, weight.rank()), bias), -1, 1);
+    return is_batched ? y : squeeze(y, 0);
+  }
   const Value patches = unfold_windows(x, along, 0, 0);
   const Dims places = sizes_between(patches, 2, 2 + spatial);
 
   // [groups, filters, depth] times [batch, groups, depth, places].
-  const Index groups = c.integer("groups", 1);
   const Dim depth = sizes_between(weight, 1, weight.rank()).numel();
   const Value columns = reshape(move_axis(patches, -1, 2), {x.size(0), groups, depth, places.numel()});
   const Value product = matmul(reshape(weight, {groups, weight.size(0) / groups, depth}), columns);

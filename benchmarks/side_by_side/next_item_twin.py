@@ -18,7 +18,8 @@ EPOCHS, BATCH_SIZE, LEARNING_RATE, NEGATIVES, MAX_LENGTH = 60, 32, 0.003, 512, 2
 
 
 def _as_batch(histories: list[torch.Tensor]) -> Histories:
-    return Histories(*torch.cat(histories).unbind(1), torch.tensor([len(own) for own in histories]))
+    items, times = torch.cat(histories).unbind(1)
+    return Histories(items, times, torch.tensor([len(own) for own in histories]))
 
 
 def _train(model: SequenceModel, users: list[torch.Tensor]) -> None:

@@ -127,7 +127,7 @@ def servers(model: SequenceModel, batch: Histories) -> Iterator[tuple[str, list[
     """Each peer's settings. One gives the states of the items, or of all positions, padding included."""
     yield (
         "PyTorch, padded",
-        [partial(model, batch.padded_items, batch.padded_times), partial(padded_attention, model, batch)],
+        [partial(model.forward, batch.padded_items, batch.padded_times), partial(padded_attention, model, batch)],
     )
     yield "PyTorch, by history", [partial(by_history, model, batch)]
     with tempfile.TemporaryDirectory() as folder:

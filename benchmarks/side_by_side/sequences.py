@@ -62,7 +62,7 @@ def _exported(model: SequenceModel, batch: Histories, threads: int) -> Callable[
         file = Path(folder) / "model.safetensors"
         jagrec.export(_Masked(model).eval(), tuple(each[:5] for each in arguments), file)
         program = jagrec.load(file, threads)
-    return lambda: program(*arguments)
+    return lambda: torch.from_numpy(program(*arguments))
 
 
 def _server(run: Callable[[], Any], batch: Histories) -> Peer:

@@ -63,13 +63,17 @@ struct GatherLayout {
   Index count;
   Index inner;
   Index width;
+  bool is_vector;
   bool takes_slices;
   DType index_type;
   const void* indices;
 
   /// A GPU's threads take an element each, so that neighbours read together.
   GatherLayout(std::span<const TensorRef> operands, int axis, bool slices, bool is_on_gpu)
-      : takes_slices(slices), index_type(operands[1].dtype), indices(operands[1].address) {
+      : is_vector(operands[0].shape.rank() == 1),
+        takes_slices(slices),
+        index_type(operands[1].dtype),
+        indices(operands[1].address) {
     const Shape& from = operands[0].shape;
     axis = axis_from_front({}, axis, from.rank());
     size = from[axis];
@@ -80,6 +84,10 @@ struct GatherLayout {
 
   /// Where the output's element at `position` is in the operand. A bad index, which has been reported, reads the first.
   JAGREC_HOST_DEVICE Index source_of(Index position) const {
+    if (is_vector) {  // Which spares four divisions for each element.
+      const Index index = load_integer(indices, position, index_type);
+      return is_row(index, size) ? index : 0;
+    }
     const Index slice = position / inner;
     const Index index = load_integer(indices, takes_slices ? slice % count : position, index_type);
     return (slice / count * size + (is_row(index, size) ? index : 0)) * inner + position % inner;

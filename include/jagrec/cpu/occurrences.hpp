@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/cpu/lookup_gradient.ipp"
+#include "jagrec/cpu/feature_gradient.hpp"
 #include "jagrec/ops/update.hpp"
 
 namespace jagrec::detail {

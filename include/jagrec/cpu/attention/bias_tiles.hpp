@@ -120,7 +120,7 @@ class BiasTiles {
   }
 
  private:
-  using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+  using Four = float __attribute__((vector_size(16)));
   using Line = std::array<float, block_keys + widest_panel>;
 
   /// The distances in a tile, as a line that falls from `distance`. Row j starts at `block.count` − 1 − j of it, and
@@ -149,8 +149,16 @@ class BiasTiles {
 
   static void add(float term, float* to) { *to += term; }
 
+  static Four load(const float* from) {
+    Four four;
+    std::memcpy(&four, from, sizeof four);
+    return four;
+  }
+
+  static void store(float* to, Four four) { std::memcpy(to, &four, sizeof four); }
+
   static void add_to_row(float term, float* row, Index width) {
-    for (Index lane = 0; lane < width; lane += 4) *reinterpret_cast<Four*>(row + lane) += term;
+    for (Index lane = 0; lane < width; lane += 4) store(row + lane, load(row + lane) + term);
   }
 
   /// What the causal mask, the window and the position bias give. It writes nothing, and says so, if that is all zeros.
@@ -169,8 +177,7 @@ class BiasTiles {
     for (Index j = 0; j < block.count; ++j) {
       const float* const row = &line[block.count - 1 - j];
       for (Index lane = 0; lane < width; lane += 4) {
-        *reinterpret_cast<Four*>(tile + j * width + lane) =
-            diagonals.step == 0 ? Four{} + *row : *reinterpret_cast<const Four*>(row + lane);
+        store(tile + j * width + lane, diagonals.step == 0 ? Four{} + *row : load(row + lane));
       }
     }
     return true;

@@ -107,9 +107,9 @@ void bind_data(py::module_& native) {
   });
   native.def("dlrm_weights",
              [](const Tables& tables, const Dense& dense) { return as_arrays(dlrm_weights(tables, dense)); });
-  using Numbers = std::vector<Index>;
+  using Integers = std::vector<Index>;
   py::class_<SequenceWorkload>(native, "SequenceWorkload")
-      .def(py::init<std::string, Index, Index, float, Numbers, Numbers, Numbers>());
+      .def(py::init<std::string, Index, Index, float, Integers, Integers, Integers>());
   native.def("sequence_weights",
              [](const SequenceWorkload& workload) { return as_arrays(sequence_weights(workload)); });
   native.def("encoder_weights", [](Index width) { return as_arrays(encoder_weights(width)); });

@@ -97,7 +97,8 @@ class AttentionTasks {
   Index grain_beside(const BagRanges& others) const {
     constexpr double multiplies_per_task = 1 << 20;
     const double per_pair = static_cast<double>(layout_.heads * (layout_.query.width + layout_.value.width + 16));
-    const auto pairs = static_cast<double>(others.rows / others.count + widest_panel);
+    const Index mean_length = others.rows / others.count;
+    const auto pairs = static_cast<double>(mean_length + widest_panel);
     return std::max(static_cast<Index>(multiplies_per_task / per_pair / pairs), widest_panel);
   }
 

@@ -30,7 +30,7 @@ struct DropoutOp {
   JAGREC_FIELDS(p, seed, site)
 
   static void check_probability(float p) {
-    if (!(p >= 0 && p <= 1)) fail("dropout", "expected a probability from 0 to 1, got ", p);
+    if (std::isnan(p) || p < 0 || p > 1) fail("dropout", "expected a probability from 0 to 1, got ", p);
   }
 
   void infer(const Signature& types) const {

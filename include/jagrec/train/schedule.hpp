@@ -30,7 +30,8 @@ struct LearningRateSchedule {
   /// For the step after `steps` have been taken. Throws if a setting is out of range.
   float factor(Index steps) const {
     const bool ends = decay == RateDecay::linear || decay == RateDecay::cosine;
-    if (warmup_steps < 0 || (ends && total_steps <= warmup_steps) || !(final_factor >= 0 && final_factor <= 1)) {
+    const bool is_share = final_factor >= 0 && final_factor <= 1;
+    if (warmup_steps < 0 || (ends && total_steps <= warmup_steps) || !is_share) {
       detail::fail("LearningRateSchedule",
                    "expected 0 or more warmup_steps, more total_steps, and a final_factor from 0 to 1, got ",
                    warmup_steps, ", ", total_steps, " and ", final_factor);

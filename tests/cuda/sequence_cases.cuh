@@ -16,6 +16,17 @@ TEST_CASE("attention and its gradients are the CPU's, for bags that are longer t
   }
 }
 
+TEST_CASE("the norms and their gradients are the CPU's, for rows that threads share") {
+  const auto outputs = []<class B>(const std::vector<FloatsOn<B>>& p) {
+    return with_loss<B>({layer_norm(p[0], p[1], p[1]), rms_norm(p[0]) * p[1]});
+  };
+  for (const Index width : {5, 40, 300}) {
+    CAPTURE(width);
+    check_gradients_agree(
+        trace_function(std::vector{random_tensor({3, width}, 1), random_tensor({width}, 2, -0.5F, 0.5F)}, outputs));
+  }
+}
+
 TEST_CASE("the top items are the CPU's, in each format") {
   constexpr Index rows = 700;
   constexpr Index width = 5;

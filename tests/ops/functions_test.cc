@@ -4,6 +4,7 @@
 
 #include "tests/support/checks.hpp"
 #include "tests/support/instruction_sets.hpp"
+#include "tests/support/probe.hpp"
 
 using namespace jagrec;
 using namespace test;
@@ -160,6 +161,35 @@ TEST_CASE("softmax and sums along a middle axis are those along the last, under 
       CHECK(allclose(softmax(x, 1), transpose(softmax(turned, 2), 1, 2), {1e-6, 1e-7}));
       CHECK(allclose(log_softmax(x, 1), transpose(log_softmax(turned, 2), 1, 2), {1e-6, 1e-6}));
       CHECK(sum(round(scores), 1) == sum(round(transpose(scores, 1, 2)), 2));
+    }
+  }
+}
+
+TEST_CASE("a norm's gradients are those of its formula, under every instruction set") {
+  const auto gradients = [](const std::vector<Tensor<float>>& parameters, bool centers, bool is_written_out) {
+    const auto loss = [&](const auto& p) {
+      const auto x = centers ? p[0] - mean(p[0], 1, {.keepdim = true}) : p[0];
+      const auto y = is_written_out ? x * rsqrt(mean(square(x), 1, {.keepdim = true}) + 0.25F) * p[1]
+                     : centers      ? layer_norm(p[0], p[1], {}, {.eps = 0.25F})
+                                    : rms_norm(p[0], p[1], {.eps = 0.25F});
+      return sum(y * p[2]);
+    };
+    std::vector<Tensor<float>> dense;
+    for (const auto& [path, gradient] : differentiate(trace_function(parameters, loss)).run<Tensor<float>>().gradients)
+      dense.push_back(gradient.to_dense());
+    REQUIRE(dense.size() == 3);
+    return dense;
+  };
+  for (const InstructionSet set : supported_sets()) {
+    for (const auto [rows, width] : {std::array<Index, 2>{0, 3}, {3, 1}, {19, 21}, {70, 64}, {9, 2100}}) {
+      const std::vector parameters{random_tensor({rows, width}, 1, -1, 3), random_tensor({width}, 2),
+                                   random_tensor({rows, width}, 3)};
+      for (const bool centers : {true, false}) {
+        INFO(text(set, ' ', rows, 'x', width, ' ', centers));
+        const auto found = gradients(to(parameters, Cpu({.threads = 2, .instruction_set = set})), centers, false);
+        const auto wanted = gradients(parameters, centers, true);
+        for (std::size_t i = 0; i < wanted.size(); ++i) CHECK(allclose(found[i], wanted[i], {1e-5, 1e-5}));
+      }
     }
   }
 }

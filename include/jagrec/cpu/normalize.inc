@@ -117,32 +117,88 @@ JAGREC_TARGET inline double sum_around(const float* x, Index count, float center
 /// Rows are mostly short, and each step of one waits for the last. So a few rows take each step together.
 inline constexpr Index norm_group_rows = 8;
 
-JAGREC_TARGET inline void normalize_group(const NormRows& norm, Index group) {
-  const Index count = norm.width;
-  const Index rows = std::min(norm_group_rows, norm.rows - group * norm_group_rows);
-  const float* const x = norm.x + group * norm_group_rows * count;
-  float* const y = norm.y + group * norm_group_rows * count;
-  const double share = 1 / static_cast<double>(count);
-  float centers[norm_group_rows]{};
+/// Each row is normalised as (x − center) · scale.
+struct NormGroup {
+  Index start;
+  Index rows;
+  float centers[norm_group_rows];
   float scales[norm_group_rows];
-  for (Index row = 0; norm.centers && row < rows; ++row) {
+};
+
+JAGREC_TARGET inline NormGroup measure_group(const NormRows& norm, Index number) {
+  const Index count = norm.width;
+  NormGroup group{
+      number * norm_group_rows * count, std::min(norm_group_rows, norm.rows - number * norm_group_rows), {}, {}};
+  const float* const x = norm.x + group.start;
+  const double share = 1 / static_cast<double>(count);
+  for (Index row = 0; norm.centers && row < group.rows; ++row) {
     // Around the first element, so that a row with a large mean loses no digits to it.
     const float first = x[row * count];
-    centers[row] = first + static_cast<float>(sum_around<false>(x + row * count, count, first) * share);
+    group.centers[row] = first + static_cast<float>(sum_around<false>(x + row * count, count, first) * share);
   }
-  for (Index row = 0; row < rows; ++row)
-    scales[row] = static_cast<float>(sum_around<true>(x + row * count, count, centers[row]) * share) + norm.epsilon;
-  for (Index row = 0; row < rows; ++row) scales[row] = 1 / std::sqrt(scales[row]);
+  for (Index row = 0; row < group.rows; ++row) {
+    const double squares = sum_around<true>(x + row * count, count, group.centers[row]);
+    group.scales[row] = static_cast<float>(squares * share) + norm.epsilon;
+  }
+  for (Index row = 0; row < group.rows; ++row) group.scales[row] = 1 / std::sqrt(group.scales[row]);
+  return group;
+}
+
+JAGREC_TARGET inline void normalize_group(const NormRows& norm, Index number) {
+  const NormGroup group = measure_group(norm, number);
+  const Index count = norm.width;
+  const float* const x = norm.x + group.start;
+  float* const y = norm.y + group.start;
   const float* const weight = norm.weight;
   const float* const bias = norm.bias;
-  for (Index row = 0; row < rows; ++row) {
-    const Floats center = splat(centers[row]);
-    const Floats scale = splat(scales[row]);
+  for (Index row = 0; row < group.rows; ++row) {
+    const Floats center = splat(group.centers[row]);
+    const Floats scale = splat(group.scales[row]);
     for (Index i = 0; i < count; i += Lanes::count) {
       Floats own = (load_padded(x + row * count + i, count - i, Floats{}) - center) * scale;
       if (weight != nullptr) own *= load_padded(weight + i, count - i, Floats{});
       if (bias != nullptr) own += load_padded(bias + i, count - i, Floats{});
       store_within(y + row * count + i, count - i, own);
+    }
+  }
+}
+
+/// With u for the normalised row and g for its gradient, the input's is scale · (g − mean(g) − u · mean(g · u)). An RMS
+/// norm has no mean(g).
+JAGREC_TARGET inline void differentiate_group(const NormRows& norm, const float* incoming, float* weight_terms,
+                                              Index number) {
+  const NormGroup group = measure_group(norm, number);
+  const Index count = norm.width;
+  const double share = 1 / static_cast<double>(count);
+  for (Index row = 0, start = group.start; row < group.rows; ++row, start += count) {
+    const float* const x = norm.x + start;
+    float* const y = norm.y + start;
+    const Floats center = splat(group.centers[row]);
+    const Floats scale = splat(group.scales[row]);
+    double total = 0;
+    double total_along = 0;
+    for (Index i = 0; i < count;) {
+      Floats sums{};
+      Floats sums_along{};
+      for (const Index end = std::min(count, i + floats_per_partial_sum); i < end; i += Lanes::count) {
+        const Floats unit = (load_padded(x + i, count - i, center) - center) * scale;
+        Floats g = load_padded(incoming + start + i, count - i, Floats{});
+        if (weight_terms != nullptr) {
+          store_within(weight_terms + start + i, count - i, g * unit);
+          g *= load_padded(norm.weight + i, count - i, Floats{});
+        }
+        store_within(y + i, count - i, g);
+        sums += g;
+        sums_along = Lanes::multiply_add(g, unit, sums_along);
+      }
+      total += sum_of_lanes(sums);
+      total_along += sum_of_lanes(sums_along);
+    }
+    const Floats mean = splat(norm.centers ? static_cast<float>(total * share) : 0);
+    const Floats mean_along = splat(static_cast<float>(total_along * share));
+    for (Index i = 0; i < count; i += Lanes::count) {
+      const Floats unit = (load_padded(x + i, count - i, center) - center) * scale;
+      store_within(y + i, count - i, (load_padded(y + i, count - i, Floats{}) - mean - unit * mean_along) * scale);
     }
   }
 }

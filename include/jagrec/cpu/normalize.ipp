@@ -28,10 +28,21 @@ JAGREC_INLINE void softmax_lines(const Cpu& cpu, const SoftmaxLines& softmax, co
   });
 }
 
-JAGREC_INLINE void normalize_rows(const Cpu& cpu, const NormRows& norm) {
+template <class Visit>
+void for_each_norm_group(const Cpu& cpu, const NormRows& norm, const Visit& visit) {
   constexpr Index rows = portable::norm_group_rows;
+  for_each_item(cpu, (norm.rows + rows - 1) / rows, rows * norm.width, visit);
+}
+
+JAGREC_INLINE void normalize_rows(const Cpu& cpu, const NormRows& norm) {
   const auto of_group = JAGREC_KERNEL_FOR(cpu.instruction_set(), normalize_group);
-  for_each_item(cpu, (norm.rows + rows - 1) / rows, rows * norm.width, [&](Index group) { of_group(norm, group); });
+  for_each_norm_group(cpu, norm, [&](Index group) { of_group(norm, group); });
+}
+
+JAGREC_INLINE void differentiate_rows(const Cpu& cpu, const NormRows& norm, const float* incoming,
+                                      float* weight_terms) {
+  const auto of_group = JAGREC_KERNEL_FOR(cpu.instruction_set(), differentiate_group);
+  for_each_norm_group(cpu, norm, [&](Index group) { of_group(norm, incoming, weight_terms, group); });
 }
 
 }  // namespace jagrec::detail

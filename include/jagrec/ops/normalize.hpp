@@ -1,11 +1,10 @@
 #pragma once
 
 #include <concepts>
-#include <numeric>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <type_traits>
-#include <vector>
 
 #include "jagrec/ops/reduce.hpp"
 
@@ -64,6 +63,31 @@ struct NormRows {
   const float* weight;
   const float* bias;
   float* y;
+
+  /// The call's first operands are the input, which has elements, and the weight.
+  static NormRows of(const KernelCall& call, int axis, bool centers, float epsilon, const float* bias) {
+    const TensorRef& x = call.operands[0];
+    const Index width = x.shape.numel(axis_from_front("norm", axis, x.shape.rank()));
+    const float* const weight = call.operands[1].data<float>();
+    return {x.shape.numel() / width, width,  centers, epsilon,
+            x.data<float>(),         weight, bias,    call.outputs[0].data<float>()};
+  }
+};
+
+/// From a norm's input, its weight and its output's gradient: the input's gradient, and each row's part of the
+/// weight's.
+struct NormGradient {
+  static constexpr std::string_view name = "jagrec.norm_gradient";
+  int axis = -1;
+  float eps = 0;
+  bool centers = true;
+  JAGREC_FIELDS(axis, eps, centers)
+
+  void infer(const Signature& types) const {
+    types.expect(2, "a gradient", DType::float32, types[0].shape);
+    types.add_output(DType::float32, types.sizes(0));
+    types[1].present() ? types.add_output(DType::float32, types.sizes(0)) : types.add_output({});
+  }
 };
 
 /// Layer norm, or without `Centers` RMS norm.
@@ -90,31 +114,29 @@ struct Norm {
 
   template <class B>
   void gradient(Backward<B>& step) const {
-    const auto x = step.operand(0);
     const auto g = step.output_gradient();
-    std::vector<int> axes(x.rank() - axis_from_front(name, axis, x.rank()));
-    std::iota(axes.begin(), axes.end(), -static_cast<int>(axes.size()));
-    const auto average = [&](const auto& terms) { return mean(terms, axes, {.keepdim = true}); };
-    const auto centered = Centers ? x - average(x) : x;
-    const auto scale = rsqrt(average(square(centered)) + eps);
-    const auto unit = centered * scale;
-    const auto weighted = step.any_operand(1).type().present() ? g * step.operand(1) : g;
-    step.add(0, scale * ((Centers ? weighted - average(weighted) : weighted) - unit * average(weighted * unit)));
-    if (step.wanted(1)) step.add(1, sum_to<B>(g * unit, step.operand(1)));
+    const auto gradients = call(NormGradient{axis, eps, Centers}, step.operand(0), step.any_operand(1), g);
+    step.add(0, gradients[0]);
+    if (step.wanted(1)) step.add(1, sum_to<B>(gradients[1], step.operand(1)));
     if (step.wanted(2)) step.add(2, sum_to<B>(g, step.operand(2)));
   }
 };
 
 JAGREC_INLINE void normalize_rows(const Cpu& cpu, const NormRows& norm);
+/// Writes the input's gradient to `norm.y`. `weight_terms` is null if the weight is.
+JAGREC_INLINE void differentiate_rows(const Cpu& cpu, const NormRows& norm, const float* incoming, float* weight_terms);
 
 template <bool Centers, Eager B>
 void kernel(const Norm<Centers>& op, const B& backend, const KernelCall& call) {
-  const TensorRef& x = call.operands[0];
-  if (x.bytes() == 0) return;
-  const Index width = x.shape.numel(axis_from_front(op.name, op.axis, x.shape.rank()));
-  normalize_rows(backend,
-                 {x.shape.numel() / width, width, Centers, op.eps, x.data<float>(), call.operands[1].data<float>(),
-                  call.operands[2].data<float>(), call.outputs[0].data<float>()});
+  if (call.operands[0].bytes() == 0) return;
+  normalize_rows(backend, NormRows::of(call, op.axis, Centers, op.eps, call.operands[2].data<float>()));
+}
+
+template <Eager B>
+void kernel(const NormGradient& op, const B& backend, const KernelCall& call) {
+  if (call.operands[0].bytes() == 0) return;
+  differentiate_rows(backend, NormRows::of(call, op.axis, op.centers, op.eps, nullptr), call.operands[2].data<float>(),
+                     call.outputs[1].data<float>());
 }
 
 template <Backend B>

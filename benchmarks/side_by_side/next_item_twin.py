@@ -15,6 +15,7 @@ from movielens import read_histories
 from sequence_peers import Histories, by_history, next_item_loss
 
 EPOCHS, BATCH_SIZE, LEARNING_RATE, NEGATIVES, MAX_LENGTH = 60, 32, 0.003, 512, 200
+TABLE_LEARNING_RATE = 4 * LEARNING_RATE
 
 
 def _as_batch(histories: list[torch.Tensor]) -> Histories:
@@ -34,7 +35,9 @@ def _train(model: SequenceModel, users: list[torch.Tensor]) -> None:
             return (step + 1) / warm_up
         return (1 + math.cos(math.pi * (step - warm_up) / (steps + 1 - warm_up))) / 2
 
-    optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, betas=(0.9, 0.98), fused=True)
+    others = [parameter for parameter in model.parameters() if parameter is not model.table]
+    groups = [{"params": others}, {"params": [model.table], "lr": TABLE_LEARNING_RATE}]
+    optimizer = torch.optim.Adam(groups, LEARNING_RATE, betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
     for _ in range(EPOCHS):
         for chosen in torch.randperm(len(pieces)).split(BATCH_SIZE):

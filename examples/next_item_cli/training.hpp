@@ -43,7 +43,9 @@ struct NextItemLoss {
     const auto states = model(batch.history).values();
     if (!batch.negatives) return jagrec::full_softmax_loss(states, model.table(), batch.targets);
     const auto positives = model.embed(batch.history.items.with_values(batch.targets)).values();
-    return jagrec::sampled_softmax_loss<B>(states, positives, model.embed(*batch.negatives).values(),
+    // Unlike `embed`, this makes the table's gradient dense, so Adam moves every row in every step, as PyTorch's does.
+    const auto negatives = jagrec::index_select(model.table(), 0, batch.negatives->values());
+    return jagrec::sampled_softmax_loss<B>(states, positives, negatives,
                                            {.positive_ids = batch.targets, .negative_ids = batch.negatives->values()});
   }
 };
@@ -81,8 +83,7 @@ void train(const Model& model, std::vector<Ratings> pieces, const TrainingOption
   const Index steps_per_epoch = (std::ssize(pieces) + options.batch_size - 1) / options.batch_size;
   const Index steps = options.epochs * steps_per_epoch;
   const jagrec::Adam adam{.learning_rate = options.learning_rate, .beta2 = 0.98F};
-  // A row is updated only in the steps that use it, and most are used in one of about 20. Dense Adam would move such a
-  // row √20 times as far.
+  // Most rows have a gradient in only one step of about 20, and learn too slowly at the layers' rate.
   const jagrec::Adam for_table{.learning_rate = 4 * options.learning_rate, .beta2 = adam.beta2};
   const jagrec::LearningRateSchedule schedule{
       .warmup_steps = steps / 20, .decay = jagrec::RateDecay::cosine, .total_steps = steps + 1};

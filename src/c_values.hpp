@@ -40,11 +40,10 @@ inline AnyTensor<Cpu> from_c(std::string_view what, const jagrec_array& array, c
   return {{.type = type, .address = const_cast<void*>(array.data), .read_only = true}, cpu};
 }
 
-/// Offsets, lengths, strides or inverse indices, as int64.
+/// Offsets, lengths, strides or inverse indices.
 inline AnyTensor<Cpu> sizes_from_c(std::string_view what, const jagrec_array& array, const Cpu& cpu) {
   AnyTensor<Cpu> sizes = from_c(what, array, cpu);
-  if (sizes.dtype() == DType::int32) return converted(sizes, DType::int64);
-  if (sizes.type().present() && sizes.dtype() != DType::int64)
+  if (sizes.type().present() && sizes.dtype() != DType::int32 && sizes.dtype() != DType::int64)
     fail(what, "expected int32 or int64, got ", sizes.type());
   return sizes;
 }
@@ -69,12 +68,21 @@ inline void bags_from_c(const jagrec_value& value, const Cpu& cpu, ValueParts<Cp
     fail("offsets", "expected either offsets or lengths, got ", offsets.type().present() ? "both" : "neither");
   }
   parts.slots[JaggedSlot::weights] = from_c("weights", value.weights, cpu);
-  parts.slots[JaggedSlot::offsets] = offsets.type().present()
-                                         ? with_leading_zero(offsets.as<Index>())
-                                         : offsets_from(flat_lengths(lengths.as<Index>(), key_count));
+  AnyTensor<Cpu>& own = parts.slots[JaggedSlot::offsets];
+  if (offsets.type().present()) {
+    with_id_type(offsets.dtype(), [&]<class T>(T /*tag*/) { own = with_leading_zero(offsets.as<T>()); });
+  } else if (lengths.dtype() == DType::int32) {
+    own = offsets_from(flat_lengths(lengths.as<std::int32_t>(), key_count), parts.slots[JaggedSlot::values].type())
+              .stored();
+  } else {
+    own = offsets_from(flat_lengths(lengths.as<Index>(), key_count));
+  }
   if (is_keyed) {
     parts.slots[JaggedSlot::strides] = sizes_from_c("stride_per_key_per_rank", value.stride_per_key_per_rank, cpu);
     parts.slots[JaggedSlot::inverse] = sizes_from_c("inverse_indices", value.inverse_indices, cpu);
+    for (AnyTensor<Cpu>& sizes : std::span(parts.slots).subspan(JaggedSlot::strides)) {
+      if (sizes.type().present()) sizes = widened(sizes);
+    }
   }
   std::array<const AnyTensor<Cpu>*, JaggedSlot::count> present{};
   for (std::size_t slot = 0; slot < present.size(); ++slot) {

@@ -15,6 +15,7 @@
 #include "jagrec/runtime/plan.ipp"
 #include "jagrec/runtime/ports.ipp"
 #include "jagrec/runtime/serving_plans.ipp"
+#include "jagrec/runtime/shared_plans.ipp"
 #include "jagrec/runtime/users.ipp"
 
 namespace jagrec {

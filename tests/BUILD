@@ -146,6 +146,7 @@ doctest_bundle(
         "runtime/random_serving_test": {},
         "runtime/workspace_test": {},
         "sparse/properties_test": {"srcs": ["sparse/naive_batch.hpp"]},
+        "sparse/narrow_offsets_test": {},
         "sparse/types_test": {},
         "torchrec/formats_test": {
             "data": ["torchrec/formats.jsonl"],
@@ -169,6 +170,7 @@ doctest_bundle(
     ],
     suites = {
         "core/cpu_test": {},
+        "core/tuner_test": {},
         "cpu/attention_test": {},
         "cpu/matrix_kernels_test": {},
         "cpu/packed_products_test": {},
@@ -199,6 +201,7 @@ doctest_bundle(
         "train/map_training_test": {},
         "train/optimizer_test": {"deps": [":sharding_cases"]},
         "train/pipelines_test": {"deps": [":sharding_cases"]},
+        "train/sharing_test": {"deps": [":sharding_cases"]},
         "train/training_test": {},
     },
     tags = ["threads"],

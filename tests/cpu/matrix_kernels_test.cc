@@ -1,7 +1,8 @@
 // Every kernel for products, regroups and offsets that this processor runs, against naive references.
 
 #include <jagrec/cpu/kernels.hpp>
-#include <jagrec/cpu/simd/sets.hpp>
+#include <jagrec/cpu/product/multiply.hpp>
+#include <jagrec/ops/elementwise.hpp>
 #include <jagrec/ops/interaction.hpp>
 #include <jagrec/ops/linear.hpp>
 #include <limits>
@@ -82,6 +83,74 @@ TEST_CASE("a product's bits do not depend on the threads") {
     const Tensor<float> x = random_tensor({rows, 300}, 1);
     const Tensor<float> weight = random_tensor({rows == 9 ? 810 : 90, 300}, 2);
     CHECK(linear(to(x, Cpu({.threads = 3})), weight) == linear(x, weight));
+  }
+}
+
+TEST_CASE("skipping zeros changes no bit, in any layout, and keeps the NaN of 0 times infinity") {
+  for (const auto& size : {std::array<Index, 3>{70, 130, 65}, {131, 257, 300}, {64, 1030, 1100}}) {
+    const auto [rows, columns, depth] = size;
+    const Tensor<float> x = relu(random_tensor({rows, depth}, 1, -9, 1));
+    const Tensor<float> weight = random_tensor({columns, depth}, 2);
+    const Tensor<float> bias = random_tensor({columns}, 3);
+    for (const InstructionSet set : supported_sets()) {
+      INFO(set, ' ', x.type(), ' ', weight.type());
+      const Cpu cpu({.threads = 3, .instruction_set = set});
+      REQUIRE(
+          detail::has_enough_zeros({.a = {x.data(), depth}, .rows = rows, .columns = columns, .depth = depth}, set));
+      // Too few rows to skip any zero.
+      const Tensor<float> last = to(x.rows(rows - 40, 40), Cpu({.instruction_set = set}));
+      const Tensor<float> expected = matmul(last, transposed(weight));
+      const auto ends_so = [&](const Tensor<float>& product) { return product.rows(rows - 40, 40) == expected; };
+      CHECK(ends_so(detail::call_float(detail::MatMul{false, true}, to(x, cpu), weight)));
+      CHECK(ends_so(detail::call_float(detail::MatMul{true, false}, to(transposed(x), cpu), transposed(weight))));
+      if (depth > 300) continue;
+      CHECK(distance(linear(to(x, cpu), weight, bias).to_vector(), naive_linear(x, weight, bias.to_vector())) < 1e-5);
+
+      const Tensor<float> infinite = weight.clone();
+      infinite.mutable_data()[infinite.numel() - 1] = std::numeric_limits<float>::infinity();
+      const Floats product = detail::call_float(detail::MatMul{false, true}, to(x, cpu), infinite).to_vector();
+      CHECK(std::ranges::count_if(product, [](float each) { return !std::isfinite(each); }) == x.size(0));
+    }
+  }
+}
+
+TEST_CASE("threads share one packed copy of a large right operand") {
+  const Tensor<float> x = random_tensor({100, 530}, 1);
+  const Tensor<float> weight = random_tensor({270, 530}, 2);
+  CHECK(linear(to(x, Cpu({.threads = 3})), weight) == linear(x, weight));
+}
+
+TEST_CASE("a product in bfloat16 is that of its rounded operands, and is used only if allowed and faster") {
+  const auto rounded = [](const Tensor<float>& x) { return cast<float>(cast<BFloat16>(x)); };
+  for (const auto& size : {std::array<Index, 3>{129, 135, 131}, {7, 70, 2051}}) {
+    const auto [rows, columns, depth] = size;
+    const Tensor<float> x = random_tensor({rows, depth}, 1);
+    const Tensor<float> weight = random_tensor({columns, depth}, 2);
+    const Tensor<float> bias = random_tensor({columns}, 3);
+    const Tensor<float> x_by_column = transposed(x);
+    const Tensor<float> weight_by_column = transposed(weight);
+    const Floats expected = linear(rounded(x), rounded(weight), bias).to_vector();
+    for (const InstructionSet set : supported_sets()) {
+      INFO(set, ' ', x.type());
+      const Cpu cpu({.threads = 3, .instruction_set = set, .allow_bfloat16_products = true});
+      const detail::PackedKernel kernel = detail::packed_kernel(set, DType::bfloat16);
+      for (const bool are_transposed : {false, true}) {
+        using detail::MatrixView;
+        const MatrixView a =
+            are_transposed ? MatrixView{x_by_column.data(), rows}.transposed() : MatrixView{x.data(), depth};
+        const MatrixView b = are_transposed ? MatrixView{weight_by_column.data(), columns}
+                                            : MatrixView{weight.data(), depth}.transposed();
+        Floats product(rows * columns);
+        Scratch scratch;
+        detail::multiply_in_bfloat16({a, b, bias.data(), product.data(), columns, rows, columns, depth}, kernel, cpu,
+                                     scratch);
+        CHECK(distance(product, expected) < 1e-4);
+      }
+      const Tensor<float> exact = linear(to(x, Cpu({.instruction_set = set})), weight, bias);
+      CHECK(distance(exact.to_vector(), expected) > 1e-3);
+      const bool is_used = kernel.parts == 1 && rows >= 128;
+      CHECK(distance(linear(to(x, cpu), weight, bias).to_vector(), is_used ? expected : exact.to_vector()) < 1e-4);
+    }
   }
 }
 

@@ -225,3 +225,49 @@ TEST_CASE("offsets that were changed after the batch was checked are never follo
     }
   }
 }
+
+TEST_CASE("every way to prefetch gives the same bits, with more tables and bags than one list holds") {
+  Ints widths(150, 20);
+  widths.insert(widths.end(), {64, 64, 16, 130});
+  for (const Index rows : {3, 200}) {
+    for (const DataType format : {DataType::fp32, DataType::int4}) {
+      const auto bags =
+          quantize(tables_of_widths(widths, format == DataType::fp32 ? rows : 6 * rows, Pooling::sum, false), format);
+      for (const Index samples : {1, 20}) {
+        const Ids batch = random_batch(bags.output_keys(), {.samples = samples, .rows = rows, .longest = 8});
+        const Tensor<float> first = bags(batch).values();
+        CHECK(distance(first.to_vector(), naive_lookup(bags, batch)) < 4e-6);
+        for (int call = 0; call < detail::Tuner::most_settings; ++call) CHECK(bags(batch).values() == first);
+      }
+    }
+  }
+}
+
+TEST_CASE_TEMPLATE("bad ids are skipped or replaced in bags of every length, and counted once", Id, std::int32_t,
+                   std::int64_t) {
+  for (const BadIds policy : {BadIds::skip, BadIds::row_zero}) {
+    for (const auto& [shortest, longest] : {std::pair<Index, Index>{1, 1}, {0, 9}, {1000, 1100}}) {
+      const EmbeddingBagCollection<> bags(
+          {{.name = "a", .num_embeddings = 30, .embedding_dim = 16, .pooling = Pooling::mean, .bad_ids = policy},
+           {.name = "b", .num_embeddings = 30, .embedding_dim = 5, .bad_ids = policy}});
+      const Index samples = longest > 9 ? 3 : 600;
+      const auto batch =
+          random_batch<Id>({"a", "b"}, {.samples = samples, .rows = 31, .longest = longest, .shortest = shortest});
+      std::vector<Id> kept;
+      Ints lengths;
+      for (const char* key : {"a", "b"}) {
+        for (const Bag<Id> bag : batch[key]) {
+          lengths.push_back(0);
+          for (const Id id : bag) {
+            if (id == 30 && policy == BadIds::skip) continue;
+            kept.push_back(id % 30);
+            ++lengths.back();
+          }
+        }
+      }
+      const auto repaired = KeyedJaggedTensor<Id>::from_lengths({"a", "b"}, kept, lengths);
+      CHECK(distance(bags(to(batch, Cpu({.threads = 3}))).values().to_vector(), naive_lookup(bags, repaired)) < 4e-6);
+      CHECK(bags.bad_id_count("a") + bags.bad_id_count("b") == std::ranges::count(batch.values().to_vector(), 30));
+    }
+  }
+}

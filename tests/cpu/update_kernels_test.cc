@@ -36,7 +36,9 @@ void check_rule(const Rule& rule, InstructionSet set, Index width) {
     Floats gradient = random_tensor({3, width}, 1 + step).to_vector();
     update.step = step;
     update.dense.address = gradient.data();
-    const std::array<detail::Occurrence, 2> uses{{{1, gradient.data(), 0.5F}, {1, gradient.data() + 2 * width, -2}}};
+    const std::array<detail::Contribution, 2> terms{{{gradient.data(), 0.5F}, {gradient.data() + 2 * width, -2}}};
+    std::array<std::uint64_t, 2> words{0b10, 0b11};
+    const detail::Uses uses{words, terms.data(), 1};
     for (Index i = 0; i < width; ++i) gradient[width + i] = 0.5F * gradient[i] - 2 * gradient[2 * width + i];
     run_task(rule, set, step == 1 ? detail::UpdateTask{&update, 1, 2} : detail::UpdateTask{&update, 0, 0, uses});
     reference.update(rule, width, width, gradient, step);
@@ -63,13 +65,13 @@ TEST_CASE("uses are sorted by row and otherwise keep their order, in short lists
   std::mt19937_64 random(1);
   for (const Index count : {0, 1, 50, 20'000}) {
     for (const Index rows : {Index{1}, Index{200}, Index{300}, Index{5'000}, Index{800'000}, Index{1} << 40}) {
-      std::vector<detail::Occurrence> uses(count);
-      for (Index i = 0; i < count; ++i) uses[i] = {static_cast<Index>(random() % rows), nullptr, static_cast<float>(i)};
-      std::vector<detail::Occurrence> expected = uses;
-      std::vector<detail::Occurrence> spare(count);
-      std::ranges::stable_sort(expected, {}, &detail::Occurrence::row);
-      const auto place = &detail::Occurrence::scale;
-      CHECK(std::ranges::equal(detail::sort_by_row(uses, spare, rows), expected, {}, place, place));
+      constexpr int shift = 15;
+      std::vector<std::uint64_t> words(count);
+      for (Index i = 0; i < count; ++i) words[i] = random() % rows << shift | (count - i);
+      std::vector<std::uint64_t> expected = words;
+      std::vector<std::uint64_t> spare(count);
+      std::ranges::stable_sort(expected, {}, [](std::uint64_t word) { return word >> shift; });
+      CHECK(std::ranges::equal(detail::sort_by_row({words, nullptr, shift}, spare, rows).words, expected));
     }
   }
 }

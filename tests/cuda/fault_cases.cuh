@@ -145,13 +145,15 @@ TEST_CASE("every kernel stays in bounds on a batch of garbage") {
     CAPTURE(seed);
     auto parts = detail::JaggedAccess::parts(
         random_batch({"a", "b"}, {.weighted = true, .deduplicated = seed % 4 > 0, .seed = seed}));
-    const Tensor<Index>& spoiled = seed % 4 < 2 ? parts.offsets : seed % 4 == 2 ? *parts.strides : *parts.inverse;
+    const Tensor<Index>& spoiled = seed % 4 < 2    ? parts.offsets.wide()
+                                   : seed % 4 == 2 ? *parts.strides
+                                                   : *parts.inverse;
     spoiled.mutable_data()[seed / 4 % spoiled.numel()] = std::array<Index, 4>{
         -1, 99, std::numeric_limits<Index>::max(), std::numeric_limits<Index>::min()}[seed / 3 % 4];
     const auto ids = detail::JaggedAccess::make<Batch>(
-        Keys{"a", "b"},
-        detail::JaggedParts<Index, Cuda>{to(parts.values, Cuda{}), to(parts.weights, Cuda{}), to(parts.offsets, Cuda{}),
-                                         to(parts.strides, Cuda{}), to(parts.inverse, Cuda{})});
+        Keys{"a", "b"}, detail::JaggedParts<Index, Cuda>{to(parts.values, Cuda{}), to(parts.weights, Cuda{}),
+                                                         to(parts.offsets.wide(), Cuda{}), to(parts.strides, Cuda{}),
+                                                         to(parts.inverse, Cuda{})});
     for (const auto& action : actions) {
       CHECK_ERROR("expected", (action(ids), Cuda{}.synchronize()));
       error_of([] { Cuda{}.synchronize(); });

@@ -100,7 +100,7 @@ TEST_CASE("an Arrow array gives the bags that Arrow says it holds, and lends all
     RecordedArray recorded(each["array"]);
     const JaggedTensor<Index> jagged = borrow_arrow<Index>(recorded.column());
     CHECK(nested(jagged) == each["bags"].get<NestedBags>());
-    CHECK(recorded.holds(jagged.offsets().data()) == name.starts_with("borrowed values and offsets"));
+    CHECK(recorded.holds(detail::ref_of(jagged.stored_offsets()).address) == name.starts_with("borrowed values and offsets"));
     if (jagged.bag_count() > 0) CHECK(recorded.holds(jagged.values().data()) == name.starts_with("borrowed"));
 
     recorded.array.null_count = -1;  // Not yet counted, which the interface allows.
@@ -124,7 +124,7 @@ TEST_CASE("a record batch is gathered by name, into memory that is reused") {
 }
 
 TEST_CASE("Arrow columns of weights must pair with the values") {
-  const RecordedArray lists("borrowed values: list");
+  const RecordedArray lists("borrowed values and offsets: list");
   const RecordedArray weights("weights");
   ArrowGatherer<Index> gatherer({"a"});
   const auto gather = [&](const RecordedArray& values, const RecordedArray& others) {
@@ -176,7 +176,7 @@ TEST_CASE("damaged Arrow arrays are refused") {
   RecordedArray encoded("copied: sliced dictionary");
   encoded.bytes.back()[0] = 8;
   CHECK_ERROR("expected indices among the dictionary's 8 numbers, got 8", borrow_arrow<Index>(encoded.column()));
-  RecordedArray lists("borrowed values: list");
+  RecordedArray lists("borrowed values and offsets: list");
   const RecordedArray batch("batch");
   CHECK_ERROR("expected a column \"item\"", ArrowGatherer<Index>({"user", "item"}).gather(batch.schema, batch.array));
   CHECK_ERROR("column \"note\"", ArrowGatherer<Index>({"note"}).gather(batch.schema, batch.array));

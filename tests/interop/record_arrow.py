@@ -101,7 +101,7 @@ pairs = pa.array([[1, 2], None, [3, 4], [5, 6], [7, 8]], pa.list_(pa.int64(), 2)
 counting = pa.array(range(12), pa.int64())
 fields = {"history": lists, "note": pa.array(["x"] * 10), "user": numbers, "clicks": large}
 
-record("borrowed values: list", lists)
+record("borrowed values and offsets: list", lists)
 record("borrowed values: sliced list", lists.slice(2, 7))
 record("borrowed values: sliced large list", large.slice(4, 5))
 record("borrowed values: sliced child", pa.ListArray.from_arrays([1, 3, 3, 6], counting.slice(5)))

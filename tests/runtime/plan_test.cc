@@ -71,7 +71,7 @@ TEST_CASE("values of any size share the arena") {
   const Program program = compile(trace(mlp, x));
   Workspace workspace;
   CHECK(program.run<Tensor<float>>(workspace, x) == mlp(x));
-  CHECK(workspace.bytes() == 64 * (512 + 512 + 32) * 4);  // The widest layer before and after its ReLU, and the result.
+  CHECK(workspace.bytes() == 64 * (512 + 256 + 32) * 4);  // The two widest layers, and the result.
   const Tensor<float> fewer = x.rows(0, 9);
   CHECK(count_allocations([&] {
           program.run<Tensor<float>>(workspace, x);
@@ -164,4 +164,21 @@ TEST_CASE("a constant result is the caller's to write") {
   const Program program = compile(trace_function(NoWeights{}, model, Tensor<float>{1}));
   program.run<Tensor<float>>(Tensor<float>{1}).mutable_data()[0] = 0;
   CHECK(program.run<Tensor<float>>(Tensor<float>{1}).to_vector() == Floats{4, 4, 4, 4});
+}
+
+TEST_CASE("a training step applies each ReLU, and its gradient, in the product before it, with the same bits") {
+  const MLP<> mlp(70, {130, 133, 3});
+  const auto loss = [](const auto& layers, const auto& x) { return sum(square(layers(x))); };
+  for (const Index rows : {0, 5, 70}) {
+    const Tensor<float> x = random_tensor({rows, 70}, 1);
+    const Exported<> graph =
+        detail::BackwardPass<Cpu>(trace_function(mlp, loss, x), builtin_gradient_rules()).run().exported;
+    using Result = std::pair<Tensor<float>, std::vector<Tensor<float>>>;
+    Workspace workspace;
+    std::vector<detail::StepTime> steps;
+    detail::WorkspaceAccess::executor(workspace).time_steps(&steps);
+    CHECK((compile(graph).run<Result>(workspace, x) == compile(graph, {.fuse = false}).run<Result>(x)));
+    CHECK(std::ranges::count(steps, "linear + relu", &detail::StepTime::op) == 3);
+    CHECK(std::ranges::count(steps, "jagrec.matmul + jagrec.gate", &detail::StepTime::op) == 2);
+  }
 }

@@ -31,6 +31,9 @@ struct CpuOptions {
   std::pmr::memory_resource* memory = nullptr;
   /// The kernels to use. By default the best that the processor runs.
   std::optional<InstructionSet> instruction_set{};
+  /// Whether large matrix products may round their operands to bfloat16, on a processor that multiplies those faster.
+  /// Sums, weights and gradients stay float. It is PyTorch's `set_float32_matmul_precision("medium")`.
+  bool allow_bfloat16_products = false;
 };
 
 /// The CPU backend. `Cpu{}` runs on the calling thread. `Cpu({.threads = 4})` starts three helpers, which its copies
@@ -42,7 +45,10 @@ class Cpu {
 
   Cpu() = default;
 
-  explicit Cpu(const CpuOptions& options) : memory_(options.memory), instruction_set_(options.instruction_set) {
+  explicit Cpu(const CpuOptions& options)
+      : memory_(options.memory),
+        instruction_set_(options.instruction_set),
+        allows_bfloat16_products_(options.allow_bfloat16_products) {
     if (options.threads < 1 || options.threads > max_threads) {
       detail::fail("Cpu", "expected 1 to ", max_threads, " threads, got ", options.threads);
     }
@@ -59,6 +65,8 @@ class Cpu {
   InstructionSet instruction_set() const {
     return instruction_set_ ? *instruction_set_ : detail::best_instruction_set();
   }
+
+  bool allows_bfloat16_products() const { return allows_bfloat16_products_; }
 
   /// Uninitialised memory, aligned to 64 bytes.
   std::shared_ptr<void> allocate(Index bytes) const { return detail::allocate_host(bytes, memory_); }
@@ -96,6 +104,7 @@ class Cpu {
   std::shared_ptr<detail::PerProcess<detail::ThreadPool>> pool_;
   std::pmr::memory_resource* memory_ = nullptr;
   std::optional<InstructionSet> instruction_set_;
+  bool allows_bfloat16_products_ = false;
   int threads_ = 1;
 };
 

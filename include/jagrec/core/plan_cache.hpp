@@ -29,6 +29,14 @@ class PlanCache {
     return plan;
   }
 
+  /// For a plan that never changes. It is valid until this is assigned to.
+  template <class Make>
+  const Plan& get_once(const Make& make) const {
+    const std::scoped_lock lock(mutex_);
+    if (!plan_) plan_ = std::make_shared<const Plan>(make());
+    return *plan_;
+  }
+
  private:
   std::shared_ptr<const Plan> load() const {
     const std::scoped_lock lock(mutex_);

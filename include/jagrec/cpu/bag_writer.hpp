@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -108,8 +109,11 @@ class BagWriter {
 
   /// Adds `count` of a key's stored bags, from `first` on.
   [[gnu::noinline]] void add_bags(const BagSource& from, Index key, Index first, Index count) {
-    const Index* const offsets = from.offsets(key) + first;
-    if (pass_ == Pass::copy) copy_shifted(offsets + 1, count, values_ - offsets[0], offsets_ + bags_ + 1);
+    const Integers offsets = from.offsets(key) + first;
+    if (pass_ == Pass::copy) {
+      const auto write = [&](auto* to) { copy_shifted(offsets + 1, count, values_ - offsets[0], to + bags_ + 1); };
+      narrow_offsets_ != nullptr ? write(narrow_offsets_) : write(offsets_);
+    }
     bags_ += count;
     add_values(from, offsets[0], offsets[count] - offsets[0]);
   }
@@ -119,14 +123,15 @@ class BagWriter {
   /// Adds a bag with the id `combine(a, b)` for each pair from two bags of ids, given by their offsets. A pair's weight
   /// is the product of its two.
   template <class Combine>
-  void add_pairs(const BagSource& from, const Index* left, const Index* right, const Combine& combine) {
+  void add_pairs(const BagSource& from, Integers left, Integers right, const Combine& combine) {
     if (pass_ == Pass::measure) {
       values_ = checked_add(values_, checked_mul(left[1] - left[0], right[1] - right[0]));
       return end_bag();
     }
     for (Index i = left[0]; i < left[1]; ++i) {
       for (Index j = right[0]; j < right[1]; ++j, ++values_) {
-        pass_ == Pass::copy ? write_pair(from, i, j, combine(from.id(i), from.id(j))) : add_pair_gradient(from, i, j);
+        pass_ == Pass::copy ? write_pair(from, i, j, combine(from.ids()[i], from.ids()[j]))
+                            : add_pair_gradient(from, i, j);
       }
     }
     end_bag();
@@ -137,9 +142,19 @@ class BagWriter {
 
   /// Allocates what has been measured.
   void start_copying() {
+    const bool is_narrow = call_.outputs[JaggedSlot::offsets].dtype == DType::int32;
+    if (is_narrow && values_ > std::numeric_limits<std::int32_t>::max()) {
+      fail(operation_, "expected under 2^31 values for 32-bit offsets, got ", values_, "; make the batch from int64");
+    }
     allocate_values_and_weights(call_, values_);
-    offsets_ = call_.allocate(JaggedSlot::offsets, {bags_ + 1}).data<Index>();
-    offsets_[0] = values_ = bags_ = 0;
+    const TensorRef& offsets = call_.allocate(JaggedSlot::offsets, {bags_ + 1});
+    if (is_narrow) {
+      narrow_offsets_ = offsets.data<std::int32_t>();
+    } else {
+      offsets_ = offsets.data<Index>();
+    }
+    std::memset(offsets.address, 0, size_of(offsets.dtype));
+    values_ = bags_ = 0;
     pass_ = Pass::copy;
   }
 
@@ -183,6 +198,7 @@ class BagWriter {
   Index values_ = 0;
   Index bags_ = 0;
   Index* offsets_ = nullptr;
+  std::int32_t* narrow_offsets_ = nullptr;  // In their place, for an op that only calls `add_bags`.
 };
 
 /// The kernel of each op that has a `rearrange(op, writer)`, and of its gradient.

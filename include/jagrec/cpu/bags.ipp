@@ -19,7 +19,7 @@ JAGREC_INLINE void check_counts(const Cpu& /*cpu*/, std::string_view operation, 
 
 inline void rearrange(const SplitBags& op, BagWriter& out) {
   const BagSource source = out.input(0, 1);
-  const BagRanges bags{source.offsets(), source.bag_count(), source.value_count()};
+  const BagRanges bags{out.operand(JaggedSlot::offsets).data<const Index>(), source.bag_count(), source.value_count()};
   const auto* const counts = out.operand(JaggedSlot::count).data<const Index>();
   check_counts(Cpu{}, op.name, counts, bags);
   out.write(bags.count, [&](BagWriter& own, Index bag) {

@@ -15,13 +15,13 @@ class FeatureGradient {
  public:
   /// `batch` must have been checked. The samples that share a stored bag have their gradients summed here, so that the
   /// backward pass too does that bag's work once.
-  FeatureGradient(const IdView& batch, const FeaturePlacement& feature, const TensorRef& incoming, Index width,
+  FeatureGradient(const JaggedView& batch, const FeaturePlacement& feature, const TensorRef& incoming, Index width,
                   Scratch& scratch)
       : batch_(batch),
         feature_(feature),
         gradients_(incoming.data<const float>() + (incoming.shape[0] > 0 ? feature.column : 0)),
         stride_(incoming.shape[1]) {
-    if (!batch.is_deduplicated() || feature.reduction == Reduction::none) return;
+    if (batch.has_bags_in_order(feature.key) || feature.reduction == Reduction::none) return;
     const std::span<double> sums = scratch.take<double>(checked_mul(batch.bag_count(feature.key), width));
     samples_ = scratch.take<Index>(batch.bag_count(feature.key));
     std::ranges::fill(sums, 0);
@@ -37,38 +37,44 @@ class FeatureGradient {
     stride_ = width;
   }
 
-  Index most_uses() const { return *batch_.offsets(feature_.key + 1) - *batch_.offsets(feature_.key); }
+  Index most_uses() const { return batch_.first_value(feature_.key + 1) - batch_.first_value(feature_.key); }
 
   /// The id's own weight, or 1.
-  float weight_of(const IdUse& use) const { return batch_.is_weighted() ? batch_.weights()[use.position] : 1; }
+  float weight_of(const IdUse& use) const { return weights_ != nullptr ? weights_[use.position] : 1; }
 
   /// Calls `visit(IdUse)` for each id that reached the output.
   template <class Visit>
-  void for_each_use(Index table_rows, const Visit& visit) const {
-    const Index* const ids = batch_.ids();
-    const Index* const offsets = batch_.offsets(feature_.key);
+  [[gnu::always_inline]] void for_each_use(Index table_rows, const Visit& visit) const {
+    const Integers ids = batch_.ids();
+    const Integers offsets = batch_.offsets(feature_.key);
     const auto is_good = [table_rows](Index id) { return is_row(id, table_rows); };
-    for (Index bag = 0; bag < batch_.bag_count(feature_.key); ++bag) {
+    const Index first = offsets[0];
+    for (Index bag = 0, bags = batch_.bag_count(feature_.key); bag < bags; ++bag) {
       const Index samples = samples_.empty() ? 1 : samples_[bag];
       const Index begin = offsets[bag];
       const Index end = samples > 0 ? offsets[bag + 1] : begin;
       float scale = 1;
       if (feature_.reduction == Reduction::mean) {
-        const Index length =
-            feature_.bad_ids == BadIds::skip ? std::count_if(ids + begin, ids + end, is_good) : end - begin;
+        Index length = end - begin;
+        for (Index i = begin; feature_.bad_ids == BadIds::skip && i < end; ++i) length -= is_good(ids[i]) ? 0 : 1;
         scale /= static_cast<float>(std::max<Index>(length, 1));
       }
       for (Index i = begin; i < end; ++i) {
-        if (!is_good(ids[i]) && feature_.bad_ids == BadIds::skip) continue;
-        if (!is_good(ids[i]) && feature_.bad_ids == BadIds::throw_error) reject_id_in_gradient(ids[i], table_rows);
-        const Index output_row = feature_.reduction == Reduction::none ? i - offsets[0] : bag;
-        visit(IdUse{i, is_good(ids[i]) ? ids[i] : 0, scale, gradients_ + output_row * stride_, samples});
+        Index id = ids[i];
+        if (!is_good(id)) [[unlikely]] {
+          if (feature_.bad_ids == BadIds::skip) continue;
+          if (feature_.bad_ids == BadIds::throw_error) reject_id_in_gradient(id, table_rows);
+          id = 0;
+        }
+        const Index output_row = feature_.reduction == Reduction::none ? i - first : bag;
+        visit(IdUse{i, id, scale, gradients_ + output_row * stride_, samples});
       }
     }
   }
 
  private:
-  IdView batch_;
+  JaggedView batch_;
+  const float* weights_ = batch_.weights();
   FeaturePlacement feature_;
   const float* gradients_;
   Index stride_;

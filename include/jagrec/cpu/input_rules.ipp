@@ -18,7 +18,7 @@ JAGREC_INLINE void kernel(const ModuloIdsOp& op, const Cpu& cpu, const KernelCal
     cpu.parallel_for(batch.key_count(), grain, [&](Index begin, Index end, int /*worker*/) {
       for (Index key = begin; key < end; ++key) {
         const Index buckets = op.rule_of(key) != nullptr ? op.rule_of(key)->buckets : 0;
-        for (Index i = *batch.offsets(key), last = *batch.offsets(key + 1); i < last; ++i) {
+        for (Index i = batch.first_value(key), last = batch.first_value(key + 1); i < last; ++i) {
           hashed[i] = static_cast<Id>(hashed_id(ids[i], buckets));
         }
       }
@@ -37,8 +37,9 @@ void shorten_bags(const PerKeyRuleOp<Rule>& op, BagWriter& out, const AddKept& a
         out.add_key(batch, key);
         continue;
       }
-      for (const Index* bag = batch.offsets(key); bag != batch.offsets(key + 1); ++bag) {
-        add_kept(batch, *rule, bag[0], bag[1]);
+      const Integers offsets = batch.offsets(key);
+      for (Index bag = 0; bag < batch.bag_count(key); ++bag) {
+        add_kept(batch, *rule, offsets[bag], offsets[bag + 1]);
         out.end_bag();
       }
     }
@@ -55,7 +56,7 @@ inline void rearrange(const TruncateBagsOp& op, BagWriter& out) {
 inline void rearrange(const FilterIdsOp& op, BagWriter& out) {
   shorten_bags(op, out, [&](const BagSource& batch, const FilterRule& rule, Index begin, Index end) {
     for (Index i = begin; i < end; ++i) {
-      const Index id = batch.id(i);
+      const Index id = batch.ids()[i];
       if (id >= rule.min && id <= rule.max && !std::ranges::binary_search(rule.excluded, id)) continue;
       out.add_values(batch, begin, i - begin);
       begin = i + 1;

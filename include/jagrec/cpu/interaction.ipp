@@ -102,7 +102,7 @@ JAGREC_INLINE void kernel(const InteractionGradient& /*op*/, const Cpu& cpu, con
       for (Index j = i + 1; j < count; ++j) pairs[i * count + j] = pairs[j * count + i] = *of_pair++;
     }
     const Product product{{pairs, count}, {vectors, width}, nullptr, gradients, width, count, width, count};
-    JAGREC_KERNEL_FOR(set, multiply_by_panels)(product, packed);
+    JAGREC_KERNEL_FOR(set, multiply_by_panels)(product, packed, nullptr);
     const Index sparse_width = (count - 1) * width;
     ArrayMap(call.outputs[0].data<float>() + row * width, width) =
         ConstArrayMap(gradients, width) + ConstArrayMap(of_dense, width);

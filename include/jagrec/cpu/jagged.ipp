@@ -17,20 +17,21 @@ JAGREC_INLINE void check_jagged(const Cpu& /*cpu*/, std::string_view operation, 
       check_inverse_row(operation, slots[JaggedSlot::inverse], key, bags);
     });
   }
-  const TensorRef& offsets = slots[JaggedSlot::offsets];
-  check_offsets(operation, {offsets.data<const Index>(), static_cast<std::size_t>(offsets.shape[0])},
-                slots[JaggedSlot::values].shape[0], offsets_checked);
+  check_offsets(operation, slots[JaggedSlot::offsets], slots[JaggedSlot::values].shape[0], offsets_checked);
 }
 
-JAGREC_INLINE void write_offsets(const Index* lengths, Index bags, Index* offsets) {
-  if (sum_lengths(lengths, bags, offsets)) return;
+JAGREC_INLINE void write_offsets(const TensorRef& lengths, const TensorRef& offsets) {
+  const bool are_good = with_id_type(lengths.dtype, [&]<class T>(T /*tag*/) {
+    return sum_lengths(lengths.data<const T>(), lengths.shape[0], offsets.data<T>());
+  });
+  if (are_good) return;
   Index bag = 0;
-  while (lengths[bag] >= 0 && offsets[bag + 1] >= 0) ++bag;
-  reject_length(LengthsToOffsets::name, lengths[bag], bag);
+  while (Integers(lengths)[bag] >= 0 && Integers(offsets)[bag + 1] >= 0) ++bag;
+  reject_length(LengthsToOffsets::name, Integers(lengths)[bag], bag);
 }
 
 JAGREC_INLINE void kernel(const LengthsToOffsets& /*op*/, const Cpu& /*cpu*/, const KernelCall& call) {
-  write_offsets(call.operands[0].data<const Index>(), call.operands[0].shape[0], call.outputs[0].data<Index>());
+  write_offsets(call.operands[0], call.outputs[0]);
 }
 
 JAGREC_INLINE void kernel(const OffsetsToLengths& /*op*/, const Cpu& /*cpu*/, const KernelCall& call) {

@@ -14,14 +14,17 @@ namespace jagrec::detail {
 
 /// Throws, on behalf of `operation`, unless the offsets rise from 0 to the number of values. If they are
 /// `known_to_rise`, it reads only the two ends.
-[[gnu::noinline]] inline void check_offsets(std::string_view operation, std::span<const Index> offsets, Index values,
+[[gnu::noinline]] inline void check_offsets(std::string_view operation, const TensorRef& tensor, Index values,
                                             bool known_to_rise = false) {
-  if (offsets.front() != 0) reject_first_offset(operation, offsets.front());
-  if (!known_to_rise && !never_fall(offsets.data(), std::ssize(offsets) - 1)) {
-    const auto drop = std::ranges::is_sorted_until(offsets);
-    reject_falling_offset(operation, *drop, drop[-1], drop - offsets.begin());
+  const Integers offsets(tensor);
+  const Index bags = tensor.shape[0] - 1;
+  if (offsets[0] != 0) reject_first_offset(operation, offsets[0]);
+  if (!known_to_rise && !never_fall(offsets, bags)) {
+    for (Index i = 1; i <= bags; ++i) {
+      if (offsets[i] < offsets[i - 1]) reject_falling_offset(operation, offsets[i], offsets[i - 1], i);
+    }
   }
-  if (offsets.back() != values) reject_last_offset(operation, offsets.back(), values);
+  if (offsets[bags] != values) reject_last_offset(operation, offsets[bags], values);
 }
 
 /// Calls `visit(key, bags)` with how many bags each key of a variable batch stores. Throws unless they add up to all.
@@ -79,10 +82,8 @@ class JaggedView {
   const float* weights() const { return slots_[JaggedSlot::weights].data<const float>(); }
   Index weights_per_value() const { return slots_[JaggedSlot::weights].shape.numel(1); }
 
-  /// Value `i`, if the values are ids.
-  Index id(Index i) const {
-    return with_id_type(values().dtype, [&]<class Id>(Id /*tag*/) -> Index { return values().data<const Id>()[i]; });
-  }
+  /// The values, if they are ids.
+  Integers ids() const { return Integers(values()); }
 
   Index key_count() const { return key_count_; }
   Index bag_count() const { return slots_[JaggedSlot::offsets].shape[0] - 1; }
@@ -90,7 +91,10 @@ class JaggedView {
   Index first_bag(Index key) const { return first_bags_ != nullptr ? first_bags_[key] : key * fixed_stride_; }
 
   /// The offsets from this key's first bag on.
-  const Index* offsets(Index key = 0) const { return slots_[JaggedSlot::offsets].data<const Index>() + first_bag(key); }
+  Integers offsets(Index key = 0) const { return Integers(slots_[JaggedSlot::offsets]) + first_bag(key); }
+
+  /// Where a key's values start, or with `key_count()` where the last one's end.
+  Index first_value(Index key) const { return offsets(key)[0]; }
 
   bool is_variable() const { return slots_[JaggedSlot::strides].present(); }
 
@@ -147,7 +151,7 @@ class JaggedView {
 
   /// Throws unless `count` of a key's stored bags, from `first` on, can be read.
   void check_bags(Index key, Index first, Index count) const {
-    const Index* const own = offsets(key) + first;
+    const Integers own = offsets(key) + first;
     if (own[count] > value_count() || !never_fall(own, count)) check_all_offsets();
   }
 
@@ -156,43 +160,13 @@ class JaggedView {
   }
 
  private:
-  void check_all_offsets() const {
-    check_offsets(operation_, {offsets(), static_cast<std::size_t>(bag_count() + 1)}, value_count());
-  }
+  void check_all_offsets() const { check_offsets(operation_, slots_[JaggedSlot::offsets], value_count()); }
 
   std::string_view operation_;
   std::span<const TensorRef> slots_;
   Index key_count_;
   Index fixed_stride_ = 0;
   Index* first_bags_ = nullptr;  // Only a variable batch needs a list.
-};
-
-/// A batch whose values are ids.
-class IdView : public JaggedView {
- public:
-  /// Which keys' ids can be read: all, or those that have been given to `prepare_key`.
-  enum class Readable : std::uint8_t { all_keys, prepared_keys };
-
-  /// Widens 32-bit ids, which costs little beside reading rows, and halves the number of kernels.
-  IdView(std::string_view operation, std::span<const TensorRef> slots, Index key_count, Scratch& scratch,
-         Readable readable = Readable::all_keys)
-      : JaggedView(operation, slots, key_count, scratch) {
-    if (values().dtype == DType::int64) return;
-    wide_ = scratch.take<Index>(value_count()).data();
-    if (readable == Readable::all_keys) std::copy_n(values().data<const std::int32_t>(), value_count(), wide_);
-  }
-
-  void prepare_key(Index key) const {
-    if (wide_ == nullptr) return;
-    const Index begin = std::clamp<Index>(*offsets(key), 0, value_count());
-    const Index end = std::clamp(*offsets(key + 1), begin, value_count());
-    std::copy_n(values().data<const std::int32_t>() + begin, end - begin, wide_ + begin);
-  }
-
-  const Index* ids() const { return wide_ != nullptr ? wide_ : values().data<const Index>(); }
-
- private:
-  Index* wide_ = nullptr;
 };
 
 }  // namespace jagrec::detail

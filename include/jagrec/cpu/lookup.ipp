@@ -1,40 +1,35 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <memory>
-#include <numeric>
 #include <span>
 #include <utility>
 
 #include "jagrec/cpu/jagged_view.hpp"
-#include "jagrec/cpu/pooling/kernels.hpp"
-#include "jagrec/cpu/pooling/prepare.hpp"
+#include "jagrec/cpu/pooling/pooler.hpp"
 #include "jagrec/ops/lookup.hpp"
 
 namespace jagrec::detail {
 
 /// The batches among a lookup's operands. Other keys than its own are not read, so many lookups may share a batch.
-inline std::span<const IdView> batches_of(const LookupPlan& plan, const KernelCall& call) {
-  const std::span<IdView> batches = call.scratch.take<IdView>(std::ssize(plan.inputs()));
+inline std::span<const JaggedView> batches_of(const LookupPlan& plan, const KernelCall& call) {
+  const std::span<JaggedView> batches = call.scratch.take<JaggedView>(std::ssize(plan.inputs()));
   for (Index i = 0; i < std::ssize(batches); ++i) {
     std::construct_at(&batches[i], plan.module(), call.operands.subspan(i * JaggedSlot::count),
-                      plan.inputs()[i].keys.size(), call.scratch, IdView::Readable::prepared_keys);
+                      plan.inputs()[i].keys.size(), call.scratch);
     if (plan.is_pooled() && plan.inputs()[i].table_count > 0) batches[i].expect_rectangular();
   }
-  for (const LookupFeature& feature : plan.features()) batches[feature.input].prepare_key(feature.key);
   return batches;
 }
 
 /// Throws for the first bad offset or id of a lookup. Kernels only notice that there is one, so that the message costs
 /// nothing until then and does not depend on which thread noticed.
-[[noreturn, gnu::cold]] inline void reject_lookup(const LookupPlan& plan, std::span<const IdView> batches) {
-  for (const IdView& batch : batches) batch.check();
+[[noreturn, gnu::cold]] inline void reject_lookup(const LookupPlan& plan, std::span<const JaggedView> batches) {
+  for (const JaggedView& batch : batches) batch.check();
   for (const LookupFeature& feature : plan.features()) {
-    const IdView& batch = batches[feature.input];
+    const JaggedView& batch = batches[feature.input];
     const EmbeddingBagConfig& table = plan.tables()[feature.table];
-    const Index* const offsets = batch.offsets(feature.key);
+    const Integers offsets = batch.offsets(feature.key);
     for (Index bag = 0; table.bad_ids == BadIds::throw_error && bag < batch.bag_count(feature.key); ++bag) {
       for (Index i = offsets[bag]; i < offsets[bag + 1]; ++i) {
         if (is_row(batch.ids()[i], table.num_embeddings)) continue;
@@ -46,236 +41,219 @@ inline std::span<const IdView> batches_of(const LookupPlan& plan, const KernelCa
   fail(plan.module(), "the batch changed while it was being read");
 }
 
-/// One call of a lookup. The work is the list of every feature's bags, one feature after another, which keeps a table's
-/// hot rows in cache; threads take consecutive ranges of that list. A large batch is first cut into a slice of samples
-/// for each thread, so that threads do not write side by side in the output's rows. To an unpooled lookup, each id is a
-/// bag.
+/// One call of a lookup. A task takes a share of the bags of some features, one feature after another, which keeps a
+/// table's hot rows in cache. Nothing is done for a feature before its task comes to it, unless the batch is
+/// deduplicated or the lookup unpooled. To an unpooled lookup, each id is a bag.
 class LookupCall {
  public:
   LookupCall(const LookupPlan& plan, const Cpu& cpu, const KernelCall& call)
-      : plan_(plan),
-        cpu_(cpu),
-        call_(call),
-        batches_(batches_of(plan, call)),
-        jobs_(call.scratch.take<Job>(std::ssize(plan.features()))) {}
+      : plan_(plan), cpu_(cpu), call_(call), batches_(batches_of(plan, call)) {}
 
   void run() {
-    if (jobs_.empty()) return;
+    if (plan_.features().empty()) return;
+    const bool is_deduplicated = std::ranges::any_of(batches_, &JaggedView::is_deduplicated);
     if (!plan_.is_pooled()) prepare_unpooled();
-    const Index elements = plan_jobs();
-    const Index bags = jobs_.back().end;
-    const int threads = cpu_.threads();
-    slices_ = bags / std::ssize(jobs_) >= least_slice * threads ? threads : 1;
-    const Index tasks = std::clamp<Index>(elements / (elements_per_task / 4), 1, threads > 1 ? 32 * threads : 1);
-    const Index per_slice = (tasks + slices_ - 1) / slices_;
-    cpu_.parallel_for(bags > 0 ? slices_ * per_slice : 0, 1, [&](Index task, Index /*end*/, int /*worker*/) {
-      const Index piece = task % per_slice;
-      pool({task / per_slice, bags * piece / per_slice, bags * (piece + 1) / per_slice});
+    if (plan_.is_pooled() && is_deduplicated) make_room_for_stored_bags();
+    bad_id_counts_ = call_.scratch.take<Index>(plan_.counts_bad_ids() ? std::ssize(plan_.features()) : 0);
+    std::ranges::fill(bad_id_counts_, 0);
+    poolers_ = call_.scratch.take<Pooler>(cpu_.threads()).data();
+    spares_ = call_.scratch.take<std::byte>(cpu_.threads() * Pooler::spare_bytes(plan_.order().widest())).data();
+
+    const std::span<const PrefetchSetting> settings = prefetch_settings(plan_.tables().bytes());
+    const Index rows = estimate_rows();
+    features_ahead_ = 2 + rows_per_list * std::ssize(plan_.features()) / (rows + 1);
+    plan_.tuner_for(rows).run(static_cast<int>(settings.size()), rows, [&](int setting) {
+      setting_ = settings[setting];
+      pool_all(rows);
     });
-    if (plan_.is_pooled() && std::ranges::any_of(batches_, &IdView::is_deduplicated)) expand();
+    if (!stored_bags_.empty()) expand();
     count_bad_ids();
   }
 
  private:
-  /// Bags of one feature, and what pools them.
-  struct Work {
-    BagRun run;
-    PoolKernels kernels;
-    bool is_in_scratch = false;
-  };
+  using Member = FeatureOrder::Member;
 
-  /// What is settled for a feature before the threads start. They describe most work for themselves, since reading what
-  /// another core has just written takes longer.
-  struct Job {
-    Index end;  // Of its bags in the list.
-    Index bad_ids;
-    const Work* prepared;  // Null unless it may need scratch.
-  };
-
-  /// Bags [begin, end) of the list, which stand for as large a part of one slice.
+  /// Share `share` of `shares` of the bags of the members [begin, end) of the plan's FeatureOrder.
   struct Task {
-    Index slice;
     Index begin;
     Index end;
+    Index share;
+    Index shares;
   };
 
-  static constexpr float unit_weight = 1;
-
-  // Tuned with benchmarks/compare.
-  static constexpr Index prefetch_bytes = 16 << 10;        // In flight ahead of the row being added.
-  static constexpr Index most_lookahead = 48;              // Rows, where they are narrow.
-  static constexpr Index cached_tables_bytes = 512 << 10;  // Tables that stay in L2 gain nothing from prefetch.
-  static constexpr Index least_slice = 256;                // Samples. Fewer would cut each feature's prefetching short.
-
-  /// Sizes the outputs, writes their offsets, and makes the offsets of bags of one id.
-  void prepare_unpooled() {
-    Index most_values = 0;
+  /// Sizes the outputs, and writes their offsets.
+  void prepare_unpooled() const {
+    for (const LookupFeature& feature : plan_.features()) batches_[feature.input].check_key(feature.key);
     for (const LookupFeature& feature : plan_.features()) {
-      const IdView& batch = batches_[feature.input];
-      batch.check_key(feature.key);
-      most_values = std::max(most_values, *batch.offsets(feature.key + 1) - *batch.offsets(feature.key));
-    }
-    const std::span<Index> counting = call_.scratch.take<Index>(most_values + 1);
-    std::iota(counting.begin(), counting.end(), Index{0});
-    single_ids_ = counting.data();
-
-    for (const LookupFeature& feature : plan_.features()) {
-      const Index* const offsets = batches_[feature.input].offsets(feature.key);
+      const Integers offsets = batches_[feature.input].offsets(feature.key);
       const Index bags = batches_[feature.input].bag_count(feature.key);
       call_.allocate(feature.output, {offsets[bags] - offsets[0], plan_.output_widths()[feature.output]});
-      const TensorRef& restarted = call_.allocate(std::ssize(jobs_) + feature.output, {bags + 1});
+      const TensorRef& restarted = call_.allocate(std::ssize(plan_.features()) + feature.output, {bags + 1});
       copy_shifted(offsets, bags + 1, -offsets[0], restarted.data<Index>());
     }
   }
 
-  /// Checks where each feature's bags lie and fills in its job. Returns how many elements they read and write.
-  Index plan_jobs() {
-    Work* spare = call_.scratch.take<Work>(std::ssize(jobs_)).data();
-    Index elements = 0;
-    Index end = 0;
-    for (Job* job = jobs_.data(); const LookupFeature& feature : plan_.features()) {
-      const IdView& batch = batches_[feature.input];
-      const Index* const offsets = batch.offsets(feature.key);
-      const Index bags = batch.bag_count(feature.key);
+  /// Bags that samples share are pooled once, into scratch, and then copied to those samples.
+  void make_room_for_stored_bags() {
+    stored_bags_ = call_.scratch.take<float*>(std::ssize(plan_.features()));
+    for (float** room = stored_bags_.data(); const LookupFeature& feature : plan_.features()) {
+      const JaggedView& batch = batches_[feature.input];
       batch.check_inverse_indices(feature.key);
-      expect_ends_within(offsets, bags, 0, batch.value_count());
-      const Index ids = offsets[bags] - offsets[0];
-      elements += (bags + ids) * feature.width;
-      *job = Job{end += plan_.is_pooled() ? bags : ids, 0, nullptr};
-      if (feature.width % floats_per_line != 0 || feature.bad_ids != BadIds::throw_error || needs_expanding(feature) ||
-          call_.overlays != nullptr) {
-        job->bad_ids = prepare(feature, *spare);
-        job->prepared = spare++;
-      }
-      ++job;
+      *room++ = batch.has_bags_in_order(feature.key)
+                    ? nullptr
+                    : call_.scratch.take<float>(checked_mul(batch.bag_count(feature.key), feature.width)).data();
     }
-    return elements;
   }
 
-  /// Whether its stored bags are pooled once, into scratch, and then copied to their samples.
-  bool needs_expanding(const LookupFeature& feature) const {
-    return plan_.is_pooled() && !batches_[feature.input].has_bags_in_order(feature.key);
-  }
-
-  /// Pads the table's last rows, repairs bad ids, follows any overlay and makes room for stored bags. Returns the
-  /// number of bad ids.
-  Index prepare(const LookupFeature& feature, Work& work) const {
-    describe(feature, work);
-    BagRun& run = work.run;
-    const RowOverlay* const overlay = overlay_of(call_.overlays, tables_[feature.table]);
-    if (overlay == nullptr) pad_last_rows(run.table, work.kernels.lanes, call_.scratch);
-    if (needs_expanding(feature)) {
-      run.out = call_.scratch.take<float>(checked_mul(run.bags, run.table.width)).data();
-      run.out_stride = run.table.width;
-      run.stream = false;
-      work.is_in_scratch = true;
+  /// How many rows are read and written, as if every key had as many.
+  Index estimate_rows() const {
+    Index rows = 0;
+    Index keys = 0;
+    for (const JaggedView& batch : batches_) {
+      rows += batch.value_count() + batch.bag_count();
+      keys += batch.key_count();
     }
-    const bool is_lenient = feature.bad_ids != BadIds::throw_error;
-    if (!is_lenient && overlay == nullptr) return 0;
-    if (!never_fall(run.offsets, run.bags)) reject_lookup(plan_, batches_);
-    const Index bad_ids = is_lenient ? repair_ids(run, feature.bad_ids, call_.scratch) : 0;
-    if (overlay != nullptr) read_through_overlay(run, *overlay, call_.scratch);
-    return bad_ids;
-  }
-
-  /// This and `part` avoid dividing, which would be 5% of a batch of one on Skylake. They fill `work` in
-  /// place, since copying a struct whose fields were just written stalls the processor.
-  void describe(const LookupFeature& feature, Work& work) const {
-    const IdView& batch = batches_[feature.input];
-    const Index width = feature.width;
-    BagRun& run = work.run;
-    run.table = {tables_[feature.table].data<const std::byte>(),
-                 nullptr,
-                 feature.rows,
-                 feature.rows,
-                 feature.row_bytes,
-                 width,
-                 feature.format};
-    run.ids = batch.ids();
-    run.weights = batch.is_weighted() ? batch.weights() : &unit_weight;
-    run.weight_stride = batch.is_weighted() ? 1 : 0;
-    run.offsets = batch.offsets(feature.key);
-    run.bags = batch.bag_count(feature.key);
-    run.mean = feature.reduction == Reduction::mean;
-    if (feature.reduction == Reduction::none) {
-      run.bags = run.offsets[run.bags] - run.offsets[0];
-      run.ids += run.offsets[0];
-      run.offsets = single_ids_;
+    double share = static_cast<double>(plan_.features().size()) / static_cast<double>(keys);
+    if (call_.first_row) {
+      const Index samples = batches_[plan_.features().front().input].stride();
+      share *= static_cast<double>(call_.outputs[0].shape[0]) / static_cast<double>(samples);
     }
-
-    const Index rows_in_flight = prefetch_bytes >> (std::bit_width(static_cast<std::size_t>(run.table.row_bytes)) - 1);
-    run.lookahead = is_cached_ ? 0 : std::clamp<Index>(rows_in_flight, 2, most_lookahead);
-    run.prefetch_into_l1 = prefetches_into_l1_;
-
-    const TensorRef& output = call_.outputs[feature.output];
-    const Index output_rows = *output.shape.begin();
-    run.out = output.data<float>() + (output_rows > 0 ? feature.column : 0);
-    run.out_stride = plan_.output_widths()[feature.output];
-    run.stream = output_rows * run.out_stride * Index{sizeof(float)} >= streamed_output_bytes && width >= 32 &&
-                 (width | feature.column | run.out_stride) % floats_per_line == 0;
-    run.prefetch_stop = 0;
-    run.is_one_hot = false;
-    work.kernels = select_pool_kernels(set_, feature.format, width, batch.is_weighted());
-    work.is_in_scratch = false;
+    return static_cast<Index>(static_cast<double>(rows) * share);
   }
 
-  void pool(const Task& task) const {
-    if (task.begin == task.end) return;
-    Index job = std::ranges::upper_bound(jobs_, task.begin, {}, &Job::end) - jobs_.begin();
-    std::array<Work, 2> works{};
-    Work* work = &works.front();
-    Work* next = &works.back();
-    part(job, task, *work);
-    prefetch_first_rows(work->run);
-    for (; jobs_[job].end < task.end; ++job) {
-      part(job + 1, task, *next);
-      // A feature early, so that they have time to arrive, unless that feature's own prefetching would evict them.
-      const bool is_long = work->run.prefetch_stop > work->run.offsets[0];
-      if (!is_long) prefetch_first_rows(next->run);
-      if (!pool_run(work->kernels, work->run)) reject_lookup(plan_, batches_);
-      if (is_long) prefetch_first_rows(next->run);
-      std::swap(work, next);
+  /// A large batch is first cut into a slice of samples for each thread, so that threads do not write side by side in
+  /// the output's rows.
+  void pool_all(Index rows) const {
+    constexpr Index least_slice = 256;  // Samples. Fewer would cut each feature's prefetching short.
+    const Index features = std::ssize(plan_.features());
+    const int threads = cpu_.threads();
+    const Index tasks =
+        threads > 1 ? std::min<Index>(rows / std::max<Index>(grain_for(plan_.order().mean_cost()), 1), 32 * threads)
+                    : 1;
+    if (tasks < 2) return pool({0, features, 0, 1}, 0);
+    const Index slices = call_.outputs[0].shape[0] >= least_slice * threads ? threads : 1;
+    const Index per_slice = (tasks + slices - 1) / slices;
+    const Index groups = std::min(per_slice, features);
+    const Index shares = per_slice / groups;
+    cpu_.parallel_for(slices * groups * shares, 1, [&](Index task, Index /*end*/, int worker) {
+      const Index group = task / shares % groups;
+      const Index share = task / shares / groups * shares + task % shares;
+      pool({plan_.order().start_of_part(group, groups), plan_.order().start_of_part(group + 1, groups), share,
+            slices * shares},
+           worker);
+    });
+  }
+
+  void pool(const Task& task, int worker) const {
+    Pooler& pooler = poolers_[worker];
+    pooler.start(spares_ + worker * Pooler::spare_bytes(plan_.order().widest()), plan_.order().widest());
+    for (Index begin = task.begin; const FeatureOrder::Kind& kind : plan_.order().kinds()) {
+      const Index end = std::min(kind.end, task.end);
+      if (begin < end) pool_kind(kind, plan_.order().members().subspan(begin, end - begin), task, pooler);
+      begin = std::max(begin, end);
     }
-    if (!pool_run(work->kernels, work->run)) reject_lookup(plan_, batches_);
-    finish_streaming();
+    pooler.finish();
   }
 
-  /// A task's share of one job.
-  void part(Index number, const Task& task, Work& work) const {
-    const Job& job = jobs_[number];
-    if (job.prepared != nullptr) {
-      work = *job.prepared;
+  void pool_kind(const FeatureOrder::Kind& of_members, std::span<const Member> members, const Task& task,
+                 Pooler& pooler) const {
+    constexpr Index least_in_place = 64;  // Ids.
+    const LookupFeature& first = of_members.first;
+    const JaggedView& batch = batches_[first.input];
+    const bool streams = of_members.is_in_whole_lines && first.width >= 32 && stored_bags_.empty() &&
+                         call_.outputs[first.output].bytes() >= streamed_output_bytes;
+    const BagKind kind{first.format,    first.width,
+                       first.row_bytes, first.reduction == Reduction::mean,
+                       streams,         setting_.for_rows_of(first.row_bytes)};
+    const PoolKernels kernels =
+        select_pool_kernels(cpu_.instruction_set(), kind.format, kind.width, batch.is_weighted());
+    const bool may_pool_in_place = kernels.pool_in_place != nullptr && plan_.tables().bytes() <= cached_tables_bytes;
+    const Index last_rows = count_last_rows(first, kernels.lanes);
+    pooler.set_kind(kind, kernels, batch.is_weighted());
+
+    FeatureBags bags{};
+    bags.ids = batch.ids();
+    bags.weights = batch.weights();
+    for (Index i = 0, later = 0; i < std::ssize(members); ++i) {
+      for (; later < std::min(i + features_ahead_, std::ssize(members)); ++later) prefetch_ids(batch, members[later]);
+      const Member& member = members[i];
+      describe(batch, member, first.width, task, bags);
+      bags.rows_in_place = std::max<Index>(member.rows - last_rows, 0);
+      const IdRules rules{member.bad_ids, bad_id_counts_.empty() ? nullptr : &bad_id_counts_[member.number],
+                          overlay_of(call_.overlays, tables_[member.table])};
+      if (may_pool_in_place && rules.overlay == nullptr && bags.end - bags.begin >= least_in_place)
+        bags.skip(kernels.pool_in_place(kind, bags));
+      if (!pooler.add(bags, rules)) reject_lookup(plan_, batches_);
+    }
+  }
+
+  /// Features are not taken in the batch's order, so the processor cannot foresee their first ids.
+  [[gnu::always_inline]] void prefetch_ids(const JaggedView& batch, const Member& member) const {
+    const Integers offsets = batch.offsets(member.key) + first_row_;
+    const Index begin = within(offsets[0], 0, batch.value_count());
+    const Index end =
+        within(offsets[count_bags(batch, member)], begin, std::min(begin + rows_per_list, batch.value_count()));
+    const std::uintptr_t first = (batch.ids() + begin).address();
+    prefetch_range(first, static_cast<Index>((batch.ids() + end).address() - first), true);
+    __builtin_prefetch(&tables_[member.table].address);
+  }
+
+  Index count_bags(const JaggedView& batch, const Member& member) const {
+    return call_.first_row ? *call_.outputs[0].shape.begin() : batch.bag_count(member.key);
+  }
+
+  /// Those for which vectors of `lanes` would run past the end of the table.
+  static Index count_last_rows(const LookupFeature& feature, Index lanes) {
+    const Index overrun =
+        number_bytes(feature.format, feature.width + (-feature.width & (lanes - 1))) - feature.row_bytes;
+    return overrun > 0 ? (overrun + feature.row_bytes - 1) / feature.row_bytes : 0;
+  }
+
+  /// Fills in a task's share of one feature, and checks where that lies. Copying a struct whose fields were just
+  /// written would stall the processor.
+  [[gnu::always_inline]] void describe(const JaggedView& batch, const Member& member, Index width, const Task& task,
+                                       FeatureBags& bags) const {
+    const Integers offsets = batch.offsets(member.key) + first_row_;
+    Index count = count_bags(batch, member);
+    bags.table = reinterpret_cast<std::uintptr_t>(tables_[member.table].address);
+    bags.rows = member.rows;
+    bags.offsets = plan_.is_pooled() ? offsets : Integers();
+    bags.begin = offsets[0];
+    bags.end = offsets[count];
+    expect_within(bags, 0, batch.value_count());
+    if (!plan_.is_pooled()) count = bags.end - bags.begin;
+    if (float* const stored = stored_bags_.empty() ? nullptr : stored_bags_[member.number]) {
+      bags.out = {stored, width, count};
     } else {
-      describe(plan_.features()[number], work);
+      bags.out = {call_.outputs[member.output].data<float>() + (count > 0 ? member.column : 0),
+                  plan_.output_widths()[member.output], count};
     }
-    BagRun& run = work.run;
-    const Index* const offsets = run.offsets;
-    const Index bags = run.bags;
-    const auto bag_at = [&](Index place) {
-      const Index bag = task.slice * bags + place - (job.end - bags);
-      return slices_ > 1 ? bag / slices_ : bag;
-    };
-    const Index skipped = bag_at(std::max(task.begin, job.end - bags));
-    run.offsets += skipped;
-    run.out += skipped * run.out_stride;
-    run.bags = bag_at(std::min(task.end, job.end)) - skipped;
-    expect_ends_within(run.offsets, run.bags, offsets[0], offsets[bags]);
-    run.is_one_hot = run.table.padded_rest == nullptr && is_one_hot(run.offsets, run.bags);
-    run.prefetch_stop = run.lookahead > 0 ? run.offsets[run.bags] - run.lookahead : 0;
+    if (task.shares == 1) return;
+
+    const Index least = bags.begin;
+    const Index most = bags.end;
+    const Index first = count * task.share / task.shares;
+    bags.skip(first);
+    bags.out.count = count * (task.share + 1) / task.shares - first;
+    bags.end = bags.end_of(bags.out.count - 1);
+    expect_within(bags, least, most);
+  }
+
+  [[gnu::always_inline]] void expect_within(const FeatureBags& bags, Index least, Index most) const {
+    if (bags.begin < least || bags.begin > bags.end || bags.end > most) reject_lookup(plan_, batches_);
   }
 
   void expand() const {
     const Index grain = grain_for(plan_.tables().output_layout().total_width());
     cpu_.parallel_for(call_.outputs[0].shape[0], grain, [&](Index begin, Index end, int /*worker*/) {
-      for (const Job* job = jobs_.data(); const LookupFeature& feature : plan_.features()) {
-        const Work* const work = job++->prepared;
-        if (work == nullptr || !work->is_in_scratch) continue;
-        const BagRun& run = work->run;
+      for (float* const* next = stored_bags_.data(); const LookupFeature& feature : plan_.features()) {
+        const float* const stored = *next++;
+        if (stored == nullptr) continue;
         const Index stride = plan_.output_widths()[feature.output];
         float* const out = call_.outputs[feature.output].data<float>() + feature.column;
         for (Index sample = begin; sample < end; ++sample) {
           const Index bag = batches_[feature.input].bag_of(feature.key, sample);
-          std::copy_n(run.out + bag * run.out_stride, run.table.width, out + sample * stride);
+          std::copy_n(stored + bag * feature.width, feature.width, out + sample * stride);
         }
       }
     });
@@ -283,29 +261,28 @@ class LookupCall {
 
   /// Only counters are written to, among a kernel's operands.
   void count_bad_ids() const {
-    for (const Job* job = jobs_.data(); const LookupFeature& feature : plan_.features()) {
-      const Index count = job++->bad_ids;
-      if (count == 0 || feature.is_repeat) continue;
+    for (Index i = 0; i < std::ssize(bad_id_counts_); ++i) {
+      const LookupFeature& feature = plan_.features()[i];
+      if (bad_id_counts_[i] == 0 || feature.is_repeat) continue;
       const TensorRef& counter = tables_[plan_.tables().counter_of(feature.table)];
-      __atomic_fetch_add(counter.data<Index>(), count, __ATOMIC_RELAXED);
+      __atomic_fetch_add(counter.data<Index>(), bad_id_counts_[i], __ATOMIC_RELAXED);
     }
-  }
-
-  void expect_ends_within(const Index* offsets, Index bags, Index least, Index most) const {
-    if (offsets[0] < least || offsets[0] > offsets[bags] || offsets[bags] > most) reject_lookup(plan_, batches_);
   }
 
   const LookupPlan& plan_;
   const Cpu& cpu_;
   const KernelCall& call_;
-  std::span<const IdView> batches_;
-  std::span<Job> jobs_;
+  std::span<const JaggedView> batches_;
   std::span<const TensorRef> tables_ = call_.operands.subspan(plan_.table_operand(0));
-  InstructionSet set_ = cpu_.instruction_set();
-  bool is_cached_ = plan_.tables().bytes() <= cached_tables_bytes;
-  bool prefetches_into_l1_ = prefers_prefetch_into_l1();
-  const Index* single_ids_ = nullptr;
-  Index slices_ = 1;
+  Index first_row_ = call_.first_row.value_or(0);
+  PrefetchSetting setting_{};
+  Index features_ahead_ = 0;
+  // For each feature, or for none.
+  std::span<float*> stored_bags_;
+  std::span<Index> bad_id_counts_;
+  // For each thread.
+  Pooler* poolers_ = nullptr;
+  std::byte* spares_ = nullptr;
 };
 
 JAGREC_INLINE void kernel(const LookupPlan& op, const Cpu& cpu, const KernelCall& call) {

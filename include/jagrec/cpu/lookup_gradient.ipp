@@ -11,8 +11,8 @@
 namespace jagrec::detail {
 
 JAGREC_INLINE void kernel(const LookupWeightGradient& op, const Cpu& cpu, const KernelCall& call) {
-  const std::span<const IdView> batches = batches_of(op, call);
-  for (const IdView& batch : batches) batch.check();
+  const std::span<const JaggedView> batches = batches_of(op, call);
+  for (const JaggedView& batch : batches) batch.check();
   for (const TensorRef& output : call.outputs) cpu.fill_zero(output.address, output.bytes());
   for (const LookupFeature& feature : op.features()) {
     const TensorRef& incoming = call.operands[op.operand_count() + feature.output];

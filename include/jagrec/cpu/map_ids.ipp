@@ -46,7 +46,7 @@ JAGREC_INLINE void kernel(const MapIdsOp& op, const Cpu& cpu, const KernelCall& 
   const JaggedView batch(op.module, call.operands, op.keys().size(), call.scratch);
   // Only where each key starts matters here. Whatever reads the bags checks those.
   const std::span<Index> starts = call.scratch.take<Index>(batch.key_count() + 1);
-  for (Index key = 0; key <= batch.key_count(); ++key) starts[key] = *batch.offsets(key);
+  for (Index key = 0; key <= batch.key_count(); ++key) starts[key] = batch.first_value(key);
   if (starts.front() != 0 || starts.back() != batch.value_count() || !std::ranges::is_sorted(starts)) batch.check();
 
   const std::span<IdTableView> tables = call.scratch.take<IdTableView>(std::ssize(op.maps()));

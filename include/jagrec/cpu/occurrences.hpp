@@ -15,58 +15,56 @@
 
 namespace jagrec::detail {
 
-/// One use of a table's row by one stored bag, which adds `scale` times `gradient` to that row's gradient.
-struct Occurrence {
-  Index row;
+/// What a use of a table's row adds to that row's gradient. The ids of an unweighted bag share one.
+struct Contribution {
   const float* gradient;
   float scale;
 };
 
-/// Digits of more bits scatter over more lines than L1 keeps.
-inline constexpr Index most_digit_bits = 8;
+/// The uses of a table's rows. Each is one word, so that sorting moves few bytes: the row, and below it the number of a
+/// contribution.
+struct Uses {
+  std::span<std::uint64_t> words{};
+  const Contribution* contributions = nullptr;
+  int row_shift = 0;
 
-using DigitEnds = std::array<Index, Index{1} << most_digit_bits>;
-
-/// A stable counting sort by `bits` bits of the row, from bit `shift` up. Returns where each digit's items end.
-inline DigitEnds sort_by_digit(std::span<const Occurrence> from, std::span<Occurrence> to, Index shift, Index bits) {
-  const Index digits = Index{1} << bits;
-  const auto digit = [=](const Occurrence& item) { return (item.row >> shift) & (digits - 1); };
-  DigitEnds next;
-  std::fill_n(next.begin(), digits, 0);
-  for (const Occurrence& item : from) ++next[digit(item)];
-  std::exclusive_scan(next.begin(), next.begin() + digits, next.begin(), Index{0});
-  for (const Occurrence& item : from) to[next[digit(item)]++] = item;
-  return next;
-}
+  Index size() const { return std::ssize(words); }
+  Index row(Index use) const { return static_cast<Index>(words[use] >> row_shift); }
+  const Contribution& contribution(Index use) const {
+    return contributions[words[use] & ((std::uint64_t{1} << row_shift) - 1)];
+  }
+  Uses part(Index first, Index count) const { return {words.subspan(first, count), contributions, row_shift}; }
+};
 
 /// Stable, so that a row's gradient is summed in one order whatever the threads do. A radix sort over only the bits
-/// that row numbers have is several times faster than std::stable_sort here. Returns whichever span holds the result.
-inline std::span<Occurrence> sort_by_row(std::span<Occurrence> from, std::span<Occurrence> to, Index rows) {
-  const auto bits = static_cast<Index>(std::bit_width(static_cast<std::uint64_t>(rows - 1)));
-  // A list that outgrows L2 is first split by its top bits, so that each part's passes stay there.
-  const Index top_bits = from.size_bytes() >= (384 << 10) && bits > most_digit_bits ? 4 : 0;
-  const Index low_bits = bits - top_bits;
+/// that row numbers have is several times faster than std::stable_sort here. The result is in `uses` or in `spare`.
+inline Uses sort_by_row(Uses uses, std::span<std::uint64_t> spare, Index rows) {
+  constexpr int most_digit_bits = 7;  // More scatter over more lines than L1 keeps.
+  const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(rows - 1)));
   // Few items do not repay counting many digits.
-  const Index widest = std::clamp<Index>(std::bit_width(from.size()), 4, most_digit_bits);
-  const Index passes = (low_bits + widest - 1) / widest;
-  const auto sort_part = [&](Index begin, Index end) {
-    std::span<Occurrence> part = from.subspan(begin, end - begin);
-    std::span<Occurrence> spare = to.subspan(begin, end - begin);
-    for (Index pass = 0; pass < passes; ++pass) {
-      const Index digit_bits = (low_bits + passes - 1) / passes;
-      sort_by_digit(part, spare, pass * digit_bits, digit_bits);
-      std::swap(part, spare);
+  const int widest = std::clamp(static_cast<int>(std::bit_width(uses.words.size())), 4, most_digit_bits);
+  const int passes = (bits + widest - 1) / widest;
+  if (passes == 0) return uses;
+  const int digit_bits = (bits + passes - 1) / passes;
+  const std::uint64_t mask = (std::uint64_t{1} << digit_bits) - 1;
+  // Each pass counts the digits of the next.
+  using Counts = std::array<Index, Index{1} << most_digit_bits>;
+  Counts counts{};
+  for (const std::uint64_t word : uses.words) ++counts[(word >> uses.row_shift) & mask];
+  for (int pass = 0; pass < passes; ++pass) {
+    const int shift = uses.row_shift + pass * digit_bits;
+    Counts next;
+    std::exclusive_scan(counts.begin(), counts.begin() + mask + 1, next.begin(), Index{0});
+    std::fill_n(counts.begin(), mask + 1, 0);
+    const bool is_last = pass + 1 == passes;
+    for (const std::uint64_t word : uses.words) {
+      const std::uint64_t digits = word >> shift;
+      spare[next[digits & mask]++] = word;
+      if (!is_last) ++counts[(digits >> digit_bits) & mask];
     }
-  };
-  if (top_bits == 0) {
-    sort_part(0, std::ssize(from));
-  } else {
-    const DigitEnds ends = sort_by_digit(from, to, low_bits, top_bits);
-    std::swap(from, to);
-    for (Index digit = 0; digit < Index{1} << top_bits; ++digit)
-      sort_part(digit > 0 ? ends[digit - 1] : 0, ends[digit]);
+    std::swap(uses.words, spare);
   }
-  return passes % 2 == 0 ? from : to;
+  return uses;
 }
 
 /// Reads the terms of tables' sparse gradients. Those of one lookup share a batch, which it checks only once.
@@ -76,9 +74,9 @@ class TermReader {
 
   /// `width` is the table's.
   FeatureGradient read(const SparseTerm<TensorRef>& term, Index width) {
-    const IdView* batch = find(term);
+    const JaggedView* batch = find(term);
     if (batch == nullptr) {
-      const IdView view("Optimizer", term.bags, term.feature.key_count, scratch_);
+      const JaggedView view("Optimizer", term.bags, term.feature.key_count, scratch_);
       batch = &batches_[term.bags[JaggedSlot::offsets].address].emplace_back(&term, view).second;
       batch->check();
     }
@@ -86,7 +84,7 @@ class TermReader {
   }
 
  private:
-  const IdView* find(const SparseTerm<TensorRef>& term) {
+  const JaggedView* find(const SparseTerm<TensorRef>& term) {
     for (const auto& [first_term, batch] : batches_[term.bags[JaggedSlot::offsets].address]) {
       if (share_batch(*first_term, term)) return &batch;
     }
@@ -94,7 +92,8 @@ class TermReader {
   }
 
   Scratch& scratch_;
-  std::map<const void*, std::vector<std::pair<const SparseTerm<TensorRef>*, IdView>>> batches_;  // By their offsets.
+  std::map<const void*, std::vector<std::pair<const SparseTerm<TensorRef>*, JaggedView>>>
+      batches_;  // By their offsets.
 };
 
 }  // namespace jagrec::detail

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <limits>
 #include <span>
 
 #include "jagrec/cpu/product/packed_run.hpp"
@@ -123,14 +122,8 @@ JAGREC_INLINE void kernel(const QuantizedLinear& /*op*/, const Cpu& cpu, const K
   const Index padded = layout.padded_columns();
   float* const packed = call.scratch.take<float>(layout.packed_type().shape.numel()).data();
   pack_weight(layout, [&](Index column) -> const void* { return element_at(weight, column * layout.depth); }, packed);
-  float* const terms = call.scratch.take<float>(3 * padded).data();
-  std::fill_n(terms, padded, 1.0F);
-  std::fill_n(terms + padded, padded, 0.0F);
-  std::fill_n(terms + 2 * padded, padded, -std::numeric_limits<float>::infinity());
-  for (Index i = 0; i < 2; ++i) {
-    const TensorRef& term = call.operands[2 + i];
-    if (term.present()) std::copy_n(term.data<const float>(), layout.columns, terms + i * padded);
-  }
+  const float* const terms =
+      plain_terms(layout, call.operands[2].data<const float>(), call.operands[3].data<const float>(), call.scratch);
 
   const std::array sources{WordMatrix{call.operands[0].data<const float>(), layout.depth}};
   const std::array inputs{InputRun{.count = layout.depth}};

@@ -17,7 +17,7 @@ inline std::span<const Index> offsets_in(const TensorRef& offsets) {
 JAGREC_INLINE void kernel(const PadBags& op, const Cpu& cpu, const KernelCall& call) {
   const TensorRef& values = call.operands[0];
   const std::span<const Index> offsets = offsets_in(call.operands[1]);
-  check_offsets(op.name, offsets, values.shape[0]);
+  check_offsets(op.name, call.operands[1], values.shape[0]);
   const Index bags = std::ssize(offsets) - 1;
   if (const Shape& shape = call.outputs[0].shape; shape[1] == dynamic) {
     Index longest = 0;
@@ -46,7 +46,7 @@ JAGREC_INLINE void kernel(const PadBags& op, const Cpu& cpu, const KernelCall& c
 JAGREC_INLINE void kernel(const UnpadBags& op, const Cpu& cpu, const KernelCall& call) {
   const TensorRef& dense = call.operands[0];
   const std::span<const Index> offsets = offsets_in(call.operands[1]);
-  check_offsets(op.name, offsets, offsets.back());
+  check_offsets(op.name, call.operands[1], offsets.back());
   const Index length = dense.shape[1];
   for (Index bag = 0; !op.extends && bag < dense.shape[0]; ++bag) {
     if (offsets[bag + 1] - offsets[bag] <= length) continue;

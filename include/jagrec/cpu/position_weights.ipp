@@ -17,7 +17,7 @@ inline void for_each_weighted_bag(const PositionPlan& plan, const KernelCall& ca
   for (Index key = 0; key < plan.keys.size(); ++key) {
     if (!plan.features.contains(plan.keys[key])) continue;
     const Index vector = plan.features.index_of(plan.keys[key], PositionWeights::name);
-    const Index* const offsets = batch.offsets(key);
+    const Integers offsets = batch.offsets(key);
     for (Index bag = 0; bag < batch.bag_count(key); ++bag) {
       const Index length = offsets[bag + 1] - offsets[bag];
       if (length > vectors[vector].shape[0]) {

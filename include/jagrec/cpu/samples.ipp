@@ -138,7 +138,7 @@ struct BagBytes {
   std::string_view weights;
 
   BagBytes(const JaggedView& batch, Index key, Index sample) {
-    const Index* const bag = batch.offsets(key) + batch.bag_of(key, sample);
+    const Integers bag = batch.offsets(key) + batch.bag_of(key, sample);
     const auto bytes = [bag](const void* items, Index item_bytes) {
       return std::string_view(static_cast<const char*>(items) + bag[0] * item_bytes, (bag[1] - bag[0]) * item_bytes);
     };

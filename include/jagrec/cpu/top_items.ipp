@@ -90,7 +90,7 @@ class ItemSearch {
     if (count <= 4) {
       JAGREC_KERNEL_FOR(cpu_.instruction_set(), multiply_by_dots)(product);
     } else {
-      JAGREC_KERNEL_FOR(cpu_.instruction_set(), multiply_by_panels)(product, widened + block_rows * width_);
+      JAGREC_KERNEL_FOR(cpu_.instruction_set(), multiply_by_panels)(product, widened + block_rows * width_, nullptr);
     }
 
     for (Index member = 0; member < count; ++member) {

@@ -17,10 +17,12 @@ namespace jagrec::detail {
 /// Rows of one parameter that a thread updates: [begin, end) if its gradient is dense, otherwise those that `uses`
 /// names, which holds every use of each.
 struct UpdateTask {
+  static constexpr Index most_rows = 2048;  // That `uses` may name.
+
   const ParameterUpdate* update = nullptr;
   Index begin = 0;
   Index end = 0;
-  std::span<const Occurrence> uses{};
+  Uses uses{};
 };
 
 /// A thread's scratch. Each has room for one row, in whole cache lines.
@@ -83,20 +85,10 @@ class ParameterRows {
     if (is_narrow()) weights_.dtype == DType::float16 ? narrow<Float16>(row) : narrow<BFloat16>(row);
   }
 
-  /// Asks for `Count` columns of a use's gradient.
-  template <Index Count>
-  [[gnu::always_inline]] void prefetch_gradient(const Occurrence& use, Index column) const {
-    prefetch_from<Count>(use.gradient + column);
-  }
-
-  /// Asks for `Count` columns of a row, and for their state.
-  template <Index Count>
-  [[gnu::always_inline]] void prefetch_row(Index row, Index column) const {
-    const Index first = row * width_ + column;
-    is_narrow() ? prefetch_from<Count>(weights_.data<std::uint16_t>() + first)
-                : prefetch_from<Count>(weights_.data<float>() + first);
-    for (int i = 0; i < state_count; ++i)
-      prefetch_from<is_row_wise ? 1 : Count>(state_[i] + (is_row_wise ? row : first));
+  /// Asks for a row, and for its state.
+  [[gnu::always_inline]] void prefetch_row(Index row) const {
+    prefetch_part(weights_.address, row, width_ * (is_narrow() ? sizeof(std::uint16_t) : sizeof(float)));
+    for (int i = 0; i < state_count; ++i) prefetch_part(state_[i], row, (is_row_wise ? 1 : width_) * sizeof(float));
   }
 
  private:
@@ -105,9 +97,8 @@ class ParameterRows {
 
   bool is_narrow() const { return weights_.dtype != DType::float32; }
 
-  template <Index Count, class T>
-  [[gnu::always_inline]] void prefetch_from(const T* first) const {
-    prefetch<Count * sizeof(T)>(reinterpret_cast<std::uintptr_t>(first), into_l1_);
+  [[gnu::always_inline]] void prefetch_part(const void* rows, Index row, Index row_bytes) const {
+    prefetch_range(reinterpret_cast<std::uintptr_t>(rows) + row * row_bytes, row_bytes, into_l1_);
   }
 
   template <class T>

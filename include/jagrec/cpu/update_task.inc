@@ -1,45 +1,32 @@
 // See simd/for_each_set.inc.
 
-/// Sums a block of columns over the first of `uses` and the others of its row. Returns how many those are. Each use
-/// prefetches the same columns for later ones, unconditionally: asking whether their row is new costs more.
-template <int Vectors, class Rows>
-JAGREC_TARGET Index sum_columns(const Rows& rows, std::span<const Occurrence> uses, Index column, float* sum) {
-  // In uses. Rows come from memory, and gradients mostly from L3. Twice these distances overflow L1.
-  constexpr Index row_lookahead = 16;
-  constexpr Index gradient_lookahead = 8;
-  const Index last = std::ssize(uses) - 1;
-  const Index lanes = std::min(Lanes::count, rows.width() - column);
+/// Sums a block of columns over the uses [begin, end), and prefetches those columns for later ones.
+template <int Vectors>
+[[gnu::always_inline]] JAGREC_TARGET inline void sum_columns(const Uses& uses, Index begin, Index end, Index column,
+                                                             Index lanes, float* sum) {
+  constexpr Index lookahead = 8;
   Lanes::Vector sums[Vectors] = {};
-  Index i = 0;
-  do {
-    const Index later_row = uses[std::min(i + row_lookahead, last)].row;
-    rows.template prefetch_row<Vectors * Lanes::count>(later_row, column);
-    if constexpr (Vectors == 1) rows.template prefetch_row<1>(later_row, column + lanes - 1);  // It may straddle lines.
-    rows.template prefetch_gradient<Vectors * Lanes::count>(uses[std::min(i + gradient_lookahead, last)], column);
-
-    const float* const terms = uses[i].gradient + column;
-    const Lanes::Vector scale = Lanes::broadcast(uses[i].scale);
+  for (Index i = begin; i < end; ++i) {
+    const float* const later = uses.contribution(std::min(i + lookahead, uses.size() - 1)).gradient + column;
+    prefetch<Vectors * sizeof(Lanes::Vector)>(reinterpret_cast<std::uintptr_t>(later), /*into_l1=*/true);
+    const float* const terms = uses.contribution(i).gradient + column;
+    const Lanes::Vector scale = Lanes::broadcast(uses.contribution(i).scale);
     JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) {
       const Lanes::Vector term = Vectors > 1 ? Lanes::load(terms + v * Lanes::count) : Lanes::load_first(terms, lanes);
       sums[v] = Lanes::multiply_add(term, scale, sums[v]);
     }
-    ++i;
-  } while (i <= last && uses[i].row == uses[0].row);
+  }
   JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) Lanes::store(sum + column + v * Lanes::count, sums[v]);
-  return i;
 }
 
-/// The gradient of the first row that `uses` name. Returns how many are of that row.
-template <class Rows>
-JAGREC_TARGET Index sum_first_row(const Rows& rows, std::span<const Occurrence> uses, float* sum) {
-  Index count = 1;
+JAGREC_TARGET inline void sum_uses(const Uses uses, Index begin, Index end, Index width, float* sum) {
   Index column = 0;
-  for (; column + 8 * Lanes::count <= rows.width(); column += 8 * Lanes::count)
-    count = sum_columns<8>(rows, uses, column, sum);
-  for (; column + 2 * Lanes::count <= rows.width(); column += 2 * Lanes::count)
-    count = sum_columns<2>(rows, uses, column, sum);
-  for (; column < rows.width(); column += Lanes::count) count = sum_columns<1>(rows, uses, column, sum);
-  return count;
+  for (; column + 8 * Lanes::count <= width; column += 8 * Lanes::count)
+    sum_columns<8>(uses, begin, end, column, Lanes::count, sum);
+  for (; column + 2 * Lanes::count <= width; column += 2 * Lanes::count)
+    sum_columns<2>(uses, begin, end, column, Lanes::count, sum);
+  for (; column < width; column += Lanes::count)
+    sum_columns<1>(uses, begin, end, column, std::min(Lanes::count, width - column), sum);
 }
 
 template <class Rule>
@@ -49,16 +36,27 @@ JAGREC_TARGET void run_update_task(const Rule rule, const UpdateTask& task, cons
     step_row(rule, rows.open(row, task.update->dense.data<const float>() + row * rows.width()));
     rows.close(row);
   }
-  bool is_unfinished = false;  // Whether the last piece left uses of its row.
-  for (std::span<const Occurrence> uses = task.uses; !uses.empty();) {
-    const Index row = uses.front().row;
-    const Index count = sum_first_row(rows, uses.first(std::min(most_float_terms, std::ssize(uses))), buffers.sum);
-    uses = uses.subspan(count);
-    if (count == most_float_terms || is_unfinished) [[unlikely]] {
-      add_up_pieces(buffers, rows.width(), is_unfinished);
-      is_unfinished = !uses.empty() && uses.front().row == row;
-      if (is_unfinished) continue;
+  const Uses uses = task.uses;
+  if (uses.size() == 0) return;
+
+  // Where each row's uses start, so that a row is prefetched just once, however many it has.
+  std::array<Index, UpdateTask::most_rows + 1> starts;
+  Index count = 1;
+  starts[0] = 0;
+  for (Index use = 1; use < uses.size(); ++use) {
+    starts[count] = use;
+    count += uses.row(use) != uses.row(use - 1) ? 1 : 0;
+  }
+  starts[count] = uses.size();
+
+  constexpr Index lookahead = 8;
+  for (Index i = 0; i < count; ++i) {
+    if (i + lookahead < count) rows.prefetch_row(uses.row(starts[i + lookahead]));
+    for (Index first = starts[i]; first < starts[i + 1]; first += most_float_terms) {
+      sum_uses(uses, first, std::min(first + most_float_terms, starts[i + 1]), rows.width(), buffers.sum);
+      if (starts[i + 1] - starts[i] > most_float_terms) add_up_pieces(buffers, rows.width(), first > starts[i]);
     }
+    const Index row = uses.row(starts[i]);
     step_row(rule, rows.open(row, buffers.sum));
     rows.close(row);
   }

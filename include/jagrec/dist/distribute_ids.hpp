@@ -196,7 +196,7 @@ class IdDistribution {
     const RoutedFeature& feature = op_.features()[number];
     const std::vector<Index>& routes = op_.routes_of(number);
     const Index block = feature.shards.front().rows;
-    const Index* const offsets = batch_.offsets(feature.key);
+    const Integers offsets = batch_.offsets(feature.key);
     Index bad_ids = 0;
     for (Index bag = 0; bag < batch_.bag_count(feature.key); ++bag) {
       for (Index i = offsets[bag]; i < offsets[bag + 1]; ++i) {
@@ -256,7 +256,7 @@ class IdDistribution {
     auto* const id_counts = call_.outputs[Output::id_counts].data<Index>();
     if (config_.is_pooled) id_counts[0] = batch_.value_count();
     for (Index i = 0; !config_.is_pooled && i < std::ssize(op_.features()); ++i) {
-      const Index* const offsets = batch_.offsets(op_.features()[i].key);
+      const Integers offsets = batch_.offsets(op_.features()[i].key);
       const Index bags = batch_.bag_count(op_.features()[i].key);
       auto* const restarted = call_.allocate(Output::rest + i, {bags + 1}).data<Index>();
       for (Index bag = 0; bag <= bags; ++bag) restarted[bag] = offsets[bag] - offsets[0];
@@ -320,7 +320,7 @@ class IdDistribution {
   const DistributeIds::Attributes& config_;
   const KernelCall& call_;
   const Communicator& communicator_;
-  IdView batch_;
+  JaggedView batch_;
   Index bags_;  // For each route.
   std::span<Index> sent_;
 };

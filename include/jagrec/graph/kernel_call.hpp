@@ -95,6 +95,8 @@ struct KernelCall {
   const detail::RowOverlays* overlays = nullptr;
   /// The number of the training step, if the workspace has been given one.
   std::optional<Index> step{};
+  /// For a pooled lookup that is asked for only a tile of its outputs' rows: the first of those.
+  std::optional<Index> first_row{};
 
   /// Gives a kernel-sized output its shape and its memory. Does nothing if that output is absent.
   [[gnu::noinline]] const TensorRef& allocate(Index output, const Shape& shape) const {

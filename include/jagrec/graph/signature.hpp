@@ -55,6 +55,9 @@ class Signature {
   /// The op's name.
   std::string_view op() const { return op_; }
 
+  /// Whether a node is being recorded, and not run.
+  bool is_tracing() const { return tracing_; }
+
   Index operand_count() const { return std::ssize(operands_); }
 
   const TensorType& operator[](Index operand) const {

@@ -38,7 +38,7 @@ void copy_bags(const ArrowAccess& column, T* values, Index* ends) {
 }  // namespace detail
 
 /// A column's bags. The values are borrowed, unless they must be converted to `T` or nulls lie among them. So are the
-/// offsets, if they are 64-bit and start at 0. What is copied takes its memory from `backend`. Throws if a value does
+/// offsets, if they start at 0. What is copied takes its memory from `backend`. Throws if a value does
 /// not fit `T`.
 template <Element T>
 JaggedTensor<T> borrow_arrow(const ArrowColumn& column, const Cpu& backend = {}) {
@@ -57,8 +57,10 @@ JaggedTensor<T> borrow_arrow(const ArrowColumn& column, const Cpu& backend = {})
   }
 
   const auto values = Tensor<T>::borrow({stored + begin, static_cast<std::size_t>(count)}, backend);
-  if (const Index* const own = bags.wide_offsets(); own != nullptr && column.rows() > 0 && own[0] == 0) {
-    return JaggedTensor<T>::from_offsets(values, Tensor<Index>::borrow({own, offset_count}, backend));
+  if (const detail::Integers own = bags.offsets(); !own.is_null() && column.rows() > 0 && own[0] == 0) {
+    return own.visit([&]<class Offset>(const Offset* first) {
+      return JaggedTensor<T>::from_offsets(values, Tensor<Offset>::borrow({first, offset_count}, backend));
+    });
   }
   const Tensor<Index> offsets = make_offsets();
   Index* const ends = offsets.mutable_data() + 1;

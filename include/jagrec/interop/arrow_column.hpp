@@ -12,6 +12,7 @@
 
 #include "jagrec/core/dtype.hpp"
 #include "jagrec/core/error.hpp"
+#include "jagrec/core/offsets.hpp"
 #include "jagrec/interop/arrow_format.hpp"
 
 // Arrow's C data interface. Whoever hands over an array defines these, so jagrec needs no Arrow header.
@@ -254,8 +255,9 @@ struct ArrowAccess {
   }
 
   /// The first of its own offsets, if those are a JaggedTensor's but for where they start.
-  const Index* wide_offsets() const {
-    return column.wide_offsets_ != nullptr ? column.wide_offsets_ + column.first_ : nullptr;
+  Integers offsets() const {
+    if (column.narrow_offsets_ != nullptr) return column.narrow_offsets_ + column.first_;
+    return column.wide_offsets_ != nullptr ? column.wide_offsets_ + column.first_ : Integers();
   }
 
   /// All the values that its rows span.

@@ -151,7 +151,7 @@ auto lookup_operands(const KeyedJaggedTensor<Id, B>& ids, bool is_weighted, std:
   static const AnyTensor<B> none;
   const JaggedParts<Id, B>& bags = JaggedAccess::parts(ids);
   const AnyTensor<B>& weights = is_weighted ? bags.required_weights(module) : none;
-  return std::tie(bags.values, weights, bags.offsets, bags.strides, bags.inverse);
+  return std::tie(bags.values, weights, bags.offsets.stored(), bags.strides, bags.inverse);
 }
 
 }  // namespace detail

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "jagrec/graph/graph.hpp"
+#include "jagrec/graph/op_table.hpp"
 #include "jagrec/ops/position_weights.hpp"
 
 namespace jagrec::detail {
@@ -27,6 +28,13 @@ struct LookupNode {
   if (node.op != PositionWeightedLookup::name) return std::nullopt;
   const auto op = from_attribute<PositionWeightedLookup>(node.attributes);
   return LookupNode{op.lookup(), node.operands, op.positions().features};
+}
+
+/// Null unless it is a pooled lookup on the CPU whose batches come as they are.
+inline const PooledLookup* as_pooled_lookup(const AnyOp& op) {
+  if (op.definition == &definition_of<EmbeddingBagLookup, Cpu>)
+    return static_cast<const EmbeddingBagLookup*>(op.op.get());
+  return op.definition == &definition_of<GroupedLookup, Cpu> ? static_cast<const GroupedLookup*>(op.op.get()) : nullptr;
 }
 
 }  // namespace jagrec::detail

@@ -112,6 +112,16 @@ class GatherColumns {
   Keys group_names_;
 };
 
+/// Any ColumnPlan as an op, for passes.
+struct JoinColumns : GatherColumns {
+  static constexpr std::string_view name = "jagrec.join_columns";
+  static constexpr OpTraits traits{.is_pure = true};
+  using Attributes = ColumnPlan;
+
+  explicit JoinColumns(ColumnPlan plan) { plan_ = std::move(plan); }
+  const ColumnPlan& attributes() const { return plan_; }
+};
+
 class Concat : public GatherColumns {
  public:
   static constexpr std::string_view name = "concat";

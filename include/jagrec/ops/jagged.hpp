@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 #include "jagrec/graph/call.hpp"
@@ -53,22 +54,29 @@ inline Index common_size(const Signature& types, std::string_view what, Index a,
   return values;
 }
 
+/// A graph's offsets have 64 bits. On the CPU a batch may keep the 32-bit ones that it was given, and a few ops read
+/// those.
+enum class OffsetWidth : std::uint8_t { wide, either };
+
 /// Returns the number of bags.
-[[gnu::noinline]] inline Index expect_offsets(const Signature& types, Index operand) {
-  const Index offsets = types.expect(operand, "offsets", DType::int64, {dynamic})[0];
+[[gnu::noinline]] inline Index expect_offsets(const Signature& types, Index operand,
+                                              OffsetWidth width = OffsetWidth::wide) {
+  const bool is_narrow = width == OffsetWidth::either && !types.is_tracing() && types[operand].dtype == DType::int32;
+  const Index offsets = types.expect(operand, "offsets", is_narrow ? DType::int32 : DType::int64, {dynamic})[0];
   if (offsets == 0) types.fail("expected offsets that start with 0, got none");
   return offset_size(offsets, -1);
 }
 
 /// Checks the types of the five jagged operands from `first` on.
-[[gnu::noinline]] inline JaggedSizes expect_jagged(const Signature& types, Index key_count, Index first = 0) {
+[[gnu::noinline]] inline JaggedSizes expect_jagged(const Signature& types, Index key_count, Index first = 0,
+                                                   OffsetWidth width = OffsetWidth::wide) {
   const TensorType& values = expect_values(types, first + JaggedSlot::values);
   if (key_count < 0 || key_count > max_elements) types.fail("expected 0 to 2^56 keys, got ", key_count);
   if (const TensorType& weights = types[first + JaggedSlot::weights]; weights.present()) {
     types.expect(first + JaggedSlot::weights, "a weight for each value, so weights", DType::float32,
                  weights.shape.rank() == 2 ? Shape{values.shape[0], dynamic} : Shape{values.shape[0]});
   }
-  const Index bags = expect_offsets(types, first + JaggedSlot::offsets);
+  const Index bags = expect_offsets(types, first + JaggedSlot::offsets, width);
 
   const bool variable = types[first + JaggedSlot::strides].present();
   if (variable) types.expect(first + JaggedSlot::strides, "bags per key and rank", DType::int64, {key_count, dynamic});
@@ -146,7 +154,7 @@ JAGREC_INLINE void kernel(const OneBagOffsets& op, const Cpu& cpu, const KernelC
 JAGREC_INLINE void check_jagged(const Cpu& cpu, std::string_view operation, std::span<const TensorRef> slots,
                                 Index key_count, bool offsets_checked);
 
-/// Writes `bags` + 1 offsets. Throws for a negative length.
-JAGREC_INLINE void write_offsets(const Index* lengths, Index bags, Index* offsets);
+/// From a vector of lengths, offsets of the same type. Throws for a negative length, or a total that is too great.
+JAGREC_INLINE void write_offsets(const TensorRef& lengths, const TensorRef& offsets);
 
 }  // namespace jagrec::detail

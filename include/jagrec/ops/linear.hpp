@@ -24,6 +24,10 @@ struct MatMul {
 
   void infer(const Signature& types) const {
     types.expect_operands(2);
+    add_output(types);
+  }
+
+  void add_output(const Signature& types) const {
     const int left = types.expect(0, "a left operand", DType::float32).rank() - 2;
     const int right = types.expect(1, "a right operand", DType::float32).rank() - 2;
     const Dims a = types.sizes(0);
@@ -113,6 +117,28 @@ struct LinearOp {
   }
 };
 
+// A plan for the CPU has these two in place of a product and the step after it. They are never in a graph.
+
+struct LinearRelu {
+  static constexpr std::string_view name = "linear + relu";
+  static void infer(const Signature& types) { LinearOp::infer(types); }
+};
+
+/// Of two matrices, and the output of the ReLU whose gradient that is.
+struct GatedMatMul {
+  static constexpr std::string_view name = "jagrec.matmul + jagrec.gate";
+  MatMul product{};
+  JAGREC_FIELDS(product)
+
+  void infer(const Signature& types) const {
+    product.add_output(types);
+    types.expect(2, "a gate", DType::float32,
+                 {types[0].shape[product.transpose_left ? 1 : 0], types[1].shape[product.transpose_right ? 0 : 1]});
+  }
+};
+
+JAGREC_INLINE void kernel(const LinearRelu& op, const Cpu& cpu, const KernelCall& call);
+JAGREC_INLINE void kernel(const GatedMatMul& op, const Cpu& cpu, const KernelCall& call);
 JAGREC_INLINE void kernel(const MatMul& op, const Cpu& cpu, const KernelCall& call);
 JAGREC_INLINE void kernel(const LinearOp& op, const Cpu& cpu, const KernelCall& call);
 

@@ -64,6 +64,21 @@ struct PooledLookup : LookupPlan {
       step.add(i * JaggedSlot::count + JaggedSlot::weights, gradients[i]);
   }
 
+  /// Whether to pool a tile of samples at a time, for a reader to take from the cache. That loses the order by table,
+  /// which keeps hot rows in cache, so it is only for bags that are short. The operands have passed the shape rule.
+  bool gains_from_tiles(std::span<const TensorRef> operands, std::span<const TensorRef> outputs) const {
+    constexpr Index most_ids_per_bag = 2;
+    constexpr Index least_output_bytes = 4 << 20;
+    for (Index first = 0; first < table_operand(0); first += JaggedSlot::count) {
+      const std::span<const TensorRef> batch = operands.subspan(first);
+      if (batch[JaggedSlot::inverse].present()) return false;
+      if (batch[JaggedSlot::values].shape[0] > most_ids_per_bag * batch[JaggedSlot::offsets].shape[0]) return false;
+    }
+    Index bytes = 0;
+    for (const TensorRef& output : outputs) bytes += output.bytes();
+    return bytes >= least_output_bytes;
+  }
+
   /// Checks the first `operand_count()` operands, and adds the outputs.
   void add_outputs(const Signature& types) const {
     const Index samples = expect_lookup(types);

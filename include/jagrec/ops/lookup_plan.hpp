@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <memory>
 #include <optional>
 #include <set>
 #include <span>
@@ -9,7 +11,9 @@
 #include <utility>
 #include <vector>
 
+#include "jagrec/core/tuner.hpp"
 #include "jagrec/ops/embedding_config.hpp"
+#include "jagrec/ops/feature_order.hpp"
 #include "jagrec/ops/jagged.hpp"
 #include "jagrec/ops/regroup.hpp"
 
@@ -20,18 +24,6 @@ struct LookupInput {
   Keys keys{};
   Index table_count = 0;
   JAGREC_FIELDS(keys, table_count)
-};
-
-/// A feature of a table, matched to a key of a batch and to a place in an output.
-struct LookupFeature : FeaturePlacement {
-  Index input = 0;
-  Index table = 0;
-  bool is_repeat = false;  // An earlier feature has the same key and table.
-  /// Of its table, so that a call works nothing out from the configs.
-  DataType format = DataType::fp32;
-  Index rows = 0;
-  Index width = 0;
-  Index row_bytes = 0;
 };
 
 /// What every lookup and its gradients share. Their operands are the jagged five of each input, then the tables'
@@ -54,6 +46,12 @@ class LookupPlan {
   const std::vector<Index>& output_widths() const { return output_widths_; }
   bool is_pooled() const { return is_pooled_; }
 
+  const FeatureOrder& order() const { return order_; }
+  bool counts_bad_ids() const { return tables().tensor_count() > tables().size(); }
+
+  /// For calls that read and write about so many rows. Copies of the plan share it.
+  Tuner& tuner_for(Index rows) const { return (*tuners_)[rows < 256 ? 0 : rows < 8192 ? 1 : 2]; }
+
   /// The module that errors name.
   std::string_view module() const { return module_; }
 
@@ -65,7 +63,8 @@ class LookupPlan {
   Index expect_lookup(const Signature& types) const {
     Index samples = dynamic;
     for (Index i = 0; i < std::ssize(inputs()); ++i) {
-      const Index own = expect_jagged(types, inputs()[i].keys.size(), i * JaggedSlot::count).samples;
+      const Index own =
+          expect_jagged(types, inputs()[i].keys.size(), i * JaggedSlot::count, OffsetWidth::either).samples;
       expect_ids(types, i * JaggedSlot::count);
       expect_scalar_weights(types, i * JaggedSlot::count);
       if (inputs()[i].table_count > 0 || tables().size() == 0) samples = common_size(types, "samples", samples, own);
@@ -79,25 +78,30 @@ class LookupPlan {
   /// Unless `is_pooled`, each feature has an output of its own.
   [[gnu::cold]] LookupPlan(std::string_view module, bool is_pooled, Attributes attributes)
       : module_(module), is_pooled_(is_pooled), attributes_(std::move(attributes)) {
-    const std::vector<LookupFeature> sources = list_sources();
-    Placed placed;
-    const Keys& names = tables().output_layout().keys();
-    if (is_pooled && attributes_.groups) {
-      for (const KeyGroup& group : *attributes_.groups) {
-        output_widths_.push_back(0);
-        for (const std::string& name : group.keys) place(sources[names.index_of(name, module)], placed);
-      }
-      return;
-    }
-    if (is_pooled) output_widths_.push_back(0);
-    for (Index source = 0; source < names.size(); ++source) {
-      if (!is_pooled) output_widths_.push_back(0);
-      place(sources[source], placed);
-    }
+    place_all();
+    order_ = {features_, output_widths_};
   }
 
  private:
   using Placed = std::set<std::pair<Index, Index>>;  // Tables and keys.
+
+  [[gnu::cold]] void place_all() {
+    const std::vector<LookupFeature> sources = list_sources();
+    Placed placed;
+    const Keys& names = tables().output_layout().keys();
+    if (is_pooled_ && attributes_.groups) {
+      for (const KeyGroup& group : *attributes_.groups) {
+        output_widths_.push_back(0);
+        for (const std::string& name : group.keys) place(sources[names.index_of(name, module_)], placed);
+      }
+      return;
+    }
+    if (is_pooled_) output_widths_.push_back(0);
+    for (Index source = 0; source < names.size(); ++source) {
+      if (!is_pooled_) output_widths_.push_back(0);
+      place(sources[source], placed);
+    }
+  }
 
   /// Each table's features, in order, with `key` still their place among that table's feature names.
   std::vector<LookupFeature> list_sources() const {
@@ -142,6 +146,8 @@ class LookupPlan {
   Attributes attributes_;
   std::vector<LookupFeature> features_;
   std::vector<Index> output_widths_;
+  FeatureOrder order_;
+  std::shared_ptr<std::array<Tuner, 3>> tuners_ = std::make_shared<std::array<Tuner, 3>>();
 };
 
 }  // namespace jagrec::detail

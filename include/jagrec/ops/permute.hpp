@@ -31,9 +31,11 @@ struct PermuteKeys {
     Index keys = 0;
     Index samples = dynamic;
     Index ranks = dynamic;
+    DType offsets = DType::int32;
     for (Index input = 0; input < std::ssize(key_counts); ++input) {
       const Index first = input * JaggedSlot::count;
-      const JaggedSizes sizes = expect_jagged(types, key_counts[input], first);
+      const JaggedSizes sizes = expect_jagged(types, key_counts[input], first, OffsetWidth::either);
+      if (types[first + JaggedSlot::offsets].dtype != DType::int32) offsets = DType::int64;
       expect_like_first(types, input);
       if (one_size) samples = common_size(types, "samples", samples, sizes.samples);
       ranks = common_size(types, "ranks", ranks, rank_count(types, first));
@@ -42,7 +44,7 @@ struct PermuteKeys {
     for (const Index index : indices) {
       if (index < 0 || index >= keys) types.fail("expected positions among ", keys, " keys, got ", index);
     }
-    add_bag_outputs(types);
+    add_bag_outputs(types, offsets);
     if (!adds_strides) return add_variable_outputs(types, std::ssize(indices), ranks, samples);
     types.add_output({DType::int64, {std::ssize(indices), 1}});
     types.add_output({});

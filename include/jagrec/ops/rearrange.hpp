@@ -27,12 +27,13 @@ namespace jagrec::detail {
   }
 }
 
-/// Adds values, weights and offsets like the first input's, of sizes that the kernel decides.
-[[gnu::noinline]] inline void add_bag_outputs(const Signature& types) {
-  for (const Index slot : {JaggedSlot::values, JaggedSlot::weights, JaggedSlot::offsets}) {
+/// Adds values and weights like the first input's, and offsets, of sizes that the kernel decides.
+[[gnu::noinline]] inline void add_bag_outputs(const Signature& types, DType offsets = DType::int64) {
+  for (const Index slot : {JaggedSlot::values, JaggedSlot::weights}) {
     const TensorType& type = types[slot];
     types.add_kernel_sized_output(type.present() ? TensorType{type.dtype, type.shape.with_size(0, dynamic)} : type);
   }
+  types.add_kernel_sized_output({offsets, {dynamic}});
 }
 
 /// Gives those values and weights `count` rows.

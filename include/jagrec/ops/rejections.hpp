@@ -11,7 +11,8 @@
 namespace jagrec::detail {
 
 [[noreturn]] inline void reject_length(std::string_view operation, Index length, Index bag) {
-  fail(operation, "expected lengths of 0 or more with a total below 2^63, got ", length, " for bag ", bag);
+  fail(operation, "expected lengths of 0 or more with a total below 2^63, or 2^31 in int32, got ", length, " for bag ",
+       bag);
 }
 
 [[noreturn]] inline void reject_first_offset(std::string_view operation, Index offset) {

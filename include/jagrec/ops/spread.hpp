@@ -1,17 +1,55 @@
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "jagrec/core/unroll.hpp"
 #include "jagrec/ops/primitives.hpp"
 #include "jagrec/ops/rearrange.hpp"
 
-// The ops with which a program that is compiled for serving computes shared values once. They are never stored, and
-// only the CPU runs them.
+// The ops with which a plan computes shared values once. They are never stored, and only the CPU runs them.
 namespace jagrec::detail {
+
+/// From the two operands of a Spread and its output's gradient, the sum over each user's samples.
+struct SpreadGradient {
+  static constexpr std::string_view name = "jagrec.spread_gradient";
+  int axis = 0;
+  Index span = 1;
+  JAGREC_FIELDS(axis, span)
+
+  static void infer(const Signature& types) { types.add_output(DType::float32, types.sizes(0)); }
+};
+
+/// Each sum is in the order of the samples, and in double, since a user may have any number.
+inline void kernel(const SpreadGradient& op, const Cpu& cpu, const KernelCall& call) {
+  constexpr Index columns = 64;
+  const TensorRef& output = call.outputs[0];
+  if (output.bytes() == 0) return;
+  const Index elements = op.span * output.shape.numel(op.axis + 1);
+  const Index users = output.shape[op.axis] / op.span;
+  const Index samples = call.operands[1].shape[0];
+  const Index pieces = (elements + columns - 1) / columns;
+  double* const all_sums = call.scratch.take<double>(users * columns * cpu.threads()).data();
+  cpu.parallel_for(output.shape.numel() / elements / users * pieces, 1, [&](Index task, Index /*end*/, int worker) {
+    const Index first = task % pieces * columns;
+    const Index count = std::min(columns, elements - first);
+    double* const sums = all_sums + worker * users * columns;
+    std::fill_n(sums, users * columns, 0.0);
+    const float* terms = call.operands[2].data<const float>() + task / pieces * samples * elements + first;
+    for (Index sample = 0; sample < samples; ++sample) {
+      double* const own = sums + call.operands[1].data<const Index>()[sample] * columns;
+      JAGREC_UNROLL_4 for (Index i = 0; i < count; ++i) own[i] += terms[sample * elements + i];
+    }
+    float* const to = output.data<float>() + task / pieces * users * elements + first;
+    for (Index user = 0; user < users; ++user) {
+      for (Index i = 0; i < count; ++i) to[user * elements + i] = static_cast<float>(sums[user * columns + i]);
+    }
+  });
+}
 
 /// From x, with `span` slices along `axis` for each user, and the user of each sample, a copy of those slices for each
 /// sample. If `repeats`, there is one user, and only the length of the second operand counts.
@@ -33,6 +71,12 @@ struct Spread {
                               types[2].shape.end()[axis - sizes.rank()] == samples.known();
     if (!is_broadcast) sizes[axis] = samples;
     types.add_output(types[0].dtype, sizes);
+  }
+
+  /// Only for one that does not repeat, and has two operands.
+  template <class B>
+  void gradient(Backward<B>& step) const {
+    step.add(0, call_float(SpreadGradient{axis, span}, step.operands(), step.output_gradient()));
   }
 
   std::optional<Index> view_start(std::span<const TensorRef> operands, const Shape& output) const {

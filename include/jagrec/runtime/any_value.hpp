@@ -87,12 +87,13 @@ class AnyValue {
       using Values = decltype(std::declval<T>().values());
       expect_kind(Traits::name);
       const auto sizes = [&](Index slot) { return detail::if_present<Index>(parts_.slots[slot]); };
+      const auto offsets = [&] { return detail::widened(parts_.slots[JaggedSlot::offsets]); };
       const auto weights = detail::if_present<float>(parts_.slots[JaggedSlot::weights]);
       if constexpr (Traits::name == detail::jagged_type) {
-        return Traits::assemble({}, Values(values()), weights, {}, sizes(JaggedSlot::offsets));
+        return Traits::assemble({}, Values(values()), weights, {}, offsets());
       } else if constexpr (Traits::name == detail::keyed_jagged_type) {
-        return Traits::assemble(parts_.keys, Values(values()), weights, {}, sizes(JaggedSlot::offsets),
-                                sizes(JaggedSlot::strides), sizes(JaggedSlot::inverse));
+        return Traits::assemble(parts_.keys, Values(values()), weights, {}, offsets(), sizes(JaggedSlot::strides),
+                                sizes(JaggedSlot::inverse));
       } else {
         return Traits::assemble(*parts_.layout, Values(values()));
       }
@@ -107,7 +108,7 @@ class AnyValue {
     using detail::JaggedSlot;
     parts_.kind = kind;
     parts_.slots[JaggedSlot::values] = bags.values;
-    parts_.slots[JaggedSlot::offsets] = bags.offsets;
+    parts_.slots[JaggedSlot::offsets] = bags.offsets.stored();
     if (bags.weights) parts_.slots[JaggedSlot::weights] = *bags.weights;
     if (bags.strides) parts_.slots[JaggedSlot::strides] = *bags.strides;
     if (bags.inverse) parts_.slots[JaggedSlot::inverse] = *bags.inverse;

@@ -2,6 +2,7 @@
 
 // The bodies of what program.hpp declares. A server that links the compiled library needs only the declarations.
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -17,6 +18,7 @@
 
 #ifndef JAGREC_SEPARATE_COMPILATION
 #include "jagrec/runtime/serving_plans.ipp"
+#include "jagrec/runtime/shared_plans.ipp"
 #endif
 
 namespace jagrec {
@@ -43,6 +45,7 @@ Program<B>::Program(Exported<B> exported, const CompileOptions& options) : expor
     if (options.for_serving) {
       serving_ = std::make_shared<const detail::ServingPlans>(exported_, options.fuse);
       plan_ = {serving_, &serving_->plain()};
+      shared_ = {serving_, &serving_->shared()};
       return;
     }
   }
@@ -88,7 +91,19 @@ void Program<B>::run(Workspace<B>& workspace, std::span<const AnyValue<B>> input
 }
 
 template <Eager B>
-void Program<B>::run_ports(Workspace<B>& workspace) const {
+void Program<B>::take_leaves(Workspace<B>& workspace, const detail::InputLeaves<B>& leaves) const {
+  workspace.arguments_.resize(inputs().size());
+  for (auto tensor = leaves.tensors.begin(); const auto& [port, slot] : plan_->inputs.place_of_leaf) {
+    detail::ValueParts<B>& value = detail::ValueAccess::parts(workspace.arguments_[port]);
+    value.kind = inputs()[port].kind;
+    value.keys = inputs()[port].keys;
+    value.layout = plan_->inputs.leaves[port].layout;
+    value.slots[slot] = *tensor++;
+  }
+}
+
+template <Eager B>
+const detail::SharedPlan* Program<B>::run_ports(Workspace<B>& workspace) const {
   if (workspace.arguments_.size() != inputs().size()) {
     detail::fail("run", "expected the inputs ", plan_->inputs.names, ", got ", workspace.arguments_.size(), " values");
   }
@@ -123,14 +138,16 @@ void Program<B>::run_ports(Workspace<B>& workspace) const {
   const auto allocate = [&](Index bytes) { return allocator.allocate(bytes); };
   workspace.executor_.run(plan, {&backend, allocate, overlays_}, workspace.outlives_request_);
   inputs_order.finish();
-  collect_results(workspace, plan, allocator);
+  const bool has_own_outputs = shared != nullptr && shared->graph_outputs;
+  collect_results(workspace, plan, has_own_outputs ? *shared->graph_outputs : graph().outputs(), allocator);
+  return shared;
 }
 
 template <Eager B>
 const detail::SharedPlan* Program<B>::take_inputs(Workspace<B>& workspace) const {
   using detail::JaggedSlot;
   if (workspace.reorderings_.size() < inputs().size()) workspace.reorderings_.resize(inputs().size());
-  workspace.given_.resize(serving_ ? inputs().size() : 0);
+  workspace.given_.resize(shared_ ? inputs().size() : 0);
   for (std::size_t i = 0; i < inputs().size(); ++i) {
     const Port& port = inputs()[i];
     detail::ValueParts<B>& value = detail::ValueAccess::parts(workspace.arguments_[i]);
@@ -140,13 +157,16 @@ const detail::SharedPlan* Program<B>::take_inputs(Workspace<B>& workspace) const
     for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
       AnyTensor<B>& tensor = value.slots[slot];
       if (!tensor.is_contiguous()) tensor = tensor.clone();
-      if (serving_) workspace.given_[i][slot] = detail::ref_of(tensor);
+      if (shared_) workspace.given_[i][slot] = detail::ref_of(tensor);
     }
   }
   // Ranks must take the same steps, whatever their requests share.
-  if (!serving_ || workspace.has_other_ranks_) return nullptr;
-  workspace.users_.find(inputs(), serving_->ties(), workspace.given_);
-  return serving_->choose(workspace.users_, workspace.given_, workspace.unkept_plan_);
+  if (!shared_ || workspace.has_other_ranks_) return nullptr;
+  const auto is_deduplicated = [](const detail::PortTensors& port) { return port[JaggedSlot::inverse].present(); };
+  if (!serving_ && std::ranges::none_of(workspace.given_, is_deduplicated)) return nullptr;
+  workspace.users_.find(inputs(), shared_->ties(), workspace.given_);
+  if (!serving_ && !workspace.users_.are_worth_sharing_in_training()) return nullptr;
+  return shared_->choose(workspace.users_, workspace.given_, workspace.unkept_plan_);
 }
 
 template <Eager B>
@@ -158,14 +178,16 @@ void Program<B>::bind_inputs(Workspace<B>& workspace, const detail::Plan& plan) 
     const detail::PortLeaves& leaves = plan.inputs.leaves[i];
     detail::ValueParts<B>& value = detail::ValueAccess::parts(workspace.arguments_[i]);
     const bool is_left_out = !value.slots[JaggedSlot::values].type().present();
-    if (!is_left_out) detail::conform_to_plan(value, inputs()[i], leaves);
+    if (!is_left_out) detail::conform_to_plan(value, inputs()[i], leaves, workspace.reorderings_[i]);
     for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
       const Index leaf = leaves.of_slot[slot];
       if (leaf == detail::PortLeaves::absent) continue;
       const AnyTensor<B>& tensor = value.slots[slot];
       if (!is_left_out && (slot < JaggedSlot::strides || !leaves.takes_any_form)) {
         const TensorType& traced = graph().types()[parameters().size() + leaf];
-        if (tensor.dtype() != traced.dtype || !detail::may_equal(tensor.shape(), traced.shape) ||
+        const bool is_narrow =
+            slot == JaggedSlot::offsets && leaves.takes_narrow_offsets && tensor.dtype() == DType::int32;
+        if ((tensor.dtype() != traced.dtype && !is_narrow) || !detail::may_equal(tensor.shape(), traced.shape) ||
             tensor.is_deferred()) {
           detail::reject_input(graph().input_spec().leaf_paths(detail::input_root)[leaf], traced, tensor.type(),
                                tensor.is_deferred());
@@ -181,9 +203,10 @@ void Program<B>::bind_inputs(Workspace<B>& workspace, const detail::Plan& plan) 
 
 /// What a plan does not compute is one of the graph's weights or inputs.
 template <Eager B>
-void Program<B>::collect_results(Workspace<B>& workspace, const detail::Plan& plan, const B& allocator) const {
+void Program<B>::collect_results(Workspace<B>& workspace, const detail::Plan& plan, std::span<const ValueId> outputs,
+                                 const B& allocator) const {
   for (std::size_t i = 0; i < plan.output_values.size(); ++i) {
-    const ValueId output = graph().outputs()[i];
+    const ValueId output = outputs[i];
     if (plan.slot_of[plan.output_values[i]] != detail::Plan::no_slot) {
       workspace.results_.emplace_back(workspace.executor_.result(plan, plan.output_values[i]), allocator);
     } else if (output < parameters().size()) {

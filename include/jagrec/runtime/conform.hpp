@@ -155,7 +155,12 @@ void conform(ValueParts<B>& value, const Port& port, const PortLeaves& leaves, K
 
 /// As `conform`, which comes first, for the form that a plan needs.
 template <Eager B>
-void conform_to_plan(ValueParts<B>& value, const Port& port, const PortLeaves& leaves) try {
+void conform_to_plan(ValueParts<B>& value, const Port& port, const PortLeaves& leaves,
+                     [[maybe_unused]] KeyReordering& copies) try {
+  if constexpr (std::same_as<B, Cpu>) {
+    if (value.slots[JaggedSlot::offsets].dtype() == DType::int32 && !leaves.takes_narrow_offsets)
+      copies.widen_offsets(value);
+  }
   if constexpr (RunsBatches<B>) {
     if (port.kind == ValueKind::keyed_jagged_tensor && !leaves.takes_any_form) conform_form(value, leaves);
   }

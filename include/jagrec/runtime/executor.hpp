@@ -66,7 +66,9 @@ class Executor {
   JAGREC_INLINE void bind_constants(const Plan& plan);
   JAGREC_INLINE void bind_operands(const PlanStep& step, Index begin, Index end);
   JAGREC_INLINE void run_in_arena(FunctionRef<void()> steps, const Target& target, bool keeps_memory);
-  JAGREC_INLINE void run_step(const Plan& plan, const PlanStep& step, const Target& target);
+  /// `tile` is for a lookup that is to give only those rows.
+  JAGREC_INLINE void run_step(const Plan& plan, const PlanStep& step, const Target& target,
+                              const TileRows* tile = nullptr);
   JAGREC_INLINE Step start_step(const PlanStep& step);
   JAGREC_INLINE bool may_view(const Plan& plan, const PlanStep& step) const;
   JAGREC_INLINE void* memory_for(const Plan& plan, ValueId value, const TensorType& type, const Target& target);
@@ -75,6 +77,7 @@ class Executor {
 
   /// Returns false, having run nothing, if these rows are best run all at once.
   JAGREC_INLINE bool run_in_tiles(const Plan& plan, const TiledSteps& tiled, const Target& target);
+  JAGREC_INLINE Index count_rows(const Plan& plan, const TiledSteps& tiled);
   JAGREC_INLINE Index count_tiles(const Plan& plan, const TiledSteps& tiled, Index rows, int threads);
   JAGREC_INLINE void run_tile(const Plan& plan, const TiledSteps& tiled, std::span<const TensorRef> whole,
                               const TileRows& tile, const Target& target);

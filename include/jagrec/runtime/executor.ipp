@@ -42,6 +42,7 @@ JAGREC_INLINE void Executor::run(const Plan& plan, const Target& target, bool ke
   const auto run_all = [&] {
     auto tiled = plan.tiled.begin();
     for (Index i = 0; i < std::ssize(plan.steps);) {
+      while (tiled != plan.tiled.end() && tiled->begin < i) ++tiled;
       const TiledSteps* const run = tiled != plan.tiled.end() && tiled->begin == i ? &*tiled++ : nullptr;
       if (run != nullptr && run_in_tiles(plan, *run, target)) {
         i = run->end;
@@ -64,10 +65,13 @@ JAGREC_INLINE void Executor::run_in_arena(FunctionRef<void()> steps, const Targe
   arena_.reset();
 }
 
-JAGREC_INLINE void Executor::run_step(const Plan& plan, const PlanStep& step, const Target& target) {
+JAGREC_INLINE void Executor::run_step(const Plan& plan, const PlanStep& step, const Target& target,
+                                      const TileRows* tile) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = step_times_ != nullptr ? Clock::now() : Clock::time_point();
   const Step call = start_step(step);
+  for (std::size_t i = 0; tile != nullptr && i < outputs_.size(); ++i)
+    outputs_[i].shape = outputs_[i].shape.with_size(0, tile->count);
   if (may_view(plan, step) && call.make_view()) {
     const Index buffer = buffer_of_[step.outputs[0]] = buffer_of_[step.operands[0]];
     if (buffer != no_buffer) arena_.add_user(buffer);
@@ -76,7 +80,7 @@ JAGREC_INLINE void Executor::run_step(const Plan& plan, const PlanStep& step, co
       return memory_for(plan, step.outputs[output], type, target);
     };
     call.run(target.backend, scratch_, allocate, communicator_.get(), step.prepared.get(), target.overlays,
-             training_step_);
+             training_step_, tile != nullptr ? std::optional(tile->first) : std::nullopt);
   }
   for (std::size_t i = 0; i < outputs_.size(); ++i) values_[step.outputs[i]] = outputs_[i];
   finish_step(step);

@@ -6,9 +6,25 @@
 #include <vector>
 
 #include "jagrec/graph/step.hpp"
+#include "jagrec/ops/any_lookup.hpp"
 #include "jagrec/runtime/executor.hpp"
 
 namespace jagrec::detail {
+
+/// 0 if its lookups are best run whole.
+JAGREC_INLINE Index Executor::count_rows(const Plan& plan, const TiledSteps& tiled) {
+  Index rows = 0;
+  for (const ValueId input : tiled.sliced_inputs) rows = std::max(rows, values_[input].shape[0]);
+  for (const PlanStep& step : std::span(plan.steps).subspan(tiled.begin, tiled.lookups)) {
+    start_step(step);
+    if (outputs_.empty() ||
+        !as_pooled_lookup(step.op)->gains_from_tiles(std::span(operands_).subspan(step.first_operand), outputs_))
+      return 0;
+    if (rows > 1 && rows != outputs_[0].shape[0]) return 0;
+    rows = outputs_[0].shape[0];
+  }
+  return rows;
+}
 
 /// It runs the shape rules for all of the rows, and so finds any mistake in their sizes.
 JAGREC_INLINE Index Executor::count_tiles(const Plan& plan, const TiledSteps& tiled, Index rows, int threads) {
@@ -45,8 +61,7 @@ JAGREC_INLINE Index Executor::count_tiles(const Plan& plan, const TiledSteps& ti
 
 JAGREC_INLINE bool Executor::run_in_tiles(const Plan& plan, const TiledSteps& tiled, const Target& target) {
   const Cpu& cpu = *static_cast<const Cpu*>(target.backend);
-  Index rows = 0;
-  for (const ValueId input : tiled.sliced_inputs) rows = std::max(rows, values_[input].shape[0]);
+  const Index rows = count_rows(plan, tiled);
   const int threads = step_times_ != nullptr ? 1 : cpu.threads();
   const Index wanted = rows > 1 ? count_tiles(plan, tiled, rows, threads) : 1;
   if (wanted < 2) return false;
@@ -65,7 +80,8 @@ JAGREC_INLINE bool Executor::run_in_tiles(const Plan& plan, const TiledSteps& ti
     runner.step_times_ = step_times_;
     for (Index tile = task; tile < tiles; tile = next++) {
       const Index first = tile * tile_rows;
-      runner.run_tile(plan, tiled, values_, {first, std::min(tile_rows, rows - first), rows}, {&alone, allocate});
+      runner.run_tile(plan, tiled, values_, {first, std::min(tile_rows, rows - first), rows},
+                      {&alone, allocate, target.overlays});
       if (step_times_ != nullptr && tile > 0) add_up_last_times(tiled.end - tiled.begin);
     }
   });
@@ -111,7 +127,8 @@ JAGREC_INLINE void Executor::run_tile(const Plan& plan, const TiledSteps& tiled,
       destinations_[step.operands[0]] = destinations_[step.outputs[0]];
   }
   const auto run_all = [&] {
-    for (Index i = tiled.begin; i < tiled.end; ++i) run_step(plan, plan.steps[i], target);
+    for (Index i = tiled.begin; i < tiled.end; ++i)
+      run_step(plan, plan.steps[i], target, i < tiled.begin + tiled.lookups ? &tile : nullptr);
   };
   run_in_arena(run_all, target, /*keeps_memory=*/true);
 }

@@ -54,6 +54,30 @@ class StepFusion {
     steps_[supplier].op = {};
   }
 
+  /// Has a product on the CPU apply the ReLU after it, or that one's gradient, as it stores its output.
+  void finish_in_product(Index reader) {
+    if (!is_chain_on_floats(reader)) return;
+    const Node& node = graph_.nodes()[reader];
+    const Index supplier = sole_supplier(node.operands[0]);
+    if (supplier == none) return;
+    PlanStep& step = steps_[reader];
+    PlanStep& product = steps_[supplier];
+    const ElementwiseFunction function = as_elementwise(step.op)->links[0].function;
+    if (function == ElementwiseFunction::relu && product.op.definition == &definition_of<LinearOp, Cpu>) {
+      step.op = {&definition_of<LinearRelu, Cpu>, std::make_shared<const LinearRelu>()};
+    } else if (function == ElementwiseFunction::gate && product.op.definition == &definition_of<MatMul, Cpu> &&
+               node.operands[0] != node.operands[1] && graph_.types()[node.operands[0]].shape.rank() == 2 &&
+               is_same_size(graph_.sizes(node.operands[0]), graph_.sizes(node.operands[1]))) {
+      const GatedMatMul gated{*static_cast<const MatMul*>(product.op.op.get())};
+      step.op = {&definition_of<GatedMatMul, Cpu>, std::make_shared<const GatedMatMul>(gated)};
+      product.operands.push_back(node.operands[1]);
+    } else {
+      return;
+    }
+    step.operands = product.operands;
+    product.op = {};
+  }
+
  private:
   static constexpr Index none = -1;
   static constexpr Index several = -2;

@@ -11,7 +11,8 @@
 
 namespace jagrec::detail {
 
-/// Copies one input's batches into the traced key order, in memory that it keeps from one request to the next.
+/// Copies one input's batches into the traced key order and width of offsets, in memory that it keeps from one request
+/// to the next.
 class KeyReordering {
  public:
   /// Returns false, having changed nothing, unless the batch has each of the keys once.
@@ -28,15 +29,7 @@ class KeyReordering {
       operands[slot] = ref_of(batch.slots[slot]);
     }
     const Cpu cpu = batch.slots[JaggedSlot::values].backend();
-    const auto reserve = [&](Index slot, const TensorType& type) {
-      Buffer& buffer = buffers_[slot];
-      // A model may return its input, and the caller may still hold that.
-      if (buffer.memory.use_count() != 1 || buffer.bytes < type.bytes()) {
-        const Index bytes = buffer.memory ? type.bytes() + type.bytes() / 2 : type.bytes();
-        buffer = {on_heap(cpu).allocate(bytes), bytes};
-      }
-      return buffer.memory.get();
-    };
+    const auto reserve = [&](Index slot, const TensorType& type) { return buffers_[slot].reserve(type.bytes()); };
     Step(interface_of<PermuteKeys, Cpu>, &op_, operands, outputs_).run(&cpu, scratch_, reserve);
     for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
       const TensorRef& output = outputs_[slot];
@@ -46,8 +39,17 @@ class KeyReordering {
     return true;
   }
 
+  /// The offsets must be int32.
+  [[gnu::noinline]] void widen_offsets(ValueParts<Cpu>& batch) {
+    AnyTensor<Cpu>& offsets = batch.slots[JaggedSlot::offsets];
+    const TensorType type{DType::int64, offsets.shape()};
+    auto* const wide = static_cast<Index*>(wide_offsets_.reserve(type.bytes()));
+    copy_shifted(Integers(ref_of(offsets)), offsets.numel(), 0, wide);
+    offsets = {{type, wide, wide_offsets_.memory}, offsets.backend()};
+  }
+
   Index bytes() const {
-    Index total = scratch_.bytes();
+    Index total = scratch_.bytes() + wide_offsets_.bytes;
     for (const Buffer& buffer : buffers_) total += buffer.bytes;
     return total;
   }
@@ -56,12 +58,22 @@ class KeyReordering {
   struct Buffer {
     std::shared_ptr<void> memory;
     Index bytes = 0;
+
+    void* reserve(Index wanted) {
+      // A model may return its input, and the caller may still hold that.
+      if (memory.use_count() != 1 || bytes < wanted) {
+        const Index capacity = memory ? wanted + wanted / 2 : wanted;
+        *this = {Cpu().allocate(capacity), capacity};
+      }
+      return memory.get();
+    }
   };
 
   PermuteKeys op_;
   std::vector<TensorRef> outputs_;
   Scratch scratch_;
   std::array<Buffer, JaggedSlot::count> buffers_;
+  Buffer wide_offsets_;
 };
 
 }  // namespace jagrec::detail

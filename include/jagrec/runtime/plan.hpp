@@ -29,6 +29,8 @@ struct PlanStep {
 struct TiledSteps {
   Index begin = 0;
   Index end = 0;
+  /// So many of the first steps are pooled lookups, which read whole batches and give one tile's rows.
+  Index lookups = 0;
   std::vector<ValueId> sliced_inputs{};
   std::vector<ValueId> whole_inputs{};
   /// Those of their values that are needed afterwards.
@@ -55,7 +57,7 @@ struct Plan {
   std::vector<PlanStep> steps{};
   /// Of all the steps.
   Index operand_count = 0;
-  /// In order. Only a plan for serving has any.
+  /// In order. One with lookups is followed by any that is the same without them. Only a plan for serving has any.
   std::vector<TiledSteps> tiled{};
   /// For each value. A result has a slot, which is memory that it can keep after the run. The others live in the arena.
   std::vector<Index> slot_of{};

@@ -38,6 +38,7 @@ class PlanMaker {
     }
     StepFusion fusion(graph_, ops_, plan_.steps);
     for (Index i = 0; i < std::ssize(plan_.steps); ++i) {
+      if (options.fuses_elementwise && !options.is_for_serving) fusion.finish_in_product(i);
       if (options.fuses_elementwise) fusion.fuse_elementwise(i);
       if (options.folds_transposes) fusion.fold_transpose(i);
     }
@@ -160,7 +161,7 @@ class PlanMaker {
   }
 
   void take_any_form(PortLeaves& leaves, const std::vector<BatchRead>& reads) {
-    leaves.takes_any_form = true;
+    leaves.takes_any_form = leaves.takes_narrow_offsets = true;
     for (const Index slot : {JaggedSlot::strides, JaggedSlot::inverse}) {
       if (leaves.of_slot[slot] != PortLeaves::absent) continue;
       leaves.of_slot[slot] = std::ssize(plan_.input_values);

@@ -47,6 +47,8 @@ struct PortLeaves {
   /// Whether the plan reads a keyed batch as it comes, fixed or variable. It then has leaves for every slot but
   /// weights.
   bool takes_any_form = false;
+  /// Whether it reads offsets of 32 bits too.
+  bool takes_narrow_offsets = false;
 };
 
 struct Ports {

@@ -27,12 +27,31 @@ namespace detail {
 struct ProgramAccess {
   static const ServingPlans* serving_plans(const auto& program) { return program.serving_.get(); }
 
+  static const Plan& plan(const auto& program) { return *program.plan_; }
+
+  /// For a program with gradients. It uses the plans only for batches in which many samples share bags.
+  static void share_with(auto& program, std::shared_ptr<const SharedPlans> plans) {
+    program.shared_ = std::move(plans);
+  }
+
+  /// Runs a program, and gives what `finish(results, shared)` does. The results are those of the plan `shared`, unless
+  /// that is null.
+  static auto run(const auto& program, auto& workspace, const auto& finish, const auto&... arguments) {
+    return program.run_and(workspace, finish, arguments...);
+  }
+
   /// The program, reading `overlays`. It and its copies hold `in_use`, which must keep those alive.
   static auto as_version(auto program, const RowOverlays* overlays, std::shared_ptr<const void> in_use) {
     program.overlays_ = overlays;
     program.version_in_use_ = std::move(in_use);
     return program;
   }
+};
+
+/// In place of a run's arguments: their tensors, in the order of the graph's inputs.
+template <Eager B>
+struct InputLeaves {
+  std::span<const AnyTensor<B>> tensors;
 };
 
 /// For FlattenLike: collects the typed arguments of a run as a value for each input port.
@@ -103,31 +122,47 @@ class Program {
     static_assert(std::same_as<detail::Rebound<Interface, B>, Interface>,
                   "a program's arguments and result are on its own backend: move the arguments with to(tree, backend), "
                   "and name the backend in the result, as in Tensor<float, Cuda>");
-    const typename Workspace<B>::RunScope scope{workspace};
-    const detail::SpecMatcher matcher{"run", &workspace.layouts_};
-    detail::FlattenLike<detail::ArgumentSink<B>>{matcher, {workspace.arguments_, inputs()}}.walk(
-        graph().input_spec(), std::tie(arguments...), {.root = detail::input_root});
-    run_ports(workspace);
-    return detail::Unflatten<B>{matcher, workspace.results_}.template build<Result>(graph().output_spec(),
-                                                                                    {.root = detail::output_root});
+    const auto finish = [&](detail::Unflatten<B> results, const detail::SharedPlan* /*shared*/) {
+      return results.template build<Result>(graph().output_spec(), {.root = detail::output_root});
+    };
+    return run_and(workspace, finish, arguments...);
   }
 
  private:
   friend detail::ProgramAccess;
 
-  /// Every run: from the workspace's arguments to its results.
-  void run_ports(Workspace<B>& workspace) const;
+  template <class Finish, class... Arguments>
+  auto run_and(Workspace<B>& workspace, const Finish& finish, const Arguments&... arguments) const {
+    const typename Workspace<B>::RunScope scope{workspace};
+    const detail::SpecMatcher matcher{"run", &workspace.layouts_};
+    if constexpr (std::same_as<std::tuple<Arguments...>, std::tuple<detail::InputLeaves<B>>>) {
+      take_leaves(workspace, arguments...);
+    } else {
+      detail::FlattenLike<detail::ArgumentSink<B>>{matcher, {workspace.arguments_, inputs()}}.walk(
+          graph().input_spec(), std::tie(arguments...), {.root = detail::input_root});
+    }
+    const detail::SharedPlan* const shared = run_ports(workspace);
+    return finish(detail::Unflatten<B>{matcher, workspace.results_}, shared);
+  }
+
+  void take_leaves(Workspace<B>& workspace, const detail::InputLeaves<B>& leaves) const;
+
+  /// Every run: from the workspace's arguments to its results. It returns the plan that it used, unless that was the
+  /// plain one.
+  const detail::SharedPlan* run_ports(Workspace<B>& workspace) const;
 
   /// Brings the arguments into the traced key order, and gives the plan for what they share, if that is anything.
   const detail::SharedPlan* take_inputs(Workspace<B>& workspace) const;
 
   void bind_inputs(Workspace<B>& workspace, const detail::Plan& plan) const;
-  void collect_results(Workspace<B>& workspace, const detail::Plan& plan, const B& allocator) const;
+  void collect_results(Workspace<B>& workspace, const detail::Plan& plan, std::span<const ValueId> outputs,
+                       const B& allocator) const;
   void wrap_results(Workspace<B>& workspace, std::span<AnyValue<B>> outputs) const;
 
   Exported<B> exported_;
   std::shared_ptr<const detail::ServingPlans> serving_;  // Null unless it is compiled for serving.
   std::shared_ptr<const detail::Plan> plan_;             // For a request that shares nothing.
+  std::shared_ptr<const detail::SharedPlans> shared_;    // For the others. Null if it has none.
   // Null unless it is a version of a LiveModel.
   const detail::RowOverlays* overlays_ = nullptr;
   std::shared_ptr<const void> version_in_use_;

@@ -83,7 +83,7 @@ class RowTies {
       for (const auto& [values, entry] : entry_of_values_) {
         if (is_batch || strict_.find(values) != strict_.find(rows[i])) continue;
         ties_.values_entry[i] = entry;
-        ties_.is_read_as_rows[entry] = true;
+        ties_.is_read_as_rows[entry] = ties_.is_any_read_as_rows = true;
       }
     }
     return std::move(ties_);
@@ -116,7 +116,8 @@ class RowTies {
   }
 
   void note_read_as_rows(ValueId value) {
-    if (entry_of_values_.contains(value)) ties_.is_read_as_rows[entry_of_values_.at(value)] = true;
+    if (entry_of_values_.contains(value))
+      ties_.is_read_as_rows[entry_of_values_.at(value)] = ties_.is_any_read_as_rows = true;
   }
 
   /// What stands for the samples of the batch from `first` on. A variable batch's bags are not its samples.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "jagrec/core/disjoint_sets.hpp"
+#include "jagrec/ops/any_lookup.hpp"
 #include "jagrec/passes/serving/row_uses.hpp"
 #include "jagrec/runtime/plan.hpp"
 
@@ -34,23 +35,27 @@ class StepTiling {
 
   [[gnu::cold]] std::vector<TiledSteps> run() && {
     for (Index step = std::ssize(steps_) - 1; step >= 0; --step) place(step);
-    std::vector<std::tuple<Index, Index, Index>> order;
+    for (Index step = 0; step < std::ssize(steps_); ++step) join_lookup_to_readers(step);
+    std::vector<std::tuple<Index, Index, bool, Index>> order;
     order.reserve(steps_.size());
     for (Index step = 0; step < std::ssize(steps_); ++step)
-      order.emplace_back(facts_[step].phase, groups_.find(step), step);
+      order.emplace_back(facts_[step].phase, groups_.find(step), !facts_[step].is_lookup, step);
     std::sort(order.begin(), order.end());
 
     std::vector<TiledSteps> runs;
     std::vector<Index> members;
     for (Index i = 0; i < std::ssize(order); ++i) {
-      members.push_back(std::get<2>(order[i]));
+      members.push_back(std::get<3>(order[i]));
       if (i + 1 < std::ssize(order) && std::get<1>(order[i + 1]) == std::get<1>(order[i])) continue;
       if (std::optional<TiledSteps> run = describe(members, i + 1)) runs.push_back(std::move(*run));
+      if (std::erase_if(members, [&](Index step) { return facts_[step].is_lookup; }) > 0) {
+        if (std::optional<TiledSteps> run = describe(members, i + 1)) runs.push_back(std::move(*run));
+      }
       members.clear();
     }
     std::vector<PlanStep> ordered;
     ordered.reserve(order.size());
-    for (const auto& place : order) ordered.push_back(std::move(steps_[std::get<2>(place)]));
+    for (const auto& place : order) ordered.push_back(std::move(steps_[std::get<3>(place)]));
     steps_ = std::move(ordered);
     return runs;
   }
@@ -62,7 +67,8 @@ class StepTiling {
   struct Facts {
     std::optional<std::vector<RowUse>> uses;
     Wish wish;
-    Index phase = 0;  // A step that needs all of another's output has a later one.
+    Index phase = 0;         // A step that needs all of another's output has a later one.
+    bool is_lookup = false;  // That has joined its readers.
   };
 
   struct Reader {
@@ -115,6 +121,24 @@ class StepTiling {
     }
   }
 
+  /// Its rows then need not go to memory and back. Its readers must all be in one group, and take it a tile at a time.
+  [[gnu::cold]] void join_lookup_to_readers(Index step) {
+    const PlanStep& lookup = steps_[step];
+    if (as_pooled_lookup(lookup.op) == nullptr) return;
+    std::optional<Index> first;
+    for (const ValueId output : lookup.outputs) {
+      for (const Reader& reader : readers_[output]) {
+        const auto& uses = facts_[reader.step].uses;
+        if (!first) first = reader.step;
+        if (!uses || (*uses)[reader.operand] == RowUse::whole || groups_.find(reader.step) != groups_.find(*first))
+          return;
+      }
+    }
+    if (!first) return;
+    facts_[step] = {std::vector(lookup.operands.size(), RowUse::whole), Wish::none, facts_[*first].phase, true};
+    groups_.join(step, *first);
+  }
+
   /// Nothing if there is no gain, or an operand is needed both in part and whole.
   [[gnu::cold]] std::optional<TiledSteps> describe(const std::vector<Index>& members, Index end) {
     const auto computes = [&](Index step) { return !steps_[step].op.definition->traits.is_view; };
@@ -139,6 +163,7 @@ class StepTiling {
           run.outputs.push_back(output);
         }
       }
+      if (facts_[member].is_lookup) ++run.lookups;
       if (has_large_weights(step)) run.large_products.push_back(step.outputs[0]);
     }
     for (const auto& [value, use] : inputs) {

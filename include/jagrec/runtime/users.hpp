@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -34,6 +35,7 @@ struct InputTies {
   std::vector<Index> values_entry{};
   /// For each entry, whether it is a key whose values the model reads as rows.
   std::vector<bool> is_read_as_rows{};
+  bool is_any_read_as_rows = false;
 };
 
 /// Finds the users of a request, and what each user's candidates share. It keeps its memory from one to the next.
@@ -52,6 +54,13 @@ class Users {
 
   /// The entries of the tensors that were given once, without which the request cannot be run.
   const SharingPattern& required() const { return required_; }
+
+  /// Whether it saves enough to repay cutting weights in two. Training takes no tensor that is given once.
+  bool are_worth_sharing_in_training() const {
+    constexpr Index least_saved_samples = 32;
+    return shares_anything_ && samples_ - std::ssize(best_.sample_of_user) >= least_saved_samples &&
+           std::ranges::count(required_, Shared::none) == std::ssize(required_);
+  }
 
   Index samples() const { return samples_; }
   std::span<const Index> user_of_sample() const { return best_.user_of_sample; }

@@ -64,6 +64,7 @@ JAGREC_INLINE void Users::list_keys(std::size_t port) {
   const Index all_bags = offsets.shape[0] - 1;
   if (inverse.present() ? inverse.shape[1] != samples_ : strides.present() || all_bags != keys * samples_) return;
   pattern_[ties_->first_entry[port]] = Shared::by_user;
+  if (!inverse.present() && !ties_->is_any_read_as_rows) return;
   for (Index key = 0, first_bag = 0; key < keys; ++key) {
     const Index entry = ties_->first_entry[port] + 1 + key;
     Index bags = inverse.present() ? 0 : samples_;
@@ -73,11 +74,7 @@ JAGREC_INLINE void Users::list_keys(std::size_t port) {
           std::clamp<Index>(strides.data<const Index>()[key * strides.shape[1] + rank], 0, all_bags - first_bag - bags);
     }
     if (inverse.present()) keys_.push_back({inverse.data<const Index>() + key * samples_, bags, entry});
-    if (ties_->is_read_as_rows[entry]) {
-      const std::span ends(offsets.data<const Index>() + first_bag, bags + 1);
-      has_one_id_[entry] =
-          std::ranges::adjacent_find(ends, [](Index a, Index b) { return b <= a || a != b - 1; }) == ends.end();
-    }
+    if (ties_->is_read_as_rows[entry]) has_one_id_[entry] = is_one_hot(Integers(offsets) + first_bag, bags);
     first_bag += bags;
   }
 }

@@ -84,7 +84,7 @@ class KeyedJaggedTensorBuilder {
                                       .offsets = Tensor<Index>::empty({keys_.size() * samples_ + 1}, backend)};
     if (is_weighted_) parts.weights = Tensor<float>::empty({total}, backend);
 
-    Index* offset = parts.offsets.mutable_data();
+    Index* offset = parts.offsets.wide().mutable_data();
     *offset = 0;
     for (Column& column : columns_) {
       const Index first = *offset;

@@ -9,15 +9,13 @@
 #include <utility>
 #include <vector>
 
-#include "jagrec/core/offsets.hpp"
 #include "jagrec/core/tensor.hpp"
 #include "jagrec/graph/call.hpp"
-#include "jagrec/ops/columns.hpp"
 #include "jagrec/ops/jagged.hpp"
 #include "jagrec/ops/permute.hpp"
-#include "jagrec/ops/reshape.hpp"
 #include "jagrec/ops/samples.hpp"
 #include "jagrec/sparse/bag.hpp"
+#include "jagrec/sparse/stored_offsets.hpp"
 
 namespace jagrec::detail {
 
@@ -33,7 +31,7 @@ void check_batch(std::string_view operation, const std::array<const AnyTensor<B>
     refs[slot] = ref_of(*slots[slot]);
   }
   std::vector<TensorRef> no_outputs;
-  expect_jagged(Signature(operation, refs, no_outputs, !Eager<B>), key_count);
+  expect_jagged(Signature(operation, refs, no_outputs, !Eager<B>), key_count, 0, OffsetWidth::either);
   if constexpr (Eager<B>) {
     const B& backend = slots[JaggedSlot::values]->backend();
     QueueOrder<B> order(backend);
@@ -54,7 +52,7 @@ template <Element T, Backend B>
 struct JaggedParts {
   Tensor<T, B> values{};
   std::optional<Tensor<float, B>> weights{};
-  Tensor<Index, B> offsets{};
+  StoredOffsets<B> offsets{};
   std::optional<Tensor<Index, B>> strides{};
   std::optional<Tensor<Index, B>> inverse{};
 
@@ -67,20 +65,24 @@ struct JaggedParts {
   /// The result of an op on several batches, which has all five slots. Errors name `operation`.
   template <class Op>
   static JaggedParts combine(std::string_view operation, const Op& op, const std::vector<JaggedParts>& inputs) {
-    std::vector<decltype(inputs.front().slots())> operands;
+    std::vector<decltype(inputs.front().slots_for(op))> operands;
     operands.reserve(inputs.size());
-    for (const JaggedParts& input : inputs) operands.push_back(input.slots());
+    for (const JaggedParts& input : inputs) operands.push_back(input.slots_for(op));
     return JaggedParts().with_slots(on_behalf_of(operation, [&] { return call(op, operands); }));
   }
 
   /// The result of an op on this batch. Its outputs replace as many slots as there are.
   template <class Op>
   JaggedParts apply(const Op& op) const {
-    return with_slots(call(op, slots()));
+    return with_slots(call(op, slots_for(op)));
   }
 
   /// The five operands of an op.
-  auto slots() const { return std::tie(values, weights, offsets, strides, inverse); }
+  auto slots() const { return std::tie(values, weights, offsets.wide(), strides, inverse); }
+  auto slots_for(const auto& /*op*/) const { return slots(); }
+  auto slots_for(const PermuteKeys& /*op*/) const {
+    return std::tie(values, weights, offsets.stored(), strides, inverse);
+  }
 
   JaggedParts without_weights() const { return {values, std::nullopt, offsets, strides, inverse}; }
 
@@ -95,8 +97,9 @@ struct JaggedParts {
     pack(inverse);
 
     const auto if_any = [](const auto& slot) -> const AnyTensor<B>* { return slot ? &*slot : nullptr; };
-    check_batch<B>(operation, {&values, if_any(weights), &offsets, if_any(strides), if_any(inverse)}, key_count);
-    state_of(offsets).offsets_checked = Eager<B>;
+    check_batch<B>(operation, {&values, if_any(weights), &offsets.stored(), if_any(strides), if_any(inverse)},
+                   key_count);
+    offsets.mark_checked();
     return std::move(*this);
   }
 
@@ -108,7 +111,7 @@ struct JaggedParts {
   /// Stored bag `bag`, counted across the keys.
   BagIterator<T> iterator_at(Index bag) const {
     static_assert(std::same_as<B, Cpu>, "bags can be read only on the Cpu: compute with ops, or use to(batch, Cpu{})");
-    return {values.data(), weights ? weights->data() : nullptr, offsets.data() + bag, values.shape().numel(1),
+    return {values.data(), weights ? weights->data() : nullptr, offsets.wide().data() + bag, values.shape().numel(1),
             weights ? weights->shape().numel(1) : 0};
   }
 
@@ -116,16 +119,25 @@ struct JaggedParts {
 
   /// Bags [first, first + count). Their values and weights are views; their offsets restart at 0.
   JaggedParts view_bags(Index first, Index count) const {
-    Tensor<Index> ends = on_host(offsets.rows(first, count + 1));
+    if constexpr (std::same_as<B, Cpu>) {
+      if (offsets.stored().dtype() == DType::int32)
+        return view_bags(offsets.stored().template as<std::int32_t>().rows(first, count + 1));
+    }
+    return view_bags(on_host(offsets.wide().rows(first, count + 1)));
+  }
+
+  template <class Offset>
+  JaggedParts view_bags(Tensor<Offset> ends) const {
+    const B& backend = offsets.stored().backend();
     const Index start = ends.data()[0];
-    const Index total = ends.data()[count] - start;
+    const Index total = ends.data()[ends.size(0) - 1] - start;
     if (start != 0) {
-      const auto restarted = Tensor<Index>::empty(ends.shape(), host_of(offsets.backend()));
-      copy_shifted(ends.data(), count + 1, -start, restarted.mutable_data());
+      const auto restarted = Tensor<Offset>::empty(ends.shape(), host_of(backend));
+      copy_shifted(ends.data(), ends.size(0), -start, restarted.mutable_data());
       ends = restarted;
     }
     return {values.rows(start, total), weights ? std::optional(weights->rows(start, total)) : std::nullopt,
-            Tensor<Index, B>(transfer(ends, offsets.backend()))};
+            Tensor<Offset, B>(transfer(ends, backend))};
   }
 
   static Cpu host_of([[maybe_unused]] const B& backend) {
@@ -138,7 +150,7 @@ struct JaggedParts {
     parts.values = slots[JaggedSlot::values].template as<T>();
     if (std::ssize(slots) > JaggedSlot::offsets) {
       parts.weights = if_present<float>(slots[JaggedSlot::weights]);
-      parts.offsets = slots[JaggedSlot::offsets].template as<Index>();
+      parts.offsets = StoredOffsets<B>::of(slots[JaggedSlot::offsets]);
     }
     if (std::ssize(slots) > JaggedSlot::inverse) {
       parts.strides = if_present<Index>(slots[JaggedSlot::strides]);
@@ -147,66 +159,6 @@ struct JaggedParts {
     return parts;
   }
 };
-
-template <Backend B>
-Tensor<Index, B> offsets_from(const Tensor<Index, B>& lengths) {
-  if constexpr (std::same_as<B, Cpu>) {
-    // Not through `call`, so that only the backend's memory resource is asked for memory.
-    if (lengths.rank() == 1) {
-      auto offsets = Tensor<Index>::empty(Shape{lengths.size(0) + 1}, lengths.backend());
-      write_offsets(lengths.data(), lengths.size(0), offsets.mutable_data());
-      state_of(offsets).offsets_checked = true;
-      return offsets;
-    }
-  }
-  return Tensor<Index, B>(call(LengthsToOffsets{}, lengths).front());
-}
-
-/// TorchRec leaves out the leading 0 where there are no bags.
-template <Backend B>
-Tensor<Index, B> with_leading_zero(Tensor<Index, B> offsets) {
-  if (offsets.type().shape == Shape{0}) return offsets_from(offsets);
-  return offsets;
-}
-
-/// Offsets that a caller gave, who may have written to them since they were a batch's.
-template <Backend B>
-Tensor<Index, B> to_be_checked(Tensor<Index, B> offsets) {
-  state_of(offsets).offsets_checked = false;
-  return with_leading_zero(std::move(offsets));
-}
-
-/// The offsets of a flattened jagged type, which has a slot for lengths and one for offsets, and may fill either.
-template <Backend B>
-Tensor<Index, B> offsets_from(const std::optional<Tensor<Index, B>>& lengths,
-                              const std::optional<Tensor<Index, B>>& offsets) {
-  if (!offsets) {
-    if (!lengths) fail("unflatten", "expected lengths or offsets, got neither");
-    return offsets_from(*lengths);
-  }
-  Tensor<Index, B> given = with_leading_zero(*offsets);
-  if constexpr (Eager<B>) {
-    if (lengths && offsets_from(*lengths).to_vector() != given.to_vector()) {
-      fail("unflatten", "expected lengths and offsets that agree, got ", *lengths, " and ", *offsets);
-    }
-  }
-  return given;
-}
-
-/// A keyed batch's lengths as a vector. They may come as a matrix of keys by samples.
-template <Backend B>
-Tensor<Index, B> flat_lengths(const Tensor<Index, B>& lengths, Index key_count) {
-  if (lengths.rank() != 2) return lengths;
-  if (!may_equal(lengths.type().shape[0], key_count)) {
-    fail("KeyedJaggedTensor", "expected a row of lengths for each of ", key_count, " keys, got ", lengths.type());
-  }
-  if constexpr (Eager<B>) {
-    return lengths.reshape({dynamic});
-  } else {
-    // The copy makes each run count the rows, which a reshape does not.
-    return Tensor<Index, B>(call(Concat({.widths = {key_count}, .axis = 0}), lengths).front()).reshape({dynamic});
-  }
-}
 
 /// Prints bags [first, first + count) of `items`, which are a batch's values or weights, as a list of lists.
 template <Element T, Eager B>
@@ -231,11 +183,16 @@ class JaggedBase {
   const Tensor<T, B>& values() const& { return parts_.values; }
   Tensor<T, B> values() const&& { return values(); }
 
-  const Tensor<Index, B>& offsets() const& { return parts_.offsets; }
+  /// Offsets that are stored in 32 bits are widened on the first call.
+  const Tensor<Index, B>& offsets() const& { return parts_.offsets.wide(); }
   Tensor<Index, B> offsets() const&& { return offsets(); }
 
+  /// The offsets as they are stored: int32 in a batch on the CPU that was made from those, and otherwise int64.
+  const AnyTensor<B>& stored_offsets() const& { return parts_.offsets.stored(); }
+  AnyTensor<B> stored_offsets() const&& { return stored_offsets(); }
+
   /// Computed on each call.
-  Tensor<Index, B> lengths() const { return Tensor<Index, B>(call(OffsetsToLengths{}, parts_.offsets).front()); }
+  Tensor<Index, B> lengths() const { return Tensor<Index, B>(call(OffsetsToLengths{}, offsets()).front()); }
 
   /// Throws if there are none.
   const Tensor<float, B>& weights() const& { return parts_.required_weights("weights"); }

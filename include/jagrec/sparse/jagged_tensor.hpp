@@ -1,5 +1,7 @@
 #pragma once
 
+#include <concepts>
+#include <cstdint>
 #include <cstring>
 #include <optional>
 #include <ostream>
@@ -42,6 +44,18 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
     return checked({.values = std::move(values), .offsets = detail::to_be_checked(std::move(offsets))});
   }
 
+  /// The two above, from 32-bit lengths or offsets. On the CPU it keeps that width: see `stored_offsets`.
+  template <std::same_as<std::int32_t> Length>
+  static JaggedTensor from_lengths(Tensor<T, B> values, const Tensor<Length, B>& lengths) {
+    auto offsets = detail::offsets_from(lengths, values.type());
+    return checked({.values = std::move(values), .offsets = std::move(offsets)});
+  }
+
+  template <std::same_as<std::int32_t> Offset>
+  static JaggedTensor from_offsets(Tensor<T, B> values, Tensor<Offset, B> offsets) {
+    return checked({.values = std::move(values), .offsets = detail::to_be_checked(std::move(offsets))});
+  }
+
   /// A bag for each tensor, and optionally a tensor of weights for each.
   static JaggedTensor from_dense(const std::vector<Tensor<T, B>>& bags,
                                  const std::vector<Tensor<float, B>>& weights = {}) {
@@ -62,8 +76,8 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
   static JaggedTensor from_dense_lengths(const Tensor<T, B>& dense, const Tensor<Index, B>& lengths,
                                          const std::optional<Tensor<float, B>>& weights = {}) {
     Parts parts{.offsets = detail::offsets_from(lengths)};
-    parts.values = Tensor<T, B>(call(detail::UnpadBags{}, dense, parts.offsets).front());
-    if (weights) parts.weights = detail::call_float(detail::UnpadBags{}, *weights, parts.offsets);
+    parts.values = Tensor<T, B>(call(detail::UnpadBags{}, dense, parts.offsets.wide()).front());
+    if (weights) parts.weights = detail::call_float(detail::UnpadBags{}, *weights, parts.offsets.wide());
     return checked(std::move(parts));
   }
 
@@ -87,7 +101,7 @@ class JaggedTensor : public detail::JaggedBase<T, B> {
     return checked({parts_.values, std::move(weights), parts_.offsets});
   }
 
-  Index bag_count() const { return parts_.offsets.size(0) - 1; }
+  Index bag_count() const { return this->stored_offsets().size(0) - 1; }
 
   /// On the CPU, the bags in order: `for (const Bag<T> bag : jagged)`.
   detail::BagIterator<T> begin() const { return parts_.iterator_at(0); }

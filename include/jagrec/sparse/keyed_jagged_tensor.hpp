@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
+#include <cstdint>
 #include <numeric>
 #include <optional>
 #include <ostream>
@@ -71,6 +73,35 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
 
   /// As `from_variable_batch`, from offsets, and so with no copy.
   static KeyedJaggedTensor from_variable_offsets(Keys keys, Tensor<T, B> values, Tensor<Index, B> offsets,
+                                                 const Tensor<Index, B>& bags_per_key) {
+    return checked(std::move(keys), {.values = std::move(values),
+                                     .offsets = detail::to_be_checked(std::move(offsets)),
+                                     .strides = with_ranks(bags_per_key)});
+  }
+
+  /// The four above, from 32-bit lengths or offsets. On the CPU the batch keeps that width: see `stored_offsets`.
+  template <std::same_as<std::int32_t> Length>
+  static KeyedJaggedTensor from_lengths(Keys keys, Tensor<T, B> values, const Tensor<Length, B>& lengths) {
+    auto offsets = detail::offsets_from(detail::flat_lengths(lengths, keys.size()), values.type());
+    return checked(std::move(keys), {.values = std::move(values), .offsets = std::move(offsets)});
+  }
+
+  template <std::same_as<std::int32_t> Offset>
+  static KeyedJaggedTensor from_offsets(Keys keys, Tensor<T, B> values, Tensor<Offset, B> offsets) {
+    return checked(std::move(keys),
+                   {.values = std::move(values), .offsets = detail::to_be_checked(std::move(offsets))});
+  }
+
+  template <std::same_as<std::int32_t> Length>
+  static KeyedJaggedTensor from_variable_batch(Keys keys, Tensor<T, B> values, const Tensor<Length, B>& lengths,
+                                               const Tensor<Index, B>& bags_per_key) {
+    auto offsets = detail::offsets_from(lengths, values.type());
+    return checked(std::move(keys),
+                   {.values = std::move(values), .offsets = std::move(offsets), .strides = with_ranks(bags_per_key)});
+  }
+
+  template <std::same_as<std::int32_t> Offset>
+  static KeyedJaggedTensor from_variable_offsets(Keys keys, Tensor<T, B> values, Tensor<Offset, B> offsets,
                                                  const Tensor<Index, B>& bags_per_key) {
     return checked(std::move(keys), {.values = std::move(values),
                                      .offsets = detail::to_be_checked(std::move(offsets)),
@@ -166,7 +197,7 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   Index stride() const {
     if (parts_.inverse) return parts_.inverse->size(1);
     if (keys_.empty()) return 0;
-    if (!parts_.strides) return (parts_.offsets.size(0) - 1) / keys_.size();
+    if (!parts_.strides) return (this->stored_offsets().size(0) - 1) / keys_.size();
     return std::ranges::max(stride_per_key());
   }
 
@@ -198,8 +229,8 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   /// Each key's first value, and then the number of values.
   std::vector<Index> offset_per_key() const {
     std::vector<Index> starts = lengths_offset_per_key();
-    const Tensor<Index> offsets = detail::on_host(parts_.offsets);
-    for (Index& start : starts) start = offsets.data()[start];
+    const AnyTensor<Cpu> offsets = detail::transfer(this->stored_offsets(), Cpu{});
+    for (Index& start : starts) start = detail::Integers(detail::ref_of(offsets))[start];
     return starts;
   }
 
@@ -342,9 +373,8 @@ class KeyedJaggedTensor : public detail::JaggedBase<T, B> {
   /// The first bag of `count` keys from `first` on, and how many they store.
   std::pair<Index, Index> stored_range(Index first, Index count) const {
     if (!parts_.strides) return {first * stride(), count * stride()};
-    const auto bags =
-        first_bags_.get([](const auto& /*bags*/) { return true; }, [&] { return lengths_offset_per_key(); });
-    return {(*bags)[first], (*bags)[first + count] - (*bags)[first]};
+    const std::vector<Index>& bags = first_bags_.get_once([&] { return lengths_offset_per_key(); });
+    return {bags[first], bags[first + count] - bags[first]};
   }
 
   JaggedTensor<T, B> bags_of(Index key) const {

@@ -25,9 +25,9 @@ template <Element T, Eager B>
   if (parts.inverse) parts.inverse = mark_dynamic(*parts.inverse, 1, sizes.samples);
   if (!parts.strides && !batch.keys().empty()) {
     const SizeHint bags{.size = sizes.samples, .scale = batch.keys().size(), .offset = 1};
-    parts.offsets = detail::with_hint("mark_dynamic", parts.offsets, bags);
+    parts.offsets = detail::with_hint("mark_dynamic", batch.offsets(), bags);
   } else if (parts.inverse || sizes.samples == DynamicSize{}) {
-    parts.offsets = mark_unbacked(parts.offsets, 0);
+    parts.offsets = mark_unbacked(batch.offsets(), 0);
   } else {
     detail::fail("mark_dynamic", "expected a batch with a number of samples to name or bound, got one ",
                  parts.strides ? "that is variable and has no inverse indices" : "without keys");

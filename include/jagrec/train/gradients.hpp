@@ -1,11 +1,16 @@
 #pragma once
 
+#include <algorithm>
+#include <concepts>
+#include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "jagrec/core/dict.hpp"
 #include "jagrec/ops/builtin.hpp"
+#include "jagrec/ops/spread.hpp"
 #include "jagrec/ops/update.hpp"
 #include "jagrec/passes/dropout.hpp"
 #include "jagrec/passes/gradient_graph.hpp"
@@ -90,12 +95,13 @@ struct ResultAndGradients {
   Gradients<B> gradients;
 };
 
-/// A program that also computes gradients. Like a Program it is immutable, and changes no weight.
+/// A program that also computes gradients. Like a Program it is immutable, and changes no weight. On the CPU, for a
+/// deduplicated batch, it computes what follows from a user's inputs once for that user, forward and backward.
 template <Eager B = Cpu>
 class Differentiated {
  public:
   Differentiated(const Exported<B>& model, const GradientRules<B>& rules)
-      : Differentiated(detail::BackwardPass<B>(detail::with_dropout_on(detail::narrow_reads(model)), rules).run()) {}
+      : Differentiated(detail::with_dropout_on(detail::fuse_lookups(detail::narrow_reads(model))), rules, Prepared{}) {}
 
   /// The forward and the backward nodes.
   const Graph& graph() const { return program_.graph(); }
@@ -109,36 +115,70 @@ class Differentiated {
 
   template <class Result, class... Arguments>
   ResultAndGradients<Result, B> run(Workspace<B>& workspace, const Arguments&... arguments) const {
-    auto outputs = program_.template run<std::pair<Result, std::vector<AnyTensor<B>>>>(workspace, arguments...);
-    return {std::move(outputs.first), gather(outputs.second)};
+    const auto finish = [&](detail::Unflatten<B> results, const detail::SharedPlan* shared) {
+      auto result =
+          results.template build<Result>(graph().output_spec().children.front(), {.root = detail::output_root});
+      const Layouts& layouts = shared != nullptr ? *static_cast<const Layouts*>(shared->note.get()) : layouts_;
+      return ResultAndGradients<Result, B>{std::move(result), gather(layouts, results.leaves)};
+    };
+    return detail::ProgramAccess::run(program_, workspace, finish, arguments...);
   }
 
  private:
-  explicit Differentiated(detail::GradientGraph<B> built)
-      : program_(built.exported), parameters_(built.exported.parameters()), layouts_(std::move(built.layouts)) {
-    std::vector<std::string> paths;
-    paths.reserve(layouts_.size());
-    for (const detail::GradientLayout& layout : layouts_) paths.push_back(parameters_.keys()[layout.parameter]);
-    paths_ = std::move(paths);
+  struct Prepared {};
+
+  /// Where one graph's gradients are.
+  struct Layouts {
+    std::vector<detail::GradientLayout> of_parameter;
+    Keys paths;
+
+    explicit Layouts(const detail::GradientGraph<B>& built) : of_parameter(built.layouts) {
+      std::vector<std::string> own;
+      own.reserve(of_parameter.size());
+      for (const detail::GradientLayout& layout : of_parameter)
+        own.push_back(built.exported.parameters().keys()[layout.parameter]);
+      paths = std::move(own);
+    }
+  };
+
+  Differentiated(const Exported<B>& model, const GradientRules<B>& rules, Prepared /*tag*/)
+      : Differentiated(detail::BackwardPass<B>(model, rules).run()) {
+    if constexpr (std::same_as<B, Cpu>) {
+      if (std::ranges::count(program_.inputs(), ValueKind::keyed_jagged_tensor, &Port::kind) == 0) return;
+      const auto planner = [model, rules](const auto& shared) { return plan_shared(model, rules, shared); };
+      detail::ProgramAccess::share_with(
+          program_, std::make_shared<const detail::SharedPlans>(model, detail::ProgramAccess::plan(program_), planner));
+    }
   }
 
-  Gradients<B> gather(const std::vector<AnyTensor<B>>& tensors) const {
+  explicit Differentiated(const detail::GradientGraph<B>& built) : program_(built.exported), layouts_(built) {}
+
+  /// The backward pass of a model that computes shared values once computes their gradients once too.
+  [[gnu::cold]] static detail::SharedPlan plan_shared(const Exported<B>& model, GradientRules<B> rules,
+                                                      const std::vector<detail::SharedInput>& shared) {
+    rules.template add<detail::Spread, detail::JoinColumns>();
+    const Exported<B> forward = detail::share_for_training(model, shared);
+    const detail::GradientGraph<B> built = detail::BackwardPass<B>(forward, rules).run();
+    return {.plan = detail::ProgramAccess::plan(Program<B>(built.exported)),
+            .graph_outputs = built.exported.graph().outputs(),
+            .note = std::make_shared<const Layouts>(built)};
+  }
+
+  Gradients<B> gather(const Layouts& layouts, std::span<const AnyTensor<B>> tensors) const {
     const auto at = [&](Index i) { return i == detail::GradientLayout::absent ? AnyTensor<B>() : tensors[i]; };
     std::vector<Gradient<B>> gradients;
-    gradients.reserve(layouts_.size());
-    for (const detail::GradientLayout& layout : layouts_) {
+    gradients.reserve(layouts.of_parameter.size());
+    for (const detail::GradientLayout& layout : layouts.of_parameter) {
       Gradient<B>& gradient = gradients.emplace_back();
-      gradient.parameter_ = parameters_.values()[layout.parameter];
+      gradient.parameter_ = program_.parameters().values()[layout.parameter];
       gradient.dense_ = at(layout.dense);
       for (const detail::SparseTerm<Index>& term : layout.sparse) gradient.sparse_.push_back(term.transform(at));
     }
-    return {paths_, std::move(gradients)};
+    return {layouts.paths, std::move(gradients)};
   }
 
   Program<B> program_;
-  Dict<AnyTensor<B>> parameters_;
-  std::vector<detail::GradientLayout> layouts_;
-  Keys paths_;
+  Layouts layouts_;
 };
 
 /// Compiles a traced or loaded model together with its backward pass. The first tensor that the model returns is the

@@ -204,5 +204,15 @@ SplitModel<B> split_model(const Exported<B>& model, const std::vector<bool>& mov
   return {std::move(input).finish(), std::move(compute).finish()};
 }
 
+/// The compute part, taking the model's own arguments and then the rest of the list. A program of it knows its batches.
+template <Eager B>
+Exported<B> with_ports_of(const Graph& input, const Exported<B>& compute) {
+  Recording recording{data_of(compute.graph()), ops_of(compute.ops())};
+  pytree::Spec rest = recording.graph.input_spec.children.front();
+  rest.children.resize(rest.children.size() - input.input_spec().leaf_count());
+  recording.graph.input_spec.children = {input.input_spec(), std::move(rest)};
+  return {std::move(recording), compute.parameters().values()};
+}
+
 }  // namespace detail
 }  // namespace jagrec

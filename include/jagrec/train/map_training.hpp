@@ -213,13 +213,14 @@ class MapTraining {
       const AnyTensor<Cpu> offsets = transfer(*next++, Cpu{});
       const AnyTensor<Cpu> strides = call.is_variable ? transfer(*next++, Cpu{}) : AnyTensor<Cpu>();
       const std::array<TensorRef, JaggedSlot::count> slots{ref_of(values), {}, ref_of(offsets), ref_of(strides), {}};
-      const IdView batch(MapIdsOp::module, slots, call.op.keys().size(), scratch);
+      const JaggedView batch(MapIdsOp::module, slots, call.op.keys().size(), scratch);
       batch.check();
       for (Index key = 0; key < batch.key_count(); ++key) {
         const auto own =
             call.op.map_of(key) == MapIdsOp::no_map ? ids.end() : ids.find(call.paths[call.op.map_of(key)]);
         if (own == ids.end()) continue;
-        own->second.insert(own->second.end(), batch.ids() + *batch.offsets(key), batch.ids() + *batch.offsets(key + 1));
+        for (Index i = batch.first_value(key); i < batch.first_value(key + 1); ++i)
+          own->second.push_back(batch.ids()[i]);
       }
     }
     if (communicator.size() == 1) return ids;

@@ -175,7 +175,9 @@ class PipelineBase {
   /// The program that `compute` will run in the present mode.
   const Graph& prepare_compute(Stages<B>& stages) const {
     if (is_training_)
-      return (stages.training ? *stages.training : stages.training.emplace(stages.compute, rules_)).graph();
+      return (stages.training ? *stages.training
+                              : stages.training.emplace(with_ports_of(stages.input.graph(), stages.compute), rules_))
+          .graph();
     return (stages.evaluation ? *stages.evaluation : stages.evaluation.emplace(compile(stages.compute))).graph();
   }
 
@@ -208,7 +210,8 @@ class PipelineBase {
   template <class Result>
   Result train_on(const Stages<B>& stages, const Carried& carried) {
     workspace_.set_step(optimizer_.steps());
-    const ResultAndGradients<Result, B> outcome = stages.training->template run<Result>(workspace_, carried);
+    const ResultAndGradients<Result, B> outcome =
+        stages.training->template run<Result>(workspace_, InputLeaves<B>{carried});
     if (const float loss = pytree::flatten(outcome.result).leaves.front().template as<float>().item();
         !std::isfinite(loss)) {
       fail("TrainPipeline", "expected a finite loss, got ", loss);

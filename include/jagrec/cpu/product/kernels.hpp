@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstdint>
 #include <span>
 
 #include "jagrec/cpu/product/product.hpp"
@@ -15,4 +17,7 @@
 #include "jagrec/cpu/simd/for_each_set.inc"
 
 #define JAGREC_KERNELS "jagrec/cpu/product/panels.inc"
+#include "jagrec/cpu/simd/for_each_set.inc"
+
+#define JAGREC_KERNELS "jagrec/cpu/product/non_zeros.inc"
 #include "jagrec/cpu/simd/for_each_set.inc"

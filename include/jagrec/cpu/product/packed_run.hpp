@@ -71,6 +71,19 @@ inline void list_non_zeros(PackedProduct& product, Scratch& scratch) {
   product.non_zero_starts = starts;
 }
 
+/// The terms of a layer without floors. Its scales and its biases may be null.
+inline const float* plain_terms(const PackedLayout& layout, const float* scales, const float* biases,
+                                Scratch& scratch) {
+  const Index padded = layout.padded_columns();
+  float* const terms = scratch.take<float>(3 * padded).data();
+  std::fill_n(terms, padded, 1.0F);
+  std::fill_n(terms + padded, padded, 0.0F);
+  std::fill_n(terms + 2 * padded, padded, -std::numeric_limits<float>::infinity());
+  if (scales != nullptr) std::copy_n(scales, layout.columns, terms);
+  if (biases != nullptr) std::copy_n(biases, layout.columns, terms + padded);
+  return terms;
+}
+
 /// Cuts the output into a part for each task.
 inline void multiply_packed(const PackedProduct& product, const PackedKernel& kernel, const Cpu& cpu) {
   constexpr double words_per_task = 1 << 19;

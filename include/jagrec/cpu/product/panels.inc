@@ -9,13 +9,18 @@ constexpr Index panel_width(Index remaining) {
   return remaining >= tile_vectors * Lanes::count ? tile_vectors * Lanes::count : Lanes::count;
 }
 
+[[gnu::always_inline]] JAGREC_TARGET inline Lanes::Vector load_at_most(const float* from, Index lanes) {
+  return lanes >= Lanes::count ? Lanes::load(from) : Lanes::load_first(from, lanes);
+}
+
 /// Copies `depth` rows and `columns` columns of `b` to a panel of `width`, and pads it with zeros.
 JAGREC_TARGET inline void pack_panel(const MatrixView& b, Index depth, Index columns, Index width, float* panel) {
   if (b.column_stride == 1) {
     for (Index k = 0; k < depth; ++k) {
       for (Index j = 0; j < width; j += Lanes::count) {
-        const float* const from = b.at(k, j);
-        Lanes::store(panel + k * width + j, columns == width ? Lanes::load(from) : Lanes::load_first(from, columns));
+        Lanes::Vector vector{};
+        if (j < columns) vector = load_at_most(b.at(k, j), columns - j);
+        Lanes::store(panel + k * width + j, vector);
       }
     }
     return;
@@ -35,15 +40,43 @@ JAGREC_TARGET inline void pack_panel(const MatrixView& b, Index depth, Index col
   }
 }
 
-/// `tile.c` becomes `tile.a` times a panel, plus `addend` unless its data is null. Beyond the last row it computes that
-/// one again, and does not store it.
+template <Index Columns>
+[[gnu::always_inline]] inline void prefetch_outputs(const Product& tile, Index row) {
+  prefetch<Columns * sizeof(float)>(reinterpret_cast<std::uintptr_t>(tile.c + row * tile.c_stride), true);
+  if (tile.gate != nullptr)
+    prefetch<Columns * sizeof(float)>(reinterpret_cast<std::uintptr_t>(tile.gate + row * tile.c_stride), true);
+}
+
+/// Adds the bias, or the earlier sums, to those of one row of a tile, and finishes and stores them.
 template <int Vectors>
-JAGREC_TARGET void multiply_tile(const Product& tile, const float* panel, const MatrixView& addend) {
+[[gnu::always_inline]] JAGREC_TARGET inline void store_row(const Lanes::Vector (&sums)[Vectors], const Product& tile,
+                                                           Index row) {
+  float* const to = tile.c + row * tile.c_stride;
+  const float* const addend = tile.adds_to_c ? to : tile.bias;
+  const float* const gate = tile.gate != nullptr ? tile.gate + row * tile.c_stride : nullptr;
+  const bool applies_relu = tile.applies_relu;
+  const Index columns = tile.columns;
+  JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) {
+    const Index first = v * Lanes::count;
+    if (first >= columns) break;
+    const Lanes::Vector zero{};
+    Lanes::Vector sum = sums[v];
+    if (addend != nullptr) sum += load_at_most(addend + first, columns - first);
+    if (applies_relu) sum = Lanes::at_least(sum, zero);
+    if (gate != nullptr) sum = load_at_most(gate + first, columns - first) > zero ? sum : zero;
+    columns - first >= Lanes::count ? Lanes::store(to + first, sum)
+                                    : Lanes::store_first(to + first, sum, columns - first);
+  }
+}
+
+/// Multiplies `tile.a` by a panel. Beyond the last row it computes that one again, and does not store it.
+template <int Vectors>
+JAGREC_TARGET void multiply_tile(const Product& tile, const float* panel) {
   const float* left[tile_rows];
   JAGREC_UNROLL for (int i = 0; i < tile_rows; ++i) {
     const Index row = std::min<Index>(i, tile.rows - 1);
     left[i] = tile.a.at(row, 0);
-    JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) __builtin_prefetch(tile.c + row * tile.c_stride + v * Lanes::count);
+    prefetch_outputs<Vectors * Lanes::count>(tile, row);
   }
 
   Lanes::Vector sums[tile_rows][Vectors] = {};
@@ -57,68 +90,58 @@ JAGREC_TARGET void multiply_tile(const Product& tile, const float* panel, const 
     }
   }
 
-  const bool is_whole = Vectors > 1 || tile.columns == Lanes::count;
   JAGREC_UNROLL for (int i = 0; i < tile_rows; ++i) {
-    if (i >= tile.rows) break;
-    JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) {
-      if (addend.data != nullptr) {
-        const float* const from = addend.at(i, 0) + v * Lanes::count;
-        sums[i][v] += is_whole ? Lanes::load(from) : Lanes::load_first(from, tile.columns);
-      }
-      float* const to = tile.c + i * tile.c_stride + v * Lanes::count;
-      if (is_whole) {
-        Lanes::store(to, sums[i][v]);
-      } else {
-        Lanes::store_first(to, sums[i][v], tile.columns);
-      }
-    }
+    if (i < tile.rows) store_row(sums[i], tile, i);
   }
 }
 
-/// Some rows of a block, whose `b` is in `panels`. It adds to `c` unless the block is the first of its columns.
-JAGREC_TARGET inline void multiply_rows(const Product& block, const float* panels, bool is_first) {
+/// Some rows of a block, whose `b` is in `panels`.
+JAGREC_TARGET inline void multiply_rows(const Product& block, const float* panels) {
   for (Index row = 0; row < block.rows; row += tile_rows) {
     for (Index column = 0, width = 0; column < block.columns; column += width) {
       width = panel_width(block.columns - column);
       const Product tile = block.part(row, column, tile_rows, width);
-      const MatrixView addend = is_first ? MatrixView{tile.bias, 0} : MatrixView{tile.c, tile.c_stride};
       const float* const panel = panels + column * block.depth;
       if (width > Lanes::count) {
-        multiply_tile<tile_vectors>(tile, panel, addend);
+        multiply_tile<tile_vectors>(tile, panel);
       } else {
-        multiply_tile<1>(tile, panel, addend);
+        multiply_tile<1>(tile, panel);
       }
     }
   }
 }
 
-JAGREC_TARGET inline void multiply_block(const Product& block, float* packed, bool is_first) {
+JAGREC_TARGET inline void pack_block(const Product& block, float* packed) {
   for (Index column = 0, width = 0; column < block.columns; column += width) {
     width = panel_width(block.columns - column);
     pack_panel(block.b.from(0, column), block.depth, std::min(width, block.columns - column), width,
                packed + column * block.depth);
   }
-  if (block.a.column_stride == 1) return multiply_rows(block, packed, is_first);
+}
+
+/// `packed_a` has room for `block_rows` rows.
+JAGREC_TARGET inline void multiply_block(const Product& block, const float* panels, float* packed_a) {
+  if (block.a.column_stride == 1) return multiply_rows(block, panels);
 
   // The columns of a transposed `a` lie far apart, and would share a few sets of the cache.
-  float* const packed_a = packed + whole_lines(block.columns) * block.depth;
   for (Index row = 0; row < block.rows; row += Product::block_rows) {
     Product rows = block.part(row, 0, Product::block_rows, block.columns);
-    for (Index k = 0; k < rows.depth; ++k) std::copy_n(rows.a.at(0, k), rows.rows, packed_a + k * Product::block_rows);
+    pack_panel(rows.a.transposed(), rows.depth, rows.rows, Product::block_rows, packed_a);
     rows.a = MatrixView{packed_a, 1, Product::block_rows};
-    multiply_rows(rows, packed, is_first);
+    multiply_rows(rows, panels);
   }
 }
 
-/// The depth must not be 0. `packed` has room for `product.packed_floats()`.
-JAGREC_TARGET inline void multiply_by_panels(const Product& product, float* packed) {
+/// The depth must not be 0. `scratch` has room for `product.packed_floats()`. It packs `b` there a block at a time,
+/// unless that is in `packed`.
+JAGREC_TARGET inline void multiply_by_panels(const Product& product, float* scratch, const PackedBlocks* packed) {
   for (Index column = 0; column < product.columns; column += Product::block_columns) {
     for (Index k = 0; k < product.depth; k += Product::block_depth) {
-      Product block = product.part(0, column, product.rows, Product::block_columns);
-      block.a = block.a.from(0, k);
-      block.b = block.b.from(k, 0);
-      block.depth = std::min(Product::block_depth, product.depth - k);
-      multiply_block(block, packed, k == 0);
+      const Product block =
+          product.part(0, column, product.rows, Product::block_columns).depths(k, Product::block_depth);
+      if (packed == nullptr) pack_block(block, scratch);
+      multiply_block(block, packed != nullptr ? packed->at(k, column) : scratch,
+                     scratch + whole_lines(block.columns) * block.depth);
     }
   }
 }

@@ -18,7 +18,7 @@ struct Lanes {
   using Bits = std::int32_t __attribute__((vector_size(32)));
   static constexpr Index count = 8;
   static constexpr int registers = 16;
-  using Blocks = std::integer_sequence<int, 8, 4, 2, 1>;
+  using Blocks = std::integer_sequence<int, 16, 12, 8, 6, 4, 2, 1>;
   // Adding straight from memory needs no spare register. With every size, a row of up to 128 floats takes one pass
   // over the ids, and not two: 1.3 to 1.7 times as fast in cache.
   using UnweightedBlocks = std::integer_sequence<int, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1>;
@@ -41,9 +41,22 @@ struct Lanes {
     }
   }
 
-  JAGREC_AVX2 static ScaleAndBias load_half_scale_and_bias(const std::byte* from) {
-    const __m128 pair = _mm_cvtph_ps(_mm_cvtsi32_si128(load_unaligned<int>(from)));
-    return {pair[0], pair[1]};
+  // Only this set has the next two.
+
+  JAGREC_AVX2 static Bits load_bytes(const std::byte* from) {
+    return __builtin_bit_cast(Bits, _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i_u*>(from))));
+  }
+
+  /// From the even and the odd ones of sixteen numbers, the first eight and the last.
+  JAGREC_AVX2 static void interleave(Vector& first, Vector& second) {
+    const Vector low = _mm256_unpacklo_ps(first, second);
+    const Vector high = _mm256_unpackhi_ps(first, second);
+    first = _mm256_permute2f128_ps(low, high, 0x20);
+    second = _mm256_permute2f128_ps(low, high, 0x31);
+  }
+
+  JAGREC_AVX2 static Quad load_half_pair(const std::byte* from) {
+    return _mm_cvtph_ps(_mm_cvtsi32_si128(load_unaligned<int>(from)));
   }
 
   JAGREC_AVX2 static Vector load(const float* from) { return _mm256_loadu_ps(from); }
@@ -57,6 +70,9 @@ struct Lanes {
   JAGREC_AVX2 static Vector sqrt(Vector vector) { return _mm256_sqrt_ps(vector); }
   JAGREC_AVX2 static Bits to_integers(Vector vector) { return __builtin_bit_cast(Bits, _mm256_cvttps_epi32(vector)); }
   JAGREC_AVX2 static Vector to_floats(Bits bits) { return _mm256_cvtepi32_ps(__builtin_bit_cast(__m256i, bits)); }
+  JAGREC_AVX2 static unsigned non_zero_lanes(Vector vector) {
+    return static_cast<unsigned>(_mm256_movemask_ps(_mm256_cmp_ps(vector, Vector{}, _CMP_NEQ_UQ)));
+  }
   JAGREC_AVX2 static Quad fold(Vector vector) {
     return _mm256_castps256_ps128(vector) + _mm256_extractf128_ps(vector, 1);
   }

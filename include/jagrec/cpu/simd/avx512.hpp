@@ -19,7 +19,7 @@ struct Lanes {
   using Bits = std::int32_t __attribute__((vector_size(64)));
   static constexpr Index count = 16;
   static constexpr int registers = 32;
-  using Blocks = std::integer_sequence<int, 8, 4, 2, 1>;
+  using Blocks = std::integer_sequence<int, 8, 6, 4, 3, 2, 1>;
   using UnweightedBlocks = std::integer_sequence<int, 8, 7, 6, 5, 4, 3, 2, 1>;
 
   // The masked forms give the same instructions as the plain ones, in which g++ 12 sees an uninitialised variable.
@@ -46,9 +46,7 @@ struct Lanes {
     }
   }
 
-  JAGREC_AVX512 static ScaleAndBias load_half_scale_and_bias(const std::byte* from) {
-    return avx2::Lanes::load_half_scale_and_bias(from);
-  }
+  JAGREC_AVX512 static Quad load_half_pair(const std::byte* from) { return avx2::Lanes::load_half_pair(from); }
 
   JAGREC_AVX512 static Vector load(const float* from) { return _mm512_loadu_ps(from); }
   JAGREC_AVX512 static Vector load_first(const float* from, Index lanes) {
@@ -66,6 +64,10 @@ struct Lanes {
 
   JAGREC_AVX512 static Vector to_floats(Bits bits) {
     return _mm512_maskz_cvtepi32_ps(0xFFFF, __builtin_bit_cast(__m512i, bits));
+  }
+
+  JAGREC_AVX512 static unsigned non_zero_lanes(Vector vector) {
+    return _mm512_cmp_ps_mask(vector, Vector{}, _CMP_NEQ_UQ);
   }
 
   JAGREC_AVX512 static Quad fold(Vector vector) {

@@ -35,9 +35,8 @@ struct Lanes {
     }
   }
 
-  static ScaleAndBias load_half_scale_and_bias(const std::byte* from) {
-    const float32x4_t pair = vcvt_f32_f16(vcreate_f16(load_unaligned<std::uint32_t>(from)));
-    return {pair[0], pair[1]};
+  static Quad load_half_pair(const std::byte* from) {
+    return vcvt_f32_f16(vcreate_f16(load_unaligned<std::uint32_t>(from)));
   }
 
   static Vector load(const float* from) { return vld1q_f32(from); }
@@ -49,6 +48,7 @@ struct Lanes {
   static Vector sqrt(Vector vector) { return vsqrtq_f32(vector); }
   static Bits to_integers(Vector vector) { return vcvtq_s32_f32(vector); }
   static Vector to_floats(Bits bits) { return vcvtq_f32_s32(bits); }
+  static unsigned non_zero_lanes(Vector vector) { return portable::Lanes::non_zero_lanes(vector); }
   static Quad fold(Vector vector) { return vector; }
   static void store(float* to, Vector vector) { vst1q_f32(to, vector); }
   static void store_first(float* to, Vector vector, Index lanes) { portable::Lanes::store_first(to, vector, lanes); }

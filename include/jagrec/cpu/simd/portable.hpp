@@ -30,6 +30,12 @@ using Quad = float __attribute__((vector_size(16)));
   rows[3] = Quad{ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
 }
 
+/// Two floats, and two zeros.
+[[gnu::always_inline]] inline Quad load_pair(const std::byte* from) {
+  using Halves = std::uint64_t __attribute__((vector_size(16)));
+  return __builtin_bit_cast(Quad, Halves{load_unaligned<std::uint64_t>(from), 0});
+}
+
 namespace portable {
 
 struct Lanes {
@@ -54,7 +60,12 @@ struct Lanes {
     return load_as<std::uint8_t>(codes.data());
   }
 
-  static ScaleAndBias load_half_scale_and_bias(const std::byte* from) { return load_scale_and_bias<Float16>(from); }
+  /// As `load_pair`, from two Float16.
+  static Quad load_half_pair(const std::byte* from) {
+    const auto [scale, bias] = load_scale_and_bias<Float16>(from);
+    return Quad{scale, bias, 0, 0};
+  }
+
   static Vector load(const float* from) { return load_unaligned<Vector>(reinterpret_cast<const std::byte*>(from)); }
 
   /// Loads 1 to `count` lanes, and zeros the rest.
@@ -79,6 +90,12 @@ struct Lanes {
   static Vector to_floats(Bits a) {
     return Vector{static_cast<float>(a[0]), static_cast<float>(a[1]), static_cast<float>(a[2]),
                   static_cast<float>(a[3])};
+  }
+
+  /// A bit for each lane, from the lowest up. A NaN is not 0.
+  static unsigned non_zero_lanes(Vector a) {
+    const Bits bits = (a != 0) & Bits{1, 2, 4, 8};
+    return static_cast<unsigned>(bits[0] | bits[1] | bits[2] | bits[3]);
   }
 
   /// Four numbers with the same sum.

@@ -38,24 +38,25 @@ inline bool prefers_prefetch_into_l1() {
 #endif
 }
 
-/// Where a row would be. The id need not be valid, so this is an integer.
-[[gnu::always_inline]] inline std::uintptr_t row_address(const std::byte* table, Index row_bytes, Index id) {
-  return reinterpret_cast<std::uintptr_t>(table) + static_cast<std::uintptr_t>(id) * row_bytes;
+/// An address is an integer until it is known to be valid.
+[[gnu::always_inline]] inline const std::byte* bytes_at(std::uintptr_t address) {
+  return reinterpret_cast<const std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Asks for the cache lines at `address` and at each line's distance after it, within `Bytes`.
+/// Asks for the cache lines at `address` and at each line's distance after it, within `Bytes`; and for any `others`
+/// that lie so many bytes after it.
 template <Index Bytes = 1>
-[[gnu::always_inline]] inline void prefetch(std::uintptr_t address, bool into_l1) {
-  // NOLINTBEGIN(performance-no-int-to-ptr)
+[[gnu::always_inline]] inline void prefetch(std::uintptr_t address, bool into_l1, auto... others) {
   if (into_l1) {
     asm("" : "+r"(address));  // Or g++ computes every address before the branch, and runs out of registers.
     JAGREC_UNROLL for (Index at = 0; at < Bytes; at += cache_line_bytes)
-        __builtin_prefetch(reinterpret_cast<void*>(address + at), 0, 3);
+        __builtin_prefetch(bytes_at(address + at), 0, 3);
+    (__builtin_prefetch(bytes_at(address + others), 0, 3), ...);
   } else {
     JAGREC_UNROLL for (Index at = 0; at < Bytes; at += cache_line_bytes)
-        __builtin_prefetch(reinterpret_cast<void*>(address + at), 0, 2);
+        __builtin_prefetch(bytes_at(address + at), 0, 2);
+    (__builtin_prefetch(bytes_at(address + others), 0, 2), ...);
   }
-  // NOLINTEND(performance-no-int-to-ptr)
 }
 
 /// Asks for every cache line of a range. Its callers must be inlined too: g++ takes a function that only prefetches for

@@ -36,16 +36,6 @@ struct SampleAxis {
 
 using MaybeSamples = std::optional<SampleAxis>;
 
-/// Any ColumnPlan as an op, for passes.
-struct JoinColumns : GatherColumns {
-  static constexpr std::string_view name = "jagrec.join_columns";
-  static constexpr OpTraits traits{.is_pure = true};
-  using Attributes = ColumnPlan;
-
-  explicit JoinColumns(ColumnPlan plan) { plan_ = std::move(plan); }
-  const ColumnPlan& attributes() const { return plan_; }
-};
-
 /// Null unless the op only moves the columns of matrices.
 inline const ColumnPlan* as_column_plan(const AnyOp& op) {
   const GatherColumns* moves = as<Regroup>(op);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <map>
 #include <string>
 #include <utility>
@@ -12,14 +13,6 @@
 
 namespace jagrec::detail {
 
-/// An input of which a request's candidates share all or some.
-struct SharedInput {
-  /// Its leaf among the graph's inputs for each slot, or -1.
-  std::array<Index, JaggedSlot::count> leaves{};
-  /// For each key of a batch. It is empty for a tensor.
-  std::vector<Shared> keys{};
-};
-
 /// Rewrites a model so that what samples share is computed once: what the model itself expands, and what follows from
 /// the shared inputs.
 ///
@@ -28,7 +21,11 @@ struct SharedInput {
 /// and inverse indices, which a run may leave absent.
 class SharedWork {
  public:
-  explicit SharedWork(const Exported<Cpu>& model) : editor_(model) {}
+  /// For training it copies no weight into the graph, and leaves what the model expands as it is.
+  enum class Purpose : std::uint8_t { serving, training };
+
+  SharedWork(const Exported<Cpu>& model, Purpose purpose)
+      : editor_(model), is_for_serving_(purpose == Purpose::serving) {}
 
   [[gnu::cold]] Exported<Cpu> run(const std::vector<SharedInput>& shared) && {
     for (const ValueId input : editor_.rewrite().inputs()) note_sizes(input);
@@ -139,12 +136,15 @@ class SharedWork {
   }
 
   [[gnu::cold]] void rewrite(const OpCall& call) {
-    if (sides_.apply(call) || spreads_.split_expand(call) || spreads_.run_before_spread(call)) return;
+    if (sides_.apply(call) || (is_for_serving_ && spreads_.split_expand(call)) || spreads_.run_before_spread(call))
+      return;
     if (call.as<EmbeddingBagLookup>() != nullptr) return spreads_.look_up_before_spread(call);
     if (const auto* const layer = call.as<PackedLinear>()) return products_.split_layer(call, *layer);
     if (const auto* const dots = call.as<PairDots>()) return products_.split_dots(call, dots->attributes());
     if (call.function() && run_on_each_side(call)) return;
-    if (call.function() || call.as<MatMul>() != nullptr || is_dense_attention(call)) return broadcast_operands(call);
+    const bool broadcasts = call.function() || call.as<MatMul>() != nullptr || is_dense_attention(call);
+    if (broadcasts && is_for_serving_) return broadcast_operands(call);
+    if (call.as<LinearOp>() != nullptr && !is_for_serving_) return split_linear(call);
     if (call.as<Regroup>() || call.as<SliceColumns>() || call.as<SliceAxis>() || call.as<SelectPosition>()) {
       take_from_sources(call);
     }
@@ -166,6 +166,34 @@ class SharedWork {
     std::vector<Piece> pieces = columns_.trace({value, 0, width}, 1);
     const auto spread = std::ranges::count_if(pieces, [&](const Piece& piece) { return is_spread(piece); });
     return spread > 0 && spread < std::ssize(pieces) ? pieces : std::vector<Piece>();
+  }
+
+  /// A layer over a matrix that has both sides becomes one for each. Its weight changes in each step, so each step cuts
+  /// it in two, which is worth it only if the users have a fair share of it.
+  [[gnu::cold]] void split_linear(const OpCall& call) {
+    const ValueId x = call.operands[0];
+    if (editor_.rank(x) != 2 || editor_.weight(call.operands[1]) == nullptr) return;
+    const std::vector<Piece> pieces = mixed_pieces(x);
+    ColumnPlan halves{.input_widths = {editor_.shape(x)[1]}};
+    std::array<std::vector<Piece>, 2> sides;
+    for (const bool of_users : {false, true}) {
+      halves.start_output();
+      for (Index column = 0; const Piece& piece : pieces) {
+        if (is_spread(piece) == of_users) {
+          halves.append(0, column, piece.count);
+          sides[of_users ? 1 : 0].push_back(piece);
+        }
+        column += piece.count;
+      }
+    }
+    if (pieces.empty() || 8 * halves.output_widths[1] < halves.input_widths[0]) return;
+    const std::vector<ValueId> weights = editor_.add(editor_.node_of(JoinColumns(halves), {call.operands[1]})).outputs;
+    const ValueId of_samples = editor_.add(LinearOp{}, {columns_.join(sides[0]), weights[0], no_value});
+    const OpCall& of_users =
+        editor_.add(editor_.node_of(LinearOp{}, {columns_.join(sides[1]), weights[1], call.operands[2]}));
+    spreads_.run_before_spread(of_users);
+    editor_.replace(call.outputs[0],
+                    editor_.emit(ElementwiseFunction::add, {of_samples, editor_.current(of_users.outputs[0])}));
   }
 
   /// Columns of a value that has both sides come straight from those, and so are spread if they are all the user's.
@@ -246,6 +274,7 @@ class SharedWork {
   }
 
   GraphEditor editor_;
+  bool is_for_serving_;
   UserValues users_;
   ColumnTracer columns_{editor_};
   SpreadRules spreads_{editor_};

@@ -60,7 +60,15 @@ inline std::vector<Workload> lookup_workloads() {
           {"cached", {{1000, 64, 40, 40}}, 2048}};
 }
 
+/// 60 features of a user, of which the last four are histories, and then 20 of an item.
+inline Workload rank_workload() {
+  std::vector<Feature> features(80, {40'000, 64, 1, 1});
+  std::fill_n(features.begin() + 56, 4, Feature{40'000, 64, 100, 100});
+  return {"rank", features, 2048};
+}
+
 inline Workload workload_named(const std::string& name) {
+  if (name == "rank") return rank_workload();
   const std::vector<Workload> all = lookup_workloads();
   return all.at(std::ranges::find(all, name, &Workload::name) - all.begin());
 }

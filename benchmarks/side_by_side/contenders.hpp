@@ -2,6 +2,7 @@
 
 // Every contender that is written in C++. All of jagrec's go through its public interface, with bounds checks on.
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,9 @@ using jagrec::Cpu;
 // lookups.cc
 Contender lookup(const Tables& tables, const Batches& batches, const Cpu& cpu);
 Contender build_look_up_regroup(const Tables& tables, const Batches& batches, const Groups& groups, const Cpu& cpu);
+/// A lookup, and then DLRM's interaction of its rows and those of `dense`.
+Contender look_up_and_interact(const Tables& tables, const Batches& batches, const jagrec::Tensor<float>& dense,
+                               const Cpu& cpu);
 
 // id_maps.cc. Maps start full, with the `known_ids` of the workload's tables.
 /// The raw ids of `rows`, with one in 20 replaced by an id that no other step has.
@@ -27,6 +31,9 @@ Contender map_train(const std::string& workload, const Batches& batches, const C
 
 // yardsticks.cc. Each gives a contender for each of its settings.
 std::vector<Contender> fbgemm(const Tables& tables, const Batches& batches, const Cpu& cpu);
+/// With jagrec's own interaction.
+std::vector<Contender> fbgemm_and_interact(const Tables& tables, const Batches& batches,
+                                           const jagrec::Tensor<float>& dense, const Cpu& cpu);
 std::vector<Contender> touch_rows(const Tables& tables, const Batches& batches, const Cpu& cpu);
 std::vector<Contender> flat_copy(const std::vector<Matrices>& inputs, const Cpu& cpu);
 
@@ -82,16 +89,37 @@ Contender dlrm_train(const Tables& tables, const Batches& batches, const Dense& 
                      const Cpu& cpu);
 Contender dlrm_serve(const Tables& tables, const Batches& batches, const Dense& dense, const Cpu& cpu);
 
-/// A batch's buffers, as a service would hold them before it makes a KeyedJaggedTensor.
-struct RawBatch {
+// rank.cc
+/// The buffers of a deduplicated batch.
+struct VariableBatch {
   jagrec::Tensor<std::int64_t> values;
-  jagrec::Tensor<Index> lengths;
+  jagrec::Tensor<std::int32_t> lengths;
+  jagrec::Tensor<Index> bags_per_key;
+  jagrec::Tensor<Index> inverse;
 };
 
-inline std::vector<RawBatch> raw(const Batches& batches, const Cpu& cpu) {
-  std::vector<RawBatch> buffers;
+/// The initial weights of the one below.
+jagrec::Dict<jagrec::AnyTensor<>> rank_weights(const Tables& tables, const std::vector<Index>& hidden);
+Contender rank_train(const Tables& tables, const std::vector<Index>& hidden, const std::vector<VariableBatch>& batches,
+                     const jagrec::Tensor<float>& labels, float learning_rate, const Cpu& cpu);
+
+/// A batch's buffers, as a service would hold them before it makes a KeyedJaggedTensor.
+template <class Id = std::int64_t, class Length = std::int32_t>
+struct RawBatch {
+  jagrec::Tensor<Id> values;
+  jagrec::Tensor<Length> lengths;
+
+  jagrec::KeyedJaggedTensor<Id> build(const jagrec::Keys& keys) const {
+    return jagrec::KeyedJaggedTensor<Id>::from_lengths(keys, values, lengths);
+  }
+};
+
+template <class Id = std::int64_t, class Length = std::int32_t>
+std::vector<RawBatch<Id, Length>> raw(const Batches& batches, const Cpu& cpu) {
+  std::vector<RawBatch<Id, Length>> buffers;
   buffers.reserve(batches.size());
-  for (const Ids& ids : batches) buffers.push_back({to(ids.values(), cpu), to(ids.lengths(), cpu)});
+  for (const Ids& ids : batches)
+    buffers.push_back({to(cast<Id>(ids.values()), cpu), to(cast<Length>(ids.lengths()), cpu)});
   return buffers;
 }
 

@@ -17,7 +17,7 @@ THREADS = (1, 2)
 IDS = ("zipf", "uniform")
 
 # Shared, so that no contender finds in cache the rows of a batch that another has just read.
-_turns = itertools.count()
+next_turn = itertools.count().__next__
 
 
 class Contender(Protocol):
@@ -89,13 +89,13 @@ def burst(contender: Contender, seconds: float, least_runs: int) -> list[float]:
     _wait_for_quiet()
     warm_at = time.perf_counter() + seconds / 4
     while True:
-        contender.time(next(_turns))
+        contender.time(next_turn())
         if time.perf_counter() >= warm_at:
             break
     samples: list[float] = []
     end = time.perf_counter() + seconds
     while len(samples) < least_runs or time.perf_counter() < end:
-        samples.append(contender.time(next(_turns)))
+        samples.append(contender.time(next_turn()))
     return samples
 
 

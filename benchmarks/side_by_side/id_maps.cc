@@ -34,7 +34,7 @@ Contender map_train(const std::string& workload, const Batches& batches, const C
   struct State {
     jagrec::MapIds<> map;
     std::vector<jagrec::detail::IdAdmission> admissions{};
-    RawBatch next{};
+    RawBatch<> next{};
     Ids rows{};
   };
   const auto state = std::make_shared<State>(State{full_map(workload_named(workload))});

@@ -13,7 +13,17 @@ struct Regrouped {
   jagrec::KTRegroupAsDict<B> regroup;
   JAGREC_FIELDS(tables, regroup)
 
-  auto operator()(const jagrec::KeyedJaggedTensor<std::int64_t, B>& ids) const { return regroup(tables(ids)); }
+  auto operator()(const jagrec::KeyedJaggedTensor<std::int32_t, B>& ids) const { return regroup(tables(ids)); }
+};
+
+template <class B>
+struct Interacted {
+  jagrec::EmbeddingBagCollection<B> tables;
+  JAGREC_FIELDS(tables)
+
+  auto operator()(const jagrec::Tensor<float, B>& dense, const jagrec::KeyedJaggedTensor<std::int64_t, B>& ids) const {
+    return pairwise_interaction(dense, tables(ids).values());
+  }
 };
 
 }  // namespace
@@ -27,12 +37,19 @@ Contender lookup(const Tables& tables, const Batches& batches, const Cpu& cpu) {
 
 Contender build_look_up_regroup(const Tables& tables, const Batches& batches, const Groups& groups, const Cpu& cpu) {
   const Regrouped<Cpu> model{tables, jagrec::KTRegroupAsDict<>(groups)};
-  const auto served = serve<jagrec::Dict<jagrec::Tensor<float>>>(model, batches.front());
-  const auto run = [served, keys = batches.front().keys(), inputs = raw(batches, cpu)](Index turn) {
-    const auto& [values, lengths] = at_turn(inputs, turn);
-    served->run(Ids::from_lengths(keys, values, lengths));
-  };
-  return {run, [served] { return leaves_of(served->result); }};
+  const jagrec::Keys keys = batches.front().keys();
+  const auto inputs = raw<std::int32_t>(batches, cpu);
+  const auto served = serve<jagrec::Dict<jagrec::Tensor<float>>>(model, inputs.front().build(keys));
+  return {[=](Index turn) { served->run(at_turn(inputs, turn).build(keys)); },
+          [served] { return leaves_of(served->result); }};
+}
+
+Contender look_up_and_interact(const Tables& tables, const Batches& batches, const jagrec::Tensor<float>& dense,
+                               const Cpu& cpu) {
+  const auto served = serve<jagrec::Tensor<float>>(Interacted<Cpu>{tables}, dense, batches.front());
+  return {.run = [=, own = to(dense, cpu)](Index turn) { served->run(own, at_turn(batches, turn)); },
+          .written = [served] { return Outputs{served->result}; },
+          .reader = cpu};
 }
 
 }  // namespace benchmarks

@@ -17,10 +17,12 @@ from contest import Row
 # it is needed, since some need the `native` module, and others the Python package and the other runtimes.
 WORKLOADS = {
     **{name: ("lookups", "measure", name) for name in report.LOOKUPS},
+    "interact": ("lookups", "measure_with_consumer"),
     "regroup": ("sparse_types", "measure_regroup"),
     "kjt": ("sparse_types", "measure_kjt"),
     "update": ("models", "measure_update"),
     "dlrm_train": ("models", "measure_training"),
+    "rank_train": ("rank", "measure"),
     "dlrm_serve": ("models", "measure_serving"),
     "dense": ("dense", "measure"),
     "map_serve": ("id_maps", "measure_serving"),

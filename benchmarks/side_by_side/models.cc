@@ -64,18 +64,17 @@ Contender dlrm_train(const Tables& tables, const Batches& batches, const Dense& 
   const auto loss = std::make_shared<Floats<Cpu>>();
   const auto step = [=, features = to(dense.features, cpu), keys = batches.front().keys(),
                      inputs = raw(batches, cpu)](Index turn) {
-    const auto& [values, lengths] = at_turn(inputs, turn);
-    *loss = pipeline->step(Samples<Cpu>{features, Ids::from_lengths(keys, values, lengths), dense.labels});
+    *loss = pipeline->step(Samples<Cpu>{features, at_turn(inputs, turn).build(keys), dense.labels});
   };
   return {step, [loss] { return Outputs{*loss}; }};
 }
 
 Contender dlrm_serve(const Tables& tables, const Batches& batches, const Dense& dense, const Cpu& cpu) {
-  const auto served = serve<Floats<Cpu>>(make_dlrm(tables, dense), dense.features, batches.front());
-  const auto run = [=, features = to(dense.features, cpu), keys = batches.front().keys(),
-                    inputs = raw(batches, cpu)](Index turn) {
-    const auto& [values, lengths] = at_turn(inputs, turn);
-    served->run(features, Ids::from_lengths(keys, values, lengths));
+  const jagrec::Keys keys = batches.front().keys();
+  const auto inputs = raw<std::int32_t>(batches, cpu);
+  const auto served = serve<Floats<Cpu>>(make_dlrm(tables, dense), dense.features, inputs.front().build(keys));
+  const auto run = [=, features = to(dense.features, cpu)](Index turn) {
+    served->run(features, at_turn(inputs, turn).build(keys));
   };
   return {run, [served] { return Outputs{served->result}; }};
 }

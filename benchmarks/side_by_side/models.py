@@ -78,7 +78,7 @@ class _OneDnnLinear(torch.nn.Linear):
         return torch.ops.aten.mkldnn_linear(x.to_mkldnn(), self.weight, self.bias).to_dense()
 
 
-def _trained_on_onednn(model: torch.nn.Module) -> torch.nn.Module:
+def trained_on_onednn(model: torch.nn.Module) -> torch.nn.Module:
     for module in model.modules():
         if isinstance(module, torch.nn.Linear):
             module.__class__ = _OneDnnLinear
@@ -108,7 +108,7 @@ def measure_training() -> Iterator[Row]:
     tables = native.Tables("mlperf", "fp32", native.Cpu(2))
     features, labels, dense = _dense(BATCH)
     bags = torchrec_peers.fused(tables, torch.optim.SGD, LEARNING_RATE)
-    models = [_dlrm(bags, tables, dense), _trained_on_onednn(_dlrm(bags, tables, dense))]
+    models = [_dlrm(bags, tables, dense), trained_on_onednn(_dlrm(bags, tables, dense))]
     for i, (ids, threads) in enumerate(product(IDS, reversed(THREADS))):
         batches = native.batches("mlperf", ids, BATCH, ROTATED_IDS)
         ours = native.dlrm_train(tables, batches, dense, LEARNING_RATE, cpu_of(threads))

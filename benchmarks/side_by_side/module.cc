@@ -73,14 +73,23 @@ py::list results(const Contender& contender) {
   return arrays;
 }
 
-jagrec::Tensor<float> copy_of(const py::array_t<float, py::array::c_style>& array) {
-  const auto flat = jagrec::Tensor<float>::borrow({array.data(), static_cast<std::size_t>(array.size())}).clone();
+template <class T>
+using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
+
+template <class T>
+jagrec::Tensor<T> copy_of(const Array<T>& array) {
+  const auto flat = jagrec::Tensor<T>::borrow({array.data(), static_cast<std::size_t>(array.size())}).clone();
   return array.ndim() == 2 ? flat.reshape({array.shape(0), array.shape(1)}) : flat;
 }
 
 void bind_data(py::module_& native) {
   py::class_<Cpu>(native, "Cpu").def(py::init([](int threads) { return Cpu({.threads = threads}); }));
-  py::class_<jagrec::Tensor<float>>(native, "Floats").def(py::init(&copy_of));
+  py::class_<jagrec::Tensor<float>>(native, "Floats").def(py::init(&copy_of<float>));
+  py::class_<VariableBatch>(native, "VariableBatch")
+      .def(py::init([](const Array<Index>& values, const Array<std::int32_t>& lengths, const Array<Index>& bags,
+                       const Array<Index>& inverse) {
+        return VariableBatch{copy_of(values), copy_of(lengths), copy_of(bags), copy_of(inverse)};
+      }));
   py::class_<Dense>(native, "Dense")
       .def(py::init<std::vector<Index>, std::vector<Index>, jagrec::Tensor<float>, jagrec::Tensor<float>>());
   py::class_<jagrec::KeyGroup>(native, "Group").def(py::init<std::string, std::vector<std::string>>());
@@ -108,6 +117,11 @@ void bind_data(py::module_& native) {
   native.def("dlrm_weights",
              [](const Tables& tables, const Dense& dense) { return as_arrays(dlrm_weights(tables, dense)); });
   using Integers = std::vector<Index>;
+  native.def("rank_weights", [](const Tables& tables, const Integers& hidden) {
+    std::vector<std::pair<std::string, py::array>> in_order;
+    for (const auto& [name, tensor] : rank_weights(tables, hidden)) in_order.emplace_back(name, as_array(tensor));
+    return in_order;
+  });
   py::class_<SequenceWorkload>(native, "SequenceWorkload")
       .def(py::init<std::string, Index, Index, float, Integers, Integers, Integers>());
   native.def("sequence_weights",
@@ -121,6 +135,8 @@ void bind_contenders(py::module_& native) {
   native.def("fbgemm", fbgemm).def("touch_rows", touch_rows).def("flat_copy", flat_copy);
   native.def("regroup", regroup).def("batch_operation", batch_operation).def("dense_operation", dense_operation);
   native.def("update", update).def("dlrm_train", dlrm_train).def("dlrm_serve", dlrm_serve);
+  native.def("look_up_and_interact", look_up_and_interact).def("fbgemm_and_interact", fbgemm_and_interact);
+  native.def("rank_train", rank_train);
   native.def("map_serve", map_serve).def("map_train", map_train);
   native.def("sequence_serve", sequence_serve).def("sequence_train", sequence_train);
   native.def("seconds_to_read", [](const std::vector<std::pair<std::uintptr_t, Index>>& outputs) {

@@ -35,6 +35,7 @@ def _among(baseline: str, workloads: Iterable[str], *words: str) -> Callable[[Ro
 SUMMARY: list[tuple[str, Callable[[list[float]], float], Callable[[Row], bool]]] = [
     ("`fbgemm`: Lookups, lowest", min, _among("fbgemm", LOOKUPS)),
     ("`fbgemm`: Lookups, geometric mean", statistics.geometric_mean, _among("fbgemm", LOOKUPS)),
+    ("`fbgemm`: `interact`, geometric mean", statistics.geometric_mean, _among("fbgemm", ["interact"])),
     ("`fbgemm_default`: Lookups, geometric mean", statistics.geometric_mean, _among("fbgemm_default", LOOKUPS)),
     ("`limit`: `mlperf` fp32", min, _among("limit", ["mlperf"], "fp32")),
     ("`limit`: `regroup`, batch 1024", min, _among("limit", ["regroup"], "batch 1024")),
@@ -46,6 +47,7 @@ SUMMARY: list[tuple[str, Callable[[list[float]], float], Callable[[Row], bool]]]
     ("`torchrec`: `regroup`, batch 1024", min, _among("torchrec", ["regroup"], "batch 1024")),
     ("`torchrec`: `update`", min, _among("torchrec", ["update"])),
     ("`torchrec`: `dlrm_train`", min, _among("torchrec", ["dlrm_train"])),
+    ("`torchrec`: `rank_train`", min, _among("torchrec", ["rank_train"])),
     ("`torchrec`: `dlrm_serve`, batch 1", min, _among("torchrec", ["dlrm_serve"], "batch 1")),
     ("`torchrec`: `dlrm_serve`, batch 512", min, _among("torchrec", ["dlrm_serve"], "batch 512")),
     ("`torchrec`: `map_serve`, MCH", min, _among("torchrec", ["map_serve"], "MCH")),

@@ -51,6 +51,7 @@ def _batch_operations(batches: list[Any], order: list[int], segments: list[int])
     """Each result has its offsets, which a lookup needs and ours always has."""
     keys = [str(key) for key in range(len(order))]
     buffers = [(torch.tensor(ids.values()), torch.tensor(ids.lengths()).int()) for ids in batches]
+    wide_lengths = [lengths.long() for _, lengths in buffers]
 
     def ready(*results: Any) -> tuple[Any, ...]:
         for result in results:
@@ -60,6 +61,11 @@ def _batch_operations(batches: list[Any], order: list[int], segments: list[int])
     def build(turn: int) -> tuple[Any, ...]:
         values, lengths = buffers[turn % len(buffers)]
         return ready(KeyedJaggedTensor(keys, values, lengths=lengths))
+
+    def build_from_int64(turn: int) -> tuple[Any, ...]:
+        return ready(
+            KeyedJaggedTensor(keys, buffers[turn % len(buffers)][0], lengths=wide_lengths[turn % len(buffers)])
+        )
 
     def offsets(results: Any) -> list[torch.Tensor]:
         return [result.offsets() for result in results]
@@ -83,6 +89,7 @@ def _batch_operations(batches: list[Any], order: list[int], segments: list[int])
     indices = torch.tensor(order, dtype=torch.int32)
     return {
         "build": Peer(build, offsets, values),
+        "build from int64": Peer(build_from_int64, offsets, values),
         "permute": Peer(lambda turn: ready(inputs[turn % count].permute(order, indices)), both),
         "split": Peer(lambda turn: ready(*inputs[turn % count].split(segments)), offsets, values),
         "concat": Peer(lambda turn: ready(KeyedJaggedTensor.concat(pieces[turn % count])), both),

@@ -13,6 +13,7 @@ from torchrec.modules.regroup import KTRegroupAsDict
 from torchrec.quant import EmbeddingBagCollection as QuantizedEmbeddingBagCollection
 
 CPU = torch.device("cpu")
+EVERY_TABLE = slice(None)
 
 
 def keys_of(tables: Any) -> list[str]:
@@ -56,10 +57,12 @@ def quantized(tables: Any, table_format: str) -> torch.nn.Module:
     )
 
 
-def fused(tables: Any, optimizer: type = torch.optim.SGD, learning_rate: float = 0) -> torch.nn.Module:
+def fused(
+    tables: Any, optimizer: type = torch.optim.SGD, learning_rate: float = 0, which: slice = EVERY_TABLE
+) -> torch.nn.Module:
     """The module for training, whose backward pass updates the rows."""
-    module = FusedEmbeddingBagCollection(_configs(tables, "fp32"), optimizer, {"lr": learning_rate}, device=CPU)
-    for name in keys_of(tables):
+    module = FusedEmbeddingBagCollection(_configs(tables, "fp32")[which], optimizer, {"lr": learning_rate}, device=CPU)
+    for name in keys_of(tables)[which]:
         module.embedding_bags[name].weight.data.copy_(torch.from_numpy(tables.weight(name)))
     return module
 

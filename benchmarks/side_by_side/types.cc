@@ -1,3 +1,4 @@
+#include <cstdint>
 #include <memory>
 #include <stdexcept>
 #include <utility>
@@ -8,20 +9,31 @@
 namespace benchmarks {
 namespace {
 
-/// For an operation that gives a list or a dict of jagged tensors. It always writes their offsets.
+const auto& each_of(const std::vector<Ids>& batches) { return batches; }
+const auto& each_of(const jagrec::JaggedDict<std::int64_t>& features) { return features.values(); }
+auto each_of(const Ids& batch) { return std::vector{batch}; }
+
+/// For an operation that gives one batch, or a list or a dict of them. It always writes their offsets.
 template <class Operation>
 Contender on_batches(const Operation& operation, bool writes_values) {
   const auto result = std::make_shared<decltype(operation(0))>(operation(0));
-  const auto every_other = [result](std::size_t first) {
+  const auto parts = [result](bool values, bool offsets) {
     Outputs chosen;
-    const Outputs leaves = leaves_of(*result);
-    for (std::size_t i = first; i < leaves.size(); i += 2) chosen.push_back(leaves[i]);
+    for (const auto& bags : each_of(*result)) {
+      if (values) chosen.push_back(bags.values());
+      if (offsets) chosen.push_back(bags.stored_offsets());
+    }
     return chosen;
   };
-  Contender contender{[=](Index turn) { *result = operation(turn); }, [=] { return every_other(1); },
-                      [=] { return every_other(0); }};
-  if (writes_values) contender = {contender.run, [result] { return leaves_of(*result); }};
-  return contender;
+  return {[=](Index turn) { *result = operation(turn); }, [=] { return parts(writes_values, true); },
+          [=] { return parts(!writes_values, false); }};
+}
+
+template <class Length>
+Contender build(const Batches& batches, const Cpu& cpu) {
+  const auto operation = [keys = batches.front().keys(), buffers = raw<std::int64_t, Length>(batches, cpu)](
+                             Index turn) { return at_turn(buffers, turn).build(keys); };
+  return on_batches(operation, /*writes_values=*/false);
 }
 
 }  // namespace
@@ -40,13 +52,10 @@ Contender regroup(const std::vector<Matrices>& inputs, const std::vector<std::ve
 
 Contender batch_operation(const std::string& name, const Batches& batches, const std::vector<Index>& order,
                           const std::vector<Index>& segments, const Cpu& cpu) {
-  const Batches inputs = to(batches, cpu);
-  if (name == "build") {
-    const auto build = [keys = inputs.front().keys(), buffers = raw(batches, cpu)](Index turn) {
-      return Ids::from_lengths(keys, at_turn(buffers, turn).values, at_turn(buffers, turn).lengths);
-    };
-    return on_batches(build, /*writes_values=*/false);
-  }
+  if (name == "build") return build<std::int32_t>(batches, cpu);
+  if (name == "build from int64") return build<std::int64_t>(batches, cpu);
+  Batches inputs;
+  for (const RawBatch<>& buffers : raw(batches, cpu)) inputs.push_back(buffers.build(batches.front().keys()));
   if (name == "permute") return on_batches([=](Index turn) { return at_turn(inputs, turn).permute(order); }, true);
   if (name == "split") return on_batches([=](Index turn) { return at_turn(inputs, turn).split(segments); }, false);
   if (name == "to_dict") return on_batches([=](Index turn) { return at_turn(inputs, turn).to_dict(); }, false);
@@ -57,8 +66,9 @@ Contender batch_operation(const std::string& name, const Batches& batches, const
   }
   if (name != "flatten") throw std::invalid_argument("no such operation: " + name);
   const auto result = std::make_shared<Ids>();
+  // Flattening gives 64-bit offsets, so it starts from those.
   const auto round_trip = [=](Index turn) {
-    const auto flat = jagrec::pytree::flatten(at_turn(inputs, turn));
+    const auto flat = jagrec::pytree::flatten(at_turn(batches, turn));
     *result = jagrec::pytree::unflatten<Ids>(flat.spec, flat.leaves);
   };
   return {.run = round_trip, .unread = [result] { return leaves_of(*result); }};

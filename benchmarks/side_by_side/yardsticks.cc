@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "benchmarks/side_by_side/contenders.hpp"
+#include "benchmarks/side_by_side/served.hpp"
 
 namespace benchmarks {
 namespace {
@@ -44,32 +45,75 @@ TableKernel generate(const jagrec::EmbeddingBagConfig& config, const jagrec::Any
                                             4, width, false, false, prefetch, false, true, out_stride));
 }
 
+/// The kernels of all the tables, which write side by side in rows of `stride`.
+struct TableKernels {
+  std::vector<std::pair<TableKernel, Index>> of_table;  // With its first column.
+  Index stride;
+
+  TableKernels(const Tables& tables, Index out_stride, int prefetch) : stride(out_stride) {
+    for (Index column = 0; const jagrec::EmbeddingBagConfig& table : tables.embedding_bag_configs()) {
+      of_table.emplace_back(generate(table, tables.weight(table.name), stride, prefetch), column);
+      column += table.embedding_dim;
+    }
+  }
+
+  /// `out` is the row of the first of those samples.
+  void pool(Index table, const std::int64_t* ids, const Index* offsets, Index samples, float* out) const {
+    const auto& [kernel, column] = of_table[table];
+    if (!kernel(samples, ids + *offsets, offsets, out + column)) throw std::out_of_range("an id");
+  }
+};
+
 /// Threads take a piece of one table's bags at a time, from jagrec's pool, which wakes faster than OpenMP's. They
 /// start on different tables, or with several `slices` on different samples.
 Contender fbgemm_at(int prefetch, Index slices, const Tables& tables, const Batches& batches,
                     const jagrec::Tensor<float>& output, const Cpu& cpu) {
   const Index samples = output.size(0);
-  const Index stride = output.size(1);
-  std::vector<std::pair<TableKernel, float*>> kernels;
-  for (float* out = output.mutable_data(); const jagrec::EmbeddingBagConfig& table : tables.embedding_bag_configs()) {
-    kernels.emplace_back(generate(table, tables.weight(table.name), stride, prefetch), out);
-    out += table.embedding_dim;
-  }
+  const TableKernels kernels(tables, output.size(1), prefetch);
+  const Index count = std::ssize(kernels.of_table);
   const Index piece = cpu.threads() > 1 ? std::min<Index>(samples, 256) : samples;
   const Index pieces = samples / slices / piece;  // Of one table in one slice.
-  const Index tasks = slices * std::ssize(kernels) * pieces;
-  const auto run = [=](Index turn) {
+  const Index tasks = slices * count * pieces;
+  const auto run = [=, out = output.mutable_data()](Index turn) {
     const Ids& batch = at_turn(batches, turn);
     const std::int64_t* const ids = batch.values().data();
     const Index* const offsets = batch.offsets().data();
     cpu.parallel_for(tasks, std::max<Index>(tasks / 32, 1), [&](Index begin, Index end, int /*worker*/) {
       for (Index task = begin; task < end; ++task) {
-        const Index table = task / pieces % std::ssize(kernels);
-        const Index sample = (task / pieces / std::ssize(kernels) * pieces + task % pieces) * piece;
-        const auto& [kernel, out] = kernels[table];
-        const Index* const first = offsets + table * samples + sample;
-        if (!kernel(piece, ids + *first, first, out + sample * stride)) throw std::out_of_range("an id");
+        const Index table = task / pieces % count;
+        const Index sample = (task / pieces / count * pieces + task % pieces) * piece;
+        kernels.pool(table, ids, offsets + table * samples + sample, piece, out + sample * kernels.stride);
       }
+    });
+  };
+  return {.run = run, .written = [output] { return Outputs{output}; }, .reader = cpu};
+}
+
+constexpr auto interact = [](const auto& dense, const auto& pooled) { return pairwise_interaction(dense, pooled); };
+
+/// Each thread pools a tile of samples into a buffer of its own, and gives that to the interaction.
+Contender fbgemm_in_tiles(int prefetch, Index tile, const Tables& tables, const Batches& batches,
+                          const jagrec::Tensor<float>& dense, const Cpu& cpu) {
+  using Floats = jagrec::Tensor<float>;
+  const Index samples = dense.size(0);
+  const TableKernels kernels(tables, std::ssize(tables.embedding_bag_configs()) * dense.size(1), prefetch);
+  std::vector<std::pair<Floats, std::shared_ptr<Served<Floats>>>> workers;
+  for (int worker = 0; worker < cpu.threads(); ++worker) {
+    const Floats pooled = Floats::zeros({tile, kernels.stride});
+    workers.emplace_back(pooled, serve<Floats>(interact, dense.rows(0, tile), pooled));
+  }
+  const Floats output = Floats::zeros({samples, pairwise_interaction(dense.rows(0, tile), workers[0].first).size(1)});
+  const auto run = [=](Index turn) {
+    const Ids& batch = at_turn(batches, turn);
+    cpu.parallel_for(samples, tile, [&](Index begin, Index /*end*/, int worker) {
+      const auto& [pooled, served] = workers[worker];
+      const std::int64_t* const ids = batch.values().data();
+      const Index* const offsets = batch.offsets().data() + begin;
+      float* const out = pooled.mutable_data();
+      for (Index table = 0; table < std::ssize(kernels.of_table); ++table)
+        kernels.pool(table, ids, offsets + table * samples, tile, out);
+      served->run(dense.rows(begin, tile), pooled);
+      std::copy_n(served->result.data(), served->result.numel(), output.mutable_data() + begin * output.size(1));
     });
   };
   return {.run = run, .written = [output] { return Outputs{output}; }, .reader = cpu};
@@ -142,6 +186,25 @@ std::vector<Contender> fbgemm(const Tables& tables, const Batches& batches, cons
     settings.push_back(fbgemm_at(prefetch, 1, tables, batches, output, cpu));
     if (cpu.threads() > 1 && output.size(0) >= 1024)
       settings.push_back(fbgemm_at(prefetch, cpu.threads(), tables, batches, output, cpu));
+  }
+  return settings;
+}
+
+std::vector<Contender> fbgemm_and_interact(const Tables& tables, const Batches& batches,
+                                           const jagrec::Tensor<float>& dense, const Cpu& cpu) {
+  std::vector<Contender> settings;
+  for (const Contender& lookup : fbgemm(tables, batches, cpu)) {
+    const auto pooled = lookup.written().front().as<float>();
+    const auto served = serve<jagrec::Tensor<float>>(interact, dense, pooled);
+    const auto run = [=, own = to(dense, cpu)](Index turn) {
+      lookup.run(turn);
+      served->run(own, pooled);
+    };
+    settings.push_back({.run = run, .written = [served] { return Outputs{served->result}; }, .reader = cpu});
+  }
+  for (const Index tile : {32, 128}) {
+    for (const int prefetch : {0, 8, 16})
+      settings.push_back(fbgemm_in_tiles(prefetch, tile, tables, batches, dense, cpu));
   }
   return settings;
 }

@@ -121,16 +121,16 @@ class LookupCall {
     return static_cast<Index>(static_cast<double>(rows) * share);
   }
 
-  /// A large batch is first cut into a slice of samples for each thread, so that threads do not write side by side in
-  /// the output's rows.
+  /// A batch is first cut into a slice of samples for each thread. Those are even whichever features have long bags,
+  /// and threads do not write side by side in the output's rows.
   void pool_all(Index rows) const {
-    constexpr Index least_slice = 256;  // Samples. Fewer would cut each feature's prefetching short.
+    constexpr Index least_slice = 16;  // Samples. With fewer, taking up each feature would outweigh its bags.
     const Index features = std::ssize(plan_.features());
     const int threads = cpu_.threads();
-    const Index tasks =
-        threads > 1 ? std::min<Index>(rows / std::max<Index>(grain_for(plan_.order().mean_cost()), 1), 32 * threads)
-                    : 1;
-    if (tasks < 2) return pool({0, features, 0, 1}, 0);
+    // A task's prefetching starts afresh, so beyond a few for each thread they are made larger.
+    const Index most_tasks = rows / std::max<Index>(grain_for(plan_.order().mean_cost()), 1);
+    const Index tasks = std::min(most_tasks, std::clamp<Index>(most_tasks / 32, 4 * threads, 32 * threads));
+    if (threads == 1 || tasks < 2) return pool({0, features, 0, 1}, 0);
     const Index slices = call_.outputs[0].shape[0] >= least_slice * threads ? threads : 1;
     const Index per_slice = (tasks + slices - 1) / slices;
     const Index groups = std::min(per_slice, features);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "jagrec/cpu/product/in_bfloat16.hpp"
 #include "jagrec/cpu/product/kernels.hpp"
@@ -25,9 +26,12 @@ inline void finish_product(const Product& product) {
   }
 }
 
-/// Whether it pays to skip the zeros of `a`, as a sample of it says. Either way gives the same result.
+inline bool may_skip_zeros(const Product& product) {
+  return product.rows >= 64 && product.columns >= 128 && product.depth >= 64;
+}
+
+/// Whether that pays, as a sample of `a` says. It gives the same result as the dense product in float.
 inline bool has_enough_zeros(const Product& product, InstructionSet set) {
-  if (product.rows < 64 || product.columns < 128 || product.depth < 64) return false;
   constexpr Index samples = 16;
   constexpr Index run = 16;
   // Listing takes as long as multiplying so many columns. Four floats are multiplied faster than they can be loaded.
@@ -130,7 +134,10 @@ inline void multiply(const Product& product, bool by_dots, const Cpu& cpu, Scrat
     return finish_product(product);
   }
   const InstructionSet set = cpu.instruction_set();
-  const bool skips_zeros = !by_dots && has_enough_zeros(product, set);
+  // Its scratch is taken whatever the numbers, so that a warm workspace has it.
+  std::optional<SlabProduct> slabs;
+  if (!by_dots && may_skip_zeros(product)) slabs.emplace(product, cpu, scratch);
+  const bool skips_zeros = slabs && has_enough_zeros(product, set);
   if (!by_dots && !skips_zeros && gains_from_bfloat16(product, cpu)) {
     multiply_in_bfloat16(product, packed_kernel(set, DType::bfloat16), cpu, scratch);
     return cpu.parallel_for(product.rows, grain_for(product.columns), [&](Index begin, Index end, int /*worker*/) {
@@ -148,9 +155,8 @@ inline void multiply(const Product& product, bool by_dots, const Cpu& cpu, Scrat
       Product::block_rows * count_pieces(product.rows, Product::block_rows * count_pieces(wanted, across));
   // A small `b` is packed by each task, which is quicker than waiting for each other.
   constexpr Index least_shared_floats = Product::block_depth * Product::block_columns;
-  const bool shares_b = !by_dots && part_rows < product.rows && product.depth * product.columns > least_shared_floats &&
-                        product.columns >= PackedBlocks::column_unit;
-  if (skips_zeros || shares_b) return SlabProduct(product, cpu, scratch).run(skips_zeros, part_rows);
+  const bool shares_b = part_rows < product.rows && product.depth * product.columns > least_shared_floats;
+  if (slabs && (skips_zeros || shares_b)) return slabs->run(skips_zeros, part_rows);
 
   const Index room = by_dots ? 0 : product.packed_floats();
   float* const packed = scratch.take<float>(room * cpu.threads()).data();

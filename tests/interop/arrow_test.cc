@@ -100,7 +100,8 @@ TEST_CASE("an Arrow array gives the bags that Arrow says it holds, and lends all
     RecordedArray recorded(each["array"]);
     const JaggedTensor<Index> jagged = borrow_arrow<Index>(recorded.column());
     CHECK(nested(jagged) == each["bags"].get<NestedBags>());
-    CHECK(recorded.holds(detail::ref_of(jagged.stored_offsets()).address) == name.starts_with("borrowed values and offsets"));
+    CHECK(recorded.holds(detail::ref_of(jagged.stored_offsets()).address) ==
+          name.starts_with("borrowed values and offsets"));
     if (jagged.bag_count() > 0) CHECK(recorded.holds(jagged.values().data()) == name.starts_with("borrowed"));
 
     recorded.array.null_count = -1;  // Not yet counted, which the interface allows.

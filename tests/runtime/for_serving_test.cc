@@ -340,25 +340,30 @@ TEST_CASE("a lookup of short bags gives its reader a tile at a time, with the sa
   constexpr Index width = 512;
   const EmbeddingBagCollection<> bags(
       {{.name = "a", .num_embeddings = 9, .embedding_dim = width, .pooling = Pooling::mean},
-       {.name = "b", .num_embeddings = 7, .embedding_dim = width, .bad_ids = BadIds::skip}});
+       {.name = "b", .num_embeddings = 9, .embedding_dim = width}});
   const auto model = [](const auto& tables, const auto& ids) { return sum(tanh(tables(ids).values()), {1}); };
   const Program program = compile(trace_function(bags, model, random_batch({"a", "b"}, {})), for_serving);
   for (const auto& [longest, deduplicated] : {std::pair<Index, bool>{2, false}, {8, false}, {2, true}}) {
     const Ids ids = random_batch(
         {"a", "b"}, {.samples = samples, .rows = 9, .longest = longest, .deduplicated = deduplicated, .seed = 3});
-    const Index before = bags.bad_id_count("b");
     const Tensor<float> expected = model(bags, ids);
-    const Index skipped = bags.bad_id_count("b") - before;
     for (const int threads : {1, 3}) {
       Workspace workspace;
       CHECK((program.run<Tensor<float>>(workspace, to(ids, Cpu({.threads = threads}))) == expected));
       if (!deduplicated) CHECK((workspace.bytes() < samples * 2 * width * 4) == (longest == 2));
     }
     if (deduplicated) continue;
-    CHECK(bags.bad_id_count("b") == before + 3 * skipped);
     ids.values().mutable_data()[ids.offsets().data()[samples] - 1] = 9;
     CHECK_ERROR("key \"a\", sample 109", program.run<Tensor<float>>(ids));
   }
+
+  const EmbeddingBagCollection<> counting(
+      {{"a", 9, width}, {.name = "b", .num_embeddings = 7, .embedding_dim = width, .bad_ids = BadIds::skip}});
+  const Ids ids = random_batch({"a", "b"}, {.samples = samples, .rows = 9, .longest = 2, .seed = 3});
+  const Program failing = compile(trace_function(counting, model, ids), for_serving);
+  ids.values().mutable_data()[ids.offsets().data()[samples] - 1] = 9;
+  CHECK_ERROR("key \"a\"", failing.run<Tensor<float>>(ids));
+  CHECK(counting.bad_id_count("b") == 0);
 }
 
 TEST_CASE("a workspace that serves several programs and plans in turn reads each one's own tables and layers") {

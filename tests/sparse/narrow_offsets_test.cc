@@ -75,9 +75,9 @@ TEST_CASE("a program takes 32-bit offsets in any key order, and allocates nothin
   const NarrowIds batch = narrowed(wide, true);
   const PooledAndPadded<Cpu> model{make_bags()};
   using Result = decltype(model(wide));
-  for (const bool for_serving : {false, true}) {
-    const Program<> pooling = compile(trace(model.bags, batch), {.for_serving = for_serving});
-    const Program<> padding = compile(trace(model, batch), {.for_serving = for_serving});
+  for (const bool is_for_serving : {false, true}) {
+    const Program<> pooling = compile(trace(model.bags, batch), {.for_serving = is_for_serving});
+    const Program<> padding = compile(trace(model, batch), {.for_serving = is_for_serving});
     for (const NarrowIds& given : {batch, batch.permute({2, 0, 1})}) {
       Workspace<> first;
       Workspace<> second;

@@ -21,18 +21,20 @@ struct Candidates {
   JAGREC_FIELDS(context, ids, labels)
 };
 
-enum class Head : std::uint8_t { joined, towers, dropped, normalised, products };
+enum class Head : std::uint8_t { joined, towers, dropped, normalised, products, history, items_alone };
 
-constexpr auto enum_names(Head /*tag*/) {
-  return std::to_array<std::string_view>({"joined", "towers", "dropped", "normalised", "products"});
+[[maybe_unused]] constexpr auto enum_names(Head /*tag*/) {
+  return std::to_array<std::string_view>(
+      {"joined", "towers", "dropped", "normalised", "products", "history", "items_alone"});
 }
 
 template <class B>
 struct Ranker {
   EmbeddingBagCollection<B> bags;
+  EmbeddingCollection<B> rows;
   Linear<B> all, user, item, last;
   Head head;
-  JAGREC_FIELDS(bags, all, user, item, last, head)
+  JAGREC_FIELDS(bags, rows, all, user, item, last, head)
 
   Tensor<float, B> operator()(const Candidates<B>& batch) const {
     return binary_cross_entropy_with_logits(last(hidden(batch)).reshape({dynamic}), batch.labels);
@@ -45,6 +47,11 @@ struct Ranker {
     // Each sample drops its own elements, and each column's mean is over the samples, however many a user has.
     if (head == Head::dropped) return relu(all(jagrec::dropout(joined, 0.25F)));
     if (head == Head::normalised) return relu(all(joined - mean(joined, 0)));
+    if (head == Head::items_alone) return item(pooled["item"]);
+    if (head == Head::history) {
+      const auto history = rows(batch.ids.expand())["history"].to_padded_dense(3);
+      return user(history.reshape({dynamic, 3 * row_width})) * all(joined);
+    }
     const auto of_user = sigmoid(user(concat({pooled["history"], pooled["user"], batch.context})));
     if (head == Head::towers) return of_user * item(pooled["item"]);
     const auto split = jagrec::transpose(of_user.reshape({dynamic, 2, row_width / 2}), 0, 1);
@@ -56,6 +63,7 @@ struct Ranker {
 Ranker<Cpu> make_ranker(Head head) {
   return {EmbeddingBagCollection<>({{"users", table_rows, row_width, {"user"}},
                                     {"items", table_rows, row_width, {"item", "history"}, Pooling::mean}}),
+          EmbeddingCollection<>({{"history", table_rows, row_width}}),
           Linear<>(4 * row_width, row_width, {.seed = 1}),
           Linear<>(3 * row_width, row_width, {.seed = 2}),
           Linear<>(row_width, row_width, {.seed = 3}),
@@ -87,7 +95,8 @@ Candidates<Cpu> deduplicated(Candidates<Cpu> batch) {
 }  // namespace
 
 TEST_CASE("a deduplicated batch has the loss and the gradients of the fixed one, and its users' layers run once") {
-  for (const Head head : {Head::joined, Head::towers, Head::dropped, Head::normalised, Head::products}) {
+  for (const Head head : {Head::joined, Head::towers, Head::dropped, Head::normalised, Head::products, Head::history,
+                          Head::items_alone}) {
     const Candidates<Cpu> fixed = draw(120, 7, 1);
     const Candidates<Cpu> shared = deduplicated(fixed);
     for (const Candidates<Cpu>& example : {fixed, shared}) {
@@ -112,7 +121,11 @@ TEST_CASE("a deduplicated batch has the loss and the gradients of the fixed one,
       const bool has_users_layer = std::ranges::any_of(steps, [](const detail::StepTime& step) {
         return step.op.starts_with("linear") && step.first_output.shape == Shape{7, row_width};
       });
-      CHECK(has_users_layer == (head != Head::dropped && head != Head::normalised));
+      const auto pads_users = [](const detail::StepTime& step) {
+        return step.first_output.shape == Shape{7, 3, row_width};
+      };
+      CHECK(std::ranges::any_of(steps, pads_users) == (head == Head::history));
+      CHECK(has_users_layer == (head != Head::dropped && head != Head::normalised && head != Head::items_alone));
     }
   }
 }
@@ -142,6 +155,17 @@ TEST_CASE("pipelines train the same weights from deduplicated batches, on any nu
   CHECK(train(SparseDistPipeline(make_ranker(Head::joined), RowWiseAdagrad{0.1F}), true, 1) == got);
 }
 
+TEST_CASE("a model that gives a batch other inverse indices reads the samples that those name") {
+  const EmbeddingBagCollection<> bags = make_ranker(Head::joined).bags;
+  const auto model = [](const auto& tables, const auto& ids, const auto& inverse) {
+    return mean(square(tables(ids.with_inverse_indices(inverse)).values()));
+  };
+  const Ids ids = deduplicated(draw(100, 4, 2)).ids;
+  const auto firsts = Tensor<Index>::zeros({3, 100});
+  const auto got = differentiate(trace_function(bags, model, ids, firsts)).run<Tensor<float>>(ids, firsts);
+  CHECK(got.result == model(bags, ids, firsts));
+}
+
 TEST_CASE("a bad id or too few labels in a deduplicated batch is refused, and changes nothing") {
   TrainPipeline pipeline(make_ranker(Head::joined), Sgd{0.1F});
   const Candidates<Cpu> good = deduplicated(draw(100, 4, 2));
@@ -151,5 +175,7 @@ TEST_CASE("a bad id or too few labels in a deduplicated batch is refused, and ch
   bad.ids.values().mutable_data()[0] = table_rows;
   CHECK_ERROR("key \"user\"", pipeline.step(bad));
   CHECK_THROWS_AS(pipeline.step(Candidates<Cpu>{good.context, good.ids, good.labels.rows(0, 4)}), Error);
+  // Serving would advise a row for each user.
+  CHECK_ERROR("concat", pipeline.step(Candidates<Cpu>{good.context.rows(0, 3), good.ids, good.labels}));
   for (const auto& [path, weight] : state_dict(pipeline.model())) CHECK(weight.as<float>() == before[path].as<float>());
 }

@@ -21,7 +21,8 @@ class Cpu;
 
 namespace detail {
 inline Cpu on_heap(Cpu cpu);
-}
+inline void forbid_bfloat16_products(Cpu& cpu);
+}  // namespace detail
 
 struct CpuOptions {
   /// Threads that share each op, the caller included. Results do not depend on it.
@@ -32,7 +33,8 @@ struct CpuOptions {
   /// The kernels to use. By default the best that the processor runs.
   std::optional<InstructionSet> instruction_set{};
   /// Whether large matrix products may round their operands to bfloat16, on a processor that multiplies those faster.
-  /// Sums, weights and gradients stay float. It is PyTorch's `set_float32_matmul_precision("medium")`.
+  /// Sums, weights and gradients stay float. It is PyTorch's `set_float32_matmul_precision("medium")`. A program that
+  /// is compiled for serving ignores it.
   bool allow_bfloat16_products = false;
 };
 
@@ -98,6 +100,7 @@ class Cpu {
 
  private:
   friend Cpu detail::on_heap(Cpu cpu);
+  friend void detail::forbid_bfloat16_products(Cpu& cpu);
 
   static constexpr int max_threads = 1024;
 
@@ -123,6 +126,8 @@ template <Eager B>
 B on_heap(const B& backend) {
   return backend;
 }
+
+inline void forbid_bfloat16_products(Cpu& cpu) { cpu.allows_bfloat16_products_ = false; }
 
 /// Elements that one task should touch: some tens of microseconds, against the one or two it takes to hand it over.
 inline constexpr Index elements_per_task = Index{1} << 15;

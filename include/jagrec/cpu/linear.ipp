@@ -36,17 +36,14 @@ inline void run_matmul(const MatMul& op, const Cpu& cpu, const KernelCall& call,
   const auto product = [&](Index i) {
     const float* const a = call.operands[0].data<const float>() + layout.left(i) * rows * depth;
     const float* const b = call.operands[1].data<const float>() + layout.right(i) * depth * columns;
-    return Product{op.transpose_left ? MatrixView{a, rows}.transposed() : MatrixView{a, depth},
-                   op.transpose_right ? MatrixView{b, depth}.transposed() : MatrixView{b, columns},
-                   nullptr,
-                   output.data<float>() + i * rows * columns,
-                   columns,
-                   rows,
-                   columns,
-                   depth,
-                   false,
-                   false,
-                   gate};
+    return Product{.a = op.transpose_left ? MatrixView{a, rows}.transposed() : MatrixView{a, depth},
+                   .b = op.transpose_right ? MatrixView{b, depth}.transposed() : MatrixView{b, columns},
+                   .c = output.data<float>() + i * rows * columns,
+                   .c_stride = columns,
+                   .rows = rows,
+                   .columns = columns,
+                   .depth = depth,
+                   .gate = gate};
   };
   // This does not depend on `transpose_right`, so a plan can fold a transpose into the product and change no bit.
   const bool by_dots = columns == 1 && !op.transpose_left;

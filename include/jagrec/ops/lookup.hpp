@@ -69,6 +69,8 @@ struct PooledLookup : LookupPlan {
   bool gains_from_tiles(std::span<const TensorRef> operands, std::span<const TensorRef> outputs) const {
     constexpr Index most_ids_per_bag = 2;
     constexpr Index least_output_bytes = 4 << 20;
+    // A lookup that fails counts no bad id, which it could not promise once earlier tiles had counted theirs.
+    if (counts_bad_ids()) return false;
     for (Index first = 0; first < table_operand(0); first += JaggedSlot::count) {
       const std::span<const TensorRef> batch = operands.subspan(first);
       if (batch[JaggedSlot::inverse].present()) return false;

@@ -13,10 +13,10 @@ namespace jagrec::detail {
 
 /// Copies one input's batches into the traced key order and width of offsets, in memory that it keeps from one request
 /// to the next.
-class KeyReordering {
+class BatchCopies {
  public:
   /// Returns false, having changed nothing, unless the batch has each of the keys once.
-  [[gnu::noinline]] bool apply(ValueParts<Cpu>& batch, const Keys& keys) {
+  [[gnu::noinline]] bool reorder_keys(ValueParts<Cpu>& batch, const Keys& keys) {
     op_.key_counts.assign(1, batch.keys.size());
     op_.indices.clear();
     for (const std::string& key : keys) {

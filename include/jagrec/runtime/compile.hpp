@@ -2,7 +2,6 @@
 
 // The bodies of what program.hpp declares. A server that links the compiled library needs only the declarations.
 
-#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -91,7 +90,7 @@ void Program<B>::run(Workspace<B>& workspace, std::span<const AnyValue<B>> input
 }
 
 template <Eager B>
-void Program<B>::take_leaves(Workspace<B>& workspace, const detail::InputLeaves<B>& leaves) const {
+void Program<B>::take_arguments(Workspace<B>& workspace, const detail::InputLeaves<B>& leaves) const {
   workspace.arguments_.resize(inputs().size());
   for (auto tensor = leaves.tensors.begin(); const auto& [port, slot] : plan_->inputs.place_of_leaf) {
     detail::ValueParts<B>& value = detail::ValueAccess::parts(workspace.arguments_[port]);
@@ -112,7 +111,11 @@ const detail::SharedPlan* Program<B>::run_ports(Workspace<B>& workspace) const {
   for (const AnyValue<B>& argument : workspace.arguments_) {
     if (first == nullptr && argument.values().type().present()) first = &argument.values();
   }
-  const B backend = first == nullptr ? B{} : first->backend();
+  B backend = first == nullptr ? B{} : first->backend();
+  if constexpr (std::same_as<B, Cpu>) {
+    // Otherwise results would depend on how a request is cut into tiles.
+    if (serving_) detail::forbid_bfloat16_products(backend);
+  }
   const B allocator = workspace.outlives_request_ ? detail::on_heap(backend) : backend;
   workspace.use_with(backend);
   const detail::SharedPlan* const shared = take_inputs(workspace);
@@ -146,14 +149,14 @@ const detail::SharedPlan* Program<B>::run_ports(Workspace<B>& workspace) const {
 template <Eager B>
 const detail::SharedPlan* Program<B>::take_inputs(Workspace<B>& workspace) const {
   using detail::JaggedSlot;
-  if (workspace.reorderings_.size() < inputs().size()) workspace.reorderings_.resize(inputs().size());
+  if (workspace.batch_copies_.size() < inputs().size()) workspace.batch_copies_.resize(inputs().size());
   workspace.given_.resize(shared_ ? inputs().size() : 0);
   for (std::size_t i = 0; i < inputs().size(); ++i) {
     const Port& port = inputs()[i];
     detail::ValueParts<B>& value = detail::ValueAccess::parts(workspace.arguments_[i]);
     const bool is_left_out = !value.slots[JaggedSlot::values].type().present();
     if (is_left_out && !port.is_optional) detail::fail("run", "at ", port.name, ", expected ", port.kind, ", got none");
-    if (!is_left_out) detail::conform(value, port, plan_->inputs.leaves[i], workspace.reorderings_[i]);
+    if (!is_left_out) detail::conform(value, port, plan_->inputs.leaves[i], workspace.batch_copies_[i]);
     for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
       AnyTensor<B>& tensor = value.slots[slot];
       if (!tensor.is_contiguous()) tensor = tensor.clone();
@@ -162,11 +165,13 @@ const detail::SharedPlan* Program<B>::take_inputs(Workspace<B>& workspace) const
   }
   // Ranks must take the same steps, whatever their requests share.
   if (!shared_ || workspace.has_other_ranks_) return nullptr;
-  const auto is_deduplicated = [](const detail::PortTensors& port) { return port[JaggedSlot::inverse].present(); };
-  if (!serving_ && std::ranges::none_of(workspace.given_, is_deduplicated)) return nullptr;
-  workspace.users_.find(inputs(), shared_->ties(), workspace.given_);
-  if (!serving_ && !workspace.users_.are_worth_sharing_in_training()) return nullptr;
-  return shared_->choose(workspace.users_, workspace.given_, workspace.unkept_plan_);
+  if (serving_) {
+    workspace.users_.find(inputs(), shared_->ties(), workspace.given_);
+  } else if (!workspace.users_.find_for_training(inputs(), shared_->ties(), workspace.given_)) {
+    return nullptr;
+  }
+  const detail::SharedPlan* const shared = shared_->choose(workspace.users_, workspace.given_, workspace.unkept_plan_);
+  return shared != nullptr && shared->is_usable ? shared : nullptr;
 }
 
 template <Eager B>
@@ -178,7 +183,7 @@ void Program<B>::bind_inputs(Workspace<B>& workspace, const detail::Plan& plan) 
     const detail::PortLeaves& leaves = plan.inputs.leaves[i];
     detail::ValueParts<B>& value = detail::ValueAccess::parts(workspace.arguments_[i]);
     const bool is_left_out = !value.slots[JaggedSlot::values].type().present();
-    if (!is_left_out) detail::conform_to_plan(value, inputs()[i], leaves, workspace.reorderings_[i]);
+    if (!is_left_out) detail::conform_to_plan(value, inputs()[i], leaves, workspace.batch_copies_[i]);
     for (Index slot = 0; slot < JaggedSlot::count; ++slot) {
       const Index leaf = leaves.of_slot[slot];
       if (leaf == detail::PortLeaves::absent) continue;

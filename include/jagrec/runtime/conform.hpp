@@ -10,7 +10,7 @@
 #include "jagrec/ops/permute.hpp"
 #include "jagrec/ops/regroup.hpp"
 #include "jagrec/ops/samples.hpp"
-#include "jagrec/runtime/key_reordering.hpp"
+#include "jagrec/runtime/batch_copies.hpp"
 
 // Brings a keyed input into the key order and the form that were traced. One that has them costs nothing.
 namespace jagrec::detail {
@@ -55,9 +55,9 @@ Slots<B> empty_key_like(const ValueParts<B>& batch, Index like) {
 
 /// Gives a keyed batch the port's keys. One that is not required may be missing, and then has empty bags.
 template <Eager B>
-void conform_keys(ValueParts<B>& batch, const Port& port, [[maybe_unused]] KeyReordering& reordering) {
+void conform_keys(ValueParts<B>& batch, const Port& port, [[maybe_unused]] BatchCopies& copies) {
   if constexpr (std::same_as<B, Cpu>) {
-    if (reordering.apply(batch, port.keys)) return;
+    if (copies.reorder_keys(batch, port.keys)) return;
   }
   const Index count = batch.keys.size();
   const bool has_no_key_to_copy = count == 0 && batch.slots[JaggedSlot::strides].type().present();
@@ -134,7 +134,7 @@ void conform_columns(ValueParts<B>& keyed, const Port& port, const ColumnLayout&
 
 /// Gives an input its port's keys. Throws, naming the input, if it cannot be made to fit.
 template <Eager B>
-void conform(ValueParts<B>& value, const Port& port, const PortLeaves& leaves, KeyReordering& reordering) {
+void conform(ValueParts<B>& value, const Port& port, const PortLeaves& leaves, BatchCopies& copies) {
   if (value.kind != port.kind) fail("run", "at ", port.name, ", expected ", port.kind, ", got ", value.kind);
   if (value.slots[JaggedSlot::weights].type().present() != port.is_weighted) {
     fail("run", "at ", port.name, ".weights, expected ", port.is_weighted ? "tensor, got none" : "none, got tensor");
@@ -146,7 +146,7 @@ void conform(ValueParts<B>& value, const Port& port, const PortLeaves& leaves, K
     } else if (port.kind == ValueKind::keyed_tensor) {
       if (*value.layout != *leaves.layout) conform_columns(value, port, *leaves.layout);
     } else if (value.keys != port.keys) {
-      conform_keys(value, port, reordering);
+      conform_keys(value, port, copies);
     }
   } catch (const Error& error) {
     fail(error.kind(), "run", "at ", port.name, ", ", error.what());
@@ -156,7 +156,7 @@ void conform(ValueParts<B>& value, const Port& port, const PortLeaves& leaves, K
 /// As `conform`, which comes first, for the form that a plan needs.
 template <Eager B>
 void conform_to_plan(ValueParts<B>& value, const Port& port, const PortLeaves& leaves,
-                     [[maybe_unused]] KeyReordering& copies) try {
+                     [[maybe_unused]] BatchCopies& copies) try {
   if constexpr (std::same_as<B, Cpu>) {
     if (value.slots[JaggedSlot::offsets].dtype() == DType::int32 && !leaves.takes_narrow_offsets)
       copies.widen_offsets(value);

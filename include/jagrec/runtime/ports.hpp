@@ -47,7 +47,7 @@ struct PortLeaves {
   /// Whether the plan reads a keyed batch as it comes, fixed or variable. It then has leaves for every slot but
   /// weights.
   bool takes_any_form = false;
-  /// Whether it reads offsets of 32 bits too.
+  /// Whether every step that reads the batch takes 32-bit offsets, so that they need not be widened.
   bool takes_narrow_offsets = false;
 };
 

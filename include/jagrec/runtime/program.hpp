@@ -134,18 +134,20 @@ class Program {
   template <class Finish, class... Arguments>
   auto run_and(Workspace<B>& workspace, const Finish& finish, const Arguments&... arguments) const {
     const typename Workspace<B>::RunScope scope{workspace};
-    const detail::SpecMatcher matcher{"run", &workspace.layouts_};
-    if constexpr (std::same_as<std::tuple<Arguments...>, std::tuple<detail::InputLeaves<B>>>) {
-      take_leaves(workspace, arguments...);
-    } else {
-      detail::FlattenLike<detail::ArgumentSink<B>>{matcher, {workspace.arguments_, inputs()}}.walk(
-          graph().input_spec(), std::tie(arguments...), {.root = detail::input_root});
-    }
+    take_arguments(workspace, arguments...);
     const detail::SharedPlan* const shared = run_ports(workspace);
+    const detail::SpecMatcher matcher{"run", &workspace.layouts_};
     return finish(detail::Unflatten<B>{matcher, workspace.results_}, shared);
   }
 
-  void take_leaves(Workspace<B>& workspace, const detail::InputLeaves<B>& leaves) const;
+  template <class... Arguments>
+  void take_arguments(Workspace<B>& workspace, const Arguments&... arguments) const {
+    const detail::SpecMatcher matcher{"run", &workspace.layouts_};
+    detail::FlattenLike<detail::ArgumentSink<B>>{matcher, {workspace.arguments_, inputs()}}.walk(
+        graph().input_spec(), std::tie(arguments...), {.root = detail::input_root});
+  }
+
+  void take_arguments(Workspace<B>& workspace, const detail::InputLeaves<B>& leaves) const;
 
   /// Every run: from the workspace's arguments to its results. It returns the plan that it used, unless that was the
   /// plain one.

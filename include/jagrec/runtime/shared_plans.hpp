@@ -1,5 +1,6 @@
 #pragma once
 
+#include <any>
 #include <array>
 #include <atomic>
 #include <functional>
@@ -19,9 +20,12 @@ namespace jagrec::detail {
 struct SharedPlan {
   SharingPattern pattern{};
   Plan plan{};
-  /// Those of its graph, unless they are the model's own; and whatever else its maker needs to read them.
+  /// Those of its graph, unless they are the model's own. That graph numbers its parameters as the model does.
   std::optional<std::vector<ValueId>> graph_outputs{};
-  std::shared_ptr<const void> note{};
+  /// What its planner needs to read those.
+  std::any output_layout{};
+  /// If not, such requests run the plain plan.
+  bool is_usable = true;
   ValueId user_of_sample = no_value;
   ValueId sample_of_user = no_value;
   /// For each port, no_value unless it is a shared tensor.
@@ -42,7 +46,7 @@ JAGREC_INLINE Exported<Cpu> share_for_training(const Exported<Cpu>& model, const
 /// first has it. Any number of threads may use this at once.
 class SharedPlans {
  public:
-  /// Gives the `plan` of what SharedWork makes of the model, and any `graph_outputs` and `note`.
+  /// Gives the `plan` of what SharedWork makes of the model, and the three fields after that.
   using Planner = std::function<SharedPlan(const std::vector<SharedInput>& shared)>;
 
   JAGREC_INLINE SharedPlans(const Exported<Cpu>& model, const Plan& plain, Planner planner);

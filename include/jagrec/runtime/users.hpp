@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -48,19 +47,17 @@ class Users {
   /// neither the samples' nor the users', if the model could not take it.
   JAGREC_INLINE void find(std::span<const Port> ports, const InputTies& ties, std::span<const PortTensors> given);
 
+  /// The same, if sharing saves enough to repay cutting weights in two, which it returns. Training takes no tensor
+  /// that is given once, so that is left for the model to refuse.
+  JAGREC_INLINE bool find_for_training(std::span<const Port> ports, const InputTies& ties,
+                                       std::span<const PortTensors> given);
+
   /// Whether any key or tensor is shared. The rest holds either way.
   bool share_anything() const { return shares_anything_; }
   const SharingPattern& pattern() const { return pattern_; }
 
   /// The entries of the tensors that were given once, without which the request cannot be run.
   const SharingPattern& required() const { return required_; }
-
-  /// Whether it saves enough to repay cutting weights in two. Training takes no tensor that is given once.
-  bool are_worth_sharing_in_training() const {
-    constexpr Index least_saved_samples = 32;
-    return shares_anything_ && samples_ - std::ssize(best_.sample_of_user) >= least_saved_samples &&
-           std::ranges::count(required_, Shared::none) == std::ssize(required_);
-  }
 
   Index samples() const { return samples_; }
   std::span<const Index> user_of_sample() const { return best_.user_of_sample; }
@@ -83,6 +80,8 @@ class Users {
     std::vector<Index> sample_of_user{};
   };
 
+  JAGREC_INLINE void start(std::span<const Port> ports, const InputTies& ties, std::span<const PortTensors> given);
+  JAGREC_INLINE void group();
   JAGREC_INLINE void count_samples();
   JAGREC_INLINE void list_keys(std::size_t port);
   JAGREC_INLINE RowTie tie_of(std::size_t port) const;

@@ -9,6 +9,25 @@
 namespace jagrec::detail {
 
 JAGREC_INLINE void Users::find(std::span<const Port> ports, const InputTies& ties, std::span<const PortTensors> given) {
+  start(ports, ties, given);
+  group();
+}
+
+JAGREC_INLINE bool Users::find_for_training(std::span<const Port> ports, const InputTies& ties,
+                                            std::span<const PortTensors> given) {
+  constexpr Index least_saved_samples = 32;
+  const auto is_deduplicated = [](const PortTensors& port) { return port[JaggedSlot::inverse].present(); };
+  if (std::ranges::none_of(given, is_deduplicated)) return false;
+  start(ports, ties, given);
+  for (std::size_t port = 0; port < ports.size(); ++port) {
+    if (is_given_once(port)) return false;
+  }
+  group();
+  return shares_anything_ && samples_ - std::ssize(best_.sample_of_user) >= least_saved_samples;
+}
+
+JAGREC_INLINE void Users::start(std::span<const Port> ports, const InputTies& ties,
+                                std::span<const PortTensors> given) {
   ports_ = ports;
   ties_ = &ties;
   given_ = given;
@@ -18,13 +37,15 @@ JAGREC_INLINE void Users::find(std::span<const Port> ports, const InputTies& tie
   required_.assign(ties.first_entry.back(), Shared::none);
   has_one_id_.assign(ties.first_entry.back(), false);
   for (std::size_t port = 0; port < ports.size(); ++port) list_keys(port);
+}
 
+JAGREC_INLINE void Users::group() {
   bool is_any_given_once = false;
   const Key* users_key = nullptr;
-  for (std::size_t port = 0; port < ports.size(); ++port) {
+  for (std::size_t port = 0; port < ports_.size(); ++port) {
     if (!is_given_once(port)) continue;
     is_any_given_once = true;
-    if (users_key == nullptr && given[port][0].shape[0] != 1) users_key = &key_for_rows(port);
+    if (users_key == nullptr && given_[port][0].shape[0] != 1) users_key = &key_for_rows(port);
   }
   shares_anything_ = false;
   if (keys_.empty() && !is_any_given_once) return;
@@ -36,8 +57,8 @@ JAGREC_INLINE void Users::find(std::span<const Port> ports, const InputTies& tie
   }
   if (!shares_anything_) group_by(nullptr, best_);
   if (!shares_anything_ && !is_any_given_once) return;
-  rows_of_users_.resize(std::max(rows_of_users_.size(), ports.size()));
-  for (std::size_t port = 0; port < ports.size(); ++port) share_tensor(port);
+  rows_of_users_.resize(std::max(rows_of_users_.size(), ports_.size()));
+  for (std::size_t port = 0; port < ports_.size(); ++port) share_tensor(port);
 }
 
 /// Those of the first keyed batch. Without one, the rows of the first tensor that must have them, and has not just one.

@@ -6,8 +6,8 @@
 
 #include "jagrec/pytree/layout_cache.hpp"
 #include "jagrec/runtime/any_value.hpp"
+#include "jagrec/runtime/batch_copies.hpp"
 #include "jagrec/runtime/executor.hpp"
-#include "jagrec/runtime/key_reordering.hpp"
 #include "jagrec/runtime/serving_plans.hpp"
 
 namespace jagrec {
@@ -46,14 +46,14 @@ class Workspace {
   /// The memory that it holds, which grows to fit the largest request.
   Index bytes() const {
     Index total = executor_.bytes();
-    for (const detail::KeyReordering& reordering : reorderings_) total += reordering.bytes();
+    for (const detail::BatchCopies& copies : batch_copies_) total += copies.bytes();
     return total;
   }
 
   /// Gives that memory back, as after an unusually large request. The last result stays valid, and keeps its own part.
   void release() {
     executor_.release();
-    reorderings_.clear();
+    batch_copies_.clear();
     users_ = {};
   }
 
@@ -85,9 +85,9 @@ class Workspace {
   bool has_other_ranks_ = false;
   bool outlives_request_ = true;
   B backend_;
-  std::vector<AnyValue<B>> arguments_;              // One for each input port.
-  std::vector<detail::PortTensors> given_;          // Likewise.
-  std::vector<detail::KeyReordering> reorderings_;  // Likewise.
+  std::vector<AnyValue<B>> arguments_;             // One for each input port.
+  std::vector<detail::PortTensors> given_;         // Likewise.
+  std::vector<detail::BatchCopies> batch_copies_;  // Likewise.
   detail::Users users_;
   std::shared_ptr<const detail::SharedPlan> unkept_plan_;
   std::vector<const void*> input_owners_;

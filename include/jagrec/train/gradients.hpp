@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <any>
 #include <concepts>
 #include <memory>
 #include <span>
@@ -118,7 +119,7 @@ class Differentiated {
     const auto finish = [&](detail::Unflatten<B> results, const detail::SharedPlan* shared) {
       auto result =
           results.template build<Result>(graph().output_spec().children.front(), {.root = detail::output_root});
-      const Layouts& layouts = shared != nullptr ? *static_cast<const Layouts*>(shared->note.get()) : layouts_;
+      const Layouts& layouts = shared != nullptr ? std::any_cast<const Layouts&>(shared->output_layout) : layouts_;
       return ResultAndGradients<Result, B>{std::move(result), gather(layouts, results.leaves)};
     };
     return detail::ProgramAccess::run(program_, workspace, finish, arguments...);
@@ -145,7 +146,9 @@ class Differentiated {
       : Differentiated(detail::BackwardPass<B>(model, rules).run()) {
     if constexpr (std::same_as<B, Cpu>) {
       if (std::ranges::count(program_.inputs(), ValueKind::keyed_jagged_tensor, &Port::kind) == 0) return;
-      const auto planner = [model, rules](const auto& shared) { return plan_shared(model, rules, shared); };
+      const auto planner = [model, rules, plain = layouts_](const auto& shared) {
+        return plan_shared(model, rules, plain, shared);
+      };
       detail::ProgramAccess::share_with(
           program_, std::make_shared<const detail::SharedPlans>(model, detail::ProgramAccess::plan(program_), planner));
     }
@@ -155,13 +158,20 @@ class Differentiated {
 
   /// The backward pass of a model that computes shared values once computes their gradients once too.
   [[gnu::cold]] static detail::SharedPlan plan_shared(const Exported<B>& model, GradientRules<B> rules,
+                                                      const Layouts& plain,
                                                       const std::vector<detail::SharedInput>& shared) {
     rules.template add<detail::Spread, detail::JoinColumns>();
     const Exported<B> forward = detail::share_for_training(model, shared);
     const detail::GradientGraph<B> built = detail::BackwardPass<B>(forward, rules).run();
+    // Sharing may drop what the loss does not read. But to an optimizer, a gradient of zero is not the same as none.
+    const auto has_same_terms = [](const detail::GradientLayout& a, const detail::GradientLayout& b) {
+      return a.parameter == b.parameter && a.sparse.size() == b.sparse.size() &&
+             (a.dense == detail::GradientLayout::absent) == (b.dense == detail::GradientLayout::absent);
+    };
     return {.plan = detail::ProgramAccess::plan(Program<B>(built.exported)),
             .graph_outputs = built.exported.graph().outputs(),
-            .note = std::make_shared<const Layouts>(built)};
+            .output_layout = Layouts(built),
+            .is_usable = std::ranges::equal(built.layouts, plain.of_parameter, has_same_terms)};
   }
 
   Gradients<B> gather(const Layouts& layouts, std::span<const AnyTensor<B>> tensors) const {

@@ -210,7 +210,8 @@ Exported<B> with_ports_of(const Graph& input, const Exported<B>& compute) {
   Recording recording{data_of(compute.graph()), ops_of(compute.ops())};
   pytree::Spec rest = recording.graph.input_spec.children.front();
   rest.children.resize(rest.children.size() - input.input_spec().leaf_count());
-  recording.graph.input_spec.children = {input.input_spec(), std::move(rest)};
+  recording.graph.input_spec.children = input.input_spec().children;
+  recording.graph.input_spec.children.push_back(std::move(rest));
   return {std::move(recording), compute.parameters().values()};
 }
 

@@ -47,14 +47,14 @@ class BatchSides {
       return editor_.add(editor_.node_of(op, std::move(operands))).outputs;
     };
     const std::vector<ValueId> of_users = side(true);
-    note(read, of_users, side(false), shared, read[JaggedSlot::strides] == no_value);
+    note(read, of_users, side(false), shared, read[JaggedSlot::inverse]);
   }
 
   /// A value with the sizes of `value` that costs less.
   ValueId for_sizes(ValueId value) const {
     const auto found = sides_.find(value);
     const bool is_offsets =
-        found != sides_.end() && found->second.is_fixed && found->second.slot == JaggedSlot::offsets;
+        found != sides_.end() && found->second.is_fixed() && found->second.slot == JaggedSlot::offsets;
     return is_offsets ? found->second.of_samples : value;
   }
 
@@ -62,6 +62,7 @@ class BatchSides {
     if (sides_.empty() || call.operands.empty() || editor_.is_new(call.outputs.at(0))) return false;
     if (const std::optional<LookupNode> lookup = as_lookup(call)) return split_lookup(call, *lookup);
     if (call.as<LengthsToOffsets>() != nullptr) return sum_users_lengths(call);
+    if (call.as<ExpandSamples>() != nullptr && keep_sides(call)) return true;
     return split_by_keys(call) || run_on_users_bags(call);
   }
 
@@ -72,8 +73,10 @@ class BatchSides {
     ValueId of_samples;
     Index slot;
     std::shared_ptr<const std::vector<Shared>> shared;  // For each key.
-    /// Whether the model reads a bag for each sample. In a variable batch it reads the stored ones.
-    bool is_fixed;
+    /// The inverse indices with which the model reads the stored bags, or no_value if it reads a bag for each sample.
+    ValueId inverse;
+
+    bool is_fixed() const { return inverse == no_value; }
   };
 
   /// Values that stand for each sample's bag of a shared key.
@@ -85,11 +88,11 @@ class BatchSides {
   bool is_present(ValueId value) const { return editor_.type(value).present(); }
 
   void note(std::span<const ValueId> batch, std::span<const ValueId> of_users, std::span<const ValueId> of_samples,
-            const std::vector<Shared>& shared, bool is_fixed, Index first_slot = 0) {
+            const std::vector<Shared>& shared, ValueId inverse, Index first_slot = 0) {
     const auto keys = std::make_shared<const std::vector<Shared>>(shared);
     for (Index i = 0; i < std::ssize(batch) && first_slot + i <= JaggedSlot::offsets; ++i) {
       if (is_present(batch[i]))
-        sides_.emplace(batch[i], Sides{of_users[i], of_samples[i], first_slot + i, keys, is_fixed});
+        sides_.emplace(batch[i], Sides{of_users[i], of_samples[i], first_slot + i, keys, inverse});
     }
   }
 
@@ -104,8 +107,10 @@ class BatchSides {
         return nullptr;
       }
     }
-    const bool is_fixed = !is_present(operands[first + JaggedSlot::strides]);
-    return is_fixed == offsets->second.is_fixed ? &offsets->second : nullptr;
+    const Sides& sides = offsets->second;
+    const bool has_their_samples = sides.is_fixed() ? !is_present(operands[first + JaggedSlot::strides])
+                                                    : operands[first + JaggedSlot::inverse] == sides.inverse;
+    return has_their_samples ? &sides : nullptr;
   }
 
   /// The operands, with one side in place of each of the first so many batches.
@@ -151,7 +156,7 @@ class BatchSides {
     };
     const std::vector<ValueId> of_users = run_on(true);
     const std::vector<ValueId> of_samples = run_on(false);
-    const bool is_fixed = sides_at(call.operands, 0)->is_fixed;
+    const bool is_fixed = sides_at(call.operands, 0)->is_fixed();
     std::vector<ValueId> outputs = call.outputs;
     if (is_fixed && permutation != nullptr && std::ranges::count(shared, Shared::none) == std::ssize(shared)) {
       for (Index slot = 0; slot <= JaggedSlot::offsets; ++slot)
@@ -161,7 +166,18 @@ class BatchSides {
       for (Index slot = 0; slot <= JaggedSlot::offsets; ++slot)
         users_bags_.emplace(outputs[slot], UsersBags{of_users[slot], of_users[JaggedSlot::offsets]});
     }
-    note(outputs, of_users, of_samples, shared, is_fixed, call.as<PositionWeights>() ? JaggedSlot::weights : 0);
+    const bool moves_keys = permutation != nullptr || crossing != nullptr;
+    const ValueId inverse = is_fixed ? no_value : (moves_keys ? outputs : call.operands).at(JaggedSlot::inverse);
+    note(outputs, of_users, of_samples, shared, inverse, call.as<PositionWeights>() ? JaggedSlot::weights : 0);
+    return true;
+  }
+
+  /// The sides are fixed batches already, so they are those of the expanded batch too.
+  [[gnu::cold]] bool keep_sides(const OpCall& expansion) {
+    const Sides* const sides = sides_at(expansion.operands, 0);
+    if (sides == nullptr) return false;
+    note(expansion.outputs, on_side(expansion.operands, 1, true), on_side(expansion.operands, 1, false), *sides->shared,
+         no_value);
     return true;
   }
 
@@ -170,7 +186,7 @@ class BatchSides {
     const Index batches = std::ssize(plan.inputs());
     for (Index i = 0; i < batches; ++i) {
       const Sides* const sides = sides_at(call.operands, i * JaggedSlot::count);
-      if (sides == nullptr || (!plan.is_pooled() && !sides->is_fixed)) return false;
+      if (sides == nullptr || (!plan.is_pooled() && !sides->is_fixed())) return false;
     }
     std::vector<Shared> shared;
     for (const LookupFeature& feature : plan.features()) {

@@ -121,17 +121,18 @@ class LookupCall {
     return static_cast<Index>(static_cast<double>(rows) * share);
   }
 
-  /// A batch is first cut into a slice of samples for each thread. Those are even whichever features have long bags,
-  /// and threads do not write side by side in the output's rows.
+  /// A large batch is first cut into a slice of samples for each thread. Those are even whichever features have long
+  /// bags, and threads do not write side by side in the output's rows. A small one is evened out by having many tasks.
   void pool_all(Index rows) const {
-    constexpr Index least_slice = 16;  // Samples. With fewer, taking up each feature would outweigh its bags.
+    constexpr Index least_slice = 256;  // Samples. Fewer would cut each feature's prefetching short.
     const Index features = std::ssize(plan_.features());
     const int threads = cpu_.threads();
-    // A task's prefetching starts afresh, so beyond a few for each thread they are made larger.
-    const Index most_tasks = rows / std::max<Index>(grain_for(plan_.order().mean_cost()), 1);
-    const Index tasks = std::min(most_tasks, std::clamp<Index>(most_tasks / 32, 4 * threads, 32 * threads));
-    if (threads == 1 || tasks < 2) return pool({0, features, 0, 1}, 0);
     const Index slices = call_.outputs[0].shape[0] >= least_slice * threads ? threads : 1;
+    const Index most_tasks = rows / std::max<Index>(grain_for(plan_.order().mean_cost()), 1);
+    // Prefetching starts afresh in each task, so a slice has no more than it needs.
+    const Index per_thread = slices > 1 ? std::clamp<Index>(most_tasks / 32 / threads, 4, 32) : 32;
+    const Index tasks = std::min(most_tasks, per_thread * threads);
+    if (threads == 1 || tasks < 2) return pool({0, features, 0, 1}, 0);
     const Index per_slice = (tasks + slices - 1) / slices;
     const Index groups = std::min(per_slice, features);
     const Index shares = per_slice / groups;

@@ -43,14 +43,18 @@ def measure_update() -> Iterator[Row]:
     tables = native.Tables("mlperf", "fp32", native.Cpu(2))
     keys = torchrec_peers.keys_of(tables)
     gradient = torch.randn(BATCH, sum(width for _, _, width in tables.shapes())) / BATCH
+    floats = native.Floats(gradient.numpy())
     for name, optimizer in {"sgd": torch.optim.SGD, "rowwise_adagrad": RowWiseAdagrad}.items():
         module = torchrec_peers.fused(tables, optimizer, LEARNING_RATE)
-        for i, (ids, threads) in enumerate(product(IDS, reversed(THREADS))):
-            floats = native.Floats(gradient.numpy())
+        # Before they have taken other steps. TorchRec's SGD rounds a row at each occurrence, which for the hottest Zipf
+        # row adds up to the whole tolerance.
+        expect_agreement(
+            native.update(tables, batches["uniform"], floats, name, LEARNING_RATE, cpu_of(2)),
+            [_update_peer(module, keys, batches["uniform"], gradient)],
+        )
+        for ids, threads in product(IDS, reversed(THREADS)):
             ours = native.update(tables, batches[ids], floats, name, LEARNING_RATE, cpu_of(threads))
             peer = _update_peer(module, keys, batches[ids], gradient)
-            if i == 0:  # Later they have taken other steps.
-                expect_agreement(ours, [peer])
             yield from compare(Setting("update", name, "fp32", ids, threads), ours, {"torchrec": [peer]}, rounds=7)
         del module, peer
 

@@ -48,7 +48,8 @@ JAGREC_INLINE Index Executor::count_tiles(const Plan& plan, const TiledSteps& ti
     }
   }
   if (!std::ranges::all_of(tiled.outputs, has_rows)) return 1;
-  Index product_rows = std::numeric_limits<Index>::max();
+  // A lookup takes up each of its tables for each tile, as a product does its weights.
+  Index product_rows = tiled.lookups > 0 ? rows : std::numeric_limits<Index>::max();
   for (const ValueId product : tiled.large_products) {
     const Shape& shape = values_[product].shape;
     product_rows = std::min(product_rows, shape.numel() / shape.end()[-1]);

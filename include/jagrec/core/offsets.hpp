@@ -51,6 +51,7 @@ class Integers {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(item) + 4096));
 }
 
+/// nvcc cannot compile a vector of zeros in a lambda, so the loops below are functions.
 template <class T>
 struct OffsetLanes {
   using Unsigned = std::make_unsigned_t<T>;
@@ -71,37 +72,43 @@ struct OffsetLanes {
 };
 
 /// Whether the `bags` + 1 offsets are at least 0, and none is less than the one before.
+template <class T>
+bool never_fall(const T* ends, Index bags) {
+  using Lanes = OffsetLanes<T>;
+  typename Lanes::Vector signs{};
+  Index bag = 0;
+  JAGREC_UNROLL_4 for (; bag + Lanes::count <= bags; bag += Lanes::count) {
+    const auto next = Lanes::load(ends + bag + 1);
+    signs |= next | (next - Lanes::load(ends + bag));
+  }
+  return ends[0] >= 0 && Lanes::bits_of_any(signs) >= 0 && std::is_sorted(ends + bag, ends + bags + 1);
+}
+
 inline bool never_fall(Integers offsets, Index bags) {
-  return offsets.visit([bags]<class T>(const T* ends) {
-    using Lanes = OffsetLanes<T>;
-    typename Lanes::Vector signs{};
-    Index bag = 0;
-    JAGREC_UNROLL_4 for (; bag + Lanes::count <= bags; bag += Lanes::count) {
-      const auto next = Lanes::load(ends + bag + 1);
-      signs |= next | (next - Lanes::load(ends + bag));
-    }
-    return ends[0] >= 0 && Lanes::bits_of_any(signs) >= 0 && std::is_sorted(ends + bag, ends + bags + 1);
-  });
+  return offsets.visit([bags](const auto* ends) { return never_fall(ends, bags); });
 }
 
 /// Whether each of the bags has one value.
+template <class T>
+bool is_one_hot(const T* ends, Index bags) {
+  using Lanes = OffsetLanes<T>;
+  const auto length = [&](Index begin, Index end) {
+    return static_cast<std::uint64_t>(ends[end]) - static_cast<std::uint64_t>(ends[begin]);
+  };
+  if (length(0, bags) != static_cast<std::uint64_t>(bags)) return false;
+  typename Lanes::Vector others{};
+  Index bag = 0;
+  for (; bag + 4 * Lanes::count <= bags;) {
+    prefetch_far_after(ends + bag);
+    JAGREC_UNROLL for (int i = 0; i < 4; ++i, bag += Lanes::count) others |=
+        (Lanes::load(ends + bag + 1) - Lanes::load(ends + bag)) ^ 1U;
+  }
+  while (bag < bags && length(bag, bag + 1) == 1) ++bag;
+  return bag == bags && Lanes::bits_of_any(others) == 0;
+}
+
 inline bool is_one_hot(Integers offsets, Index bags) {
-  return offsets.visit([bags]<class T>(const T* ends) {
-    using Lanes = OffsetLanes<T>;
-    const auto length = [&](Index begin, Index end) {
-      return static_cast<std::uint64_t>(ends[end]) - static_cast<std::uint64_t>(ends[begin]);
-    };
-    if (length(0, bags) != static_cast<std::uint64_t>(bags)) return false;
-    typename Lanes::Vector others{};
-    Index bag = 0;
-    for (; bag + 4 * Lanes::count <= bags;) {
-      prefetch_far_after(ends + bag);
-      JAGREC_UNROLL for (int i = 0; i < 4; ++i, bag += Lanes::count) others |=
-          (Lanes::load(ends + bag + 1) - Lanes::load(ends + bag)) ^ 1U;
-    }
-    while (bag < bags && length(bag, bag + 1) == 1) ++bag;
-    return bag == bags && Lanes::bits_of_any(others) == 0;
-  });
+  return offsets.visit([bags](const auto* ends) { return is_one_hot(ends, bags); });
 }
 
 /// The results must fit in a `T`.

@@ -196,7 +196,7 @@ class LookupCall {
         within(offsets[count_bags(batch, member)], begin, std::min(begin + rows_per_list, batch.value_count()));
     const std::uintptr_t first = (batch.ids() + begin).address();
     prefetch_range(first, static_cast<Index>((batch.ids() + end).address() - first), true);
-    __builtin_prefetch(&tables_[member.table].address);
+    __builtin_prefetch(static_cast<const void*>(&tables_[member.table].address));
   }
 
   Index count_bags(const JaggedView& batch, const Member& member) const {

@@ -46,8 +46,8 @@ def measure_update() -> Iterator[Row]:
     floats = native.Floats(gradient.numpy())
     for name, optimizer in {"sgd": torch.optim.SGD, "rowwise_adagrad": RowWiseAdagrad}.items():
         module = torchrec_peers.fused(tables, optimizer, LEARNING_RATE)
-        # Before they have taken other steps. TorchRec's SGD rounds a row at each occurrence, which for the hottest Zipf
-        # row adds up to the whole tolerance.
+        # Before they have taken other steps. TorchRec sums a row's gradient in float, and for the hottest Zipf row its
+        # rounding can pass the tolerance.
         expect_agreement(
             native.update(tables, batches["uniform"], floats, name, LEARNING_RATE, cpu_of(2)),
             [_update_peer(module, keys, batches["uniform"], gradient)],

@@ -114,10 +114,7 @@ class LookupCall {
       keys += batch.key_count();
     }
     double share = static_cast<double>(plan_.features().size()) / static_cast<double>(keys);
-    if (call_.first_row) {
-      const Index samples = batches_[plan_.features().front().input].stride();
-      share *= static_cast<double>(call_.outputs[0].shape[0]) / static_cast<double>(samples);
-    }
+    if (call_.tile != nullptr) share *= static_cast<double>(call_.tile->count) / static_cast<double>(call_.tile->all);
     return static_cast<Index>(static_cast<double>(rows) * share);
   }
 
@@ -200,7 +197,7 @@ class LookupCall {
   }
 
   Index count_bags(const JaggedView& batch, const Member& member) const {
-    return call_.first_row ? *call_.outputs[0].shape.begin() : batch.bag_count(member.key);
+    return call_.tile != nullptr ? call_.tile->count : batch.bag_count(member.key);
   }
 
   /// Those for which vectors of `lanes` would run past the end of the table.
@@ -275,7 +272,7 @@ class LookupCall {
   const KernelCall& call_;
   std::span<const JaggedView> batches_;
   std::span<const TensorRef> tables_ = call_.operands.subspan(plan_.table_operand(0));
-  Index first_row_ = call_.first_row.value_or(0);
+  Index first_row_ = call_.tile != nullptr ? call_.tile->first : 0;
   PrefetchSetting setting_{};
   Index features_ahead_ = 0;
   // For each feature, or for none.

@@ -76,8 +76,17 @@ class Scratch {
 class Communicator;  // dist/communicator.hpp
 
 namespace detail {
+
 struct RowOverlays;  // formats/row_overlay.hpp
-}
+
+/// `count` consecutive rows of a batch that has `all`.
+struct TileRows {
+  Index first;
+  Index count;
+  Index all;
+};
+
+}  // namespace detail
 
 /// What a kernel is given. Operands have passed the op's shape rule and are only read. Outputs have the types that the
 /// rule gave, and uninitialised elements.
@@ -95,8 +104,8 @@ struct KernelCall {
   const detail::RowOverlays* overlays = nullptr;
   /// The number of the training step, if the workspace has been given one.
   std::optional<Index> step{};
-  /// For a pooled lookup that is asked for only a tile of its outputs' rows: the first of those.
-  std::optional<Index> first_row{};
+  /// Null unless a pooled lookup is to give only these rows of its outputs.
+  const detail::TileRows* tile = nullptr;
 
   /// Gives a kernel-sized output its shape and its memory. Does nothing if that output is absent.
   [[gnu::noinline]] const TensorRef& allocate(Index output, const Shape& shape) const {

@@ -29,6 +29,9 @@ struct BoundOperands {
   static inline BoundOperands of(const Signature& types);
 };
 
+/// Whether a node is being recorded, and not run.
+inline bool is_tracing(const Signature& types);
+
 }  // namespace detail
 
 /// What an op's shape rule works with: it checks the operands' types and adds the outputs'. The rule runs when tracing,
@@ -54,9 +57,6 @@ class Signature {
 
   /// The op's name.
   std::string_view op() const { return op_; }
-
-  /// Whether a node is being recorded, and not run.
-  bool is_tracing() const { return tracing_; }
 
   Index operand_count() const { return std::ssize(operands_); }
 
@@ -136,6 +136,7 @@ class Signature {
 
  private:
   friend detail::BoundOperands;
+  friend bool detail::is_tracing(const Signature& types);
 
   std::string_view op_;
   std::span<const TensorRef> operands_;
@@ -146,5 +147,6 @@ class Signature {
 };
 
 inline detail::BoundOperands detail::BoundOperands::of(const Signature& types) { return types.bound_; }
+inline bool detail::is_tracing(const Signature& types) { return types.tracing_; }
 
 }  // namespace jagrec

@@ -61,7 +61,7 @@ enum class OffsetWidth : std::uint8_t { wide, either };
 /// Returns the number of bags.
 [[gnu::noinline]] inline Index expect_offsets(const Signature& types, Index operand,
                                               OffsetWidth width = OffsetWidth::wide) {
-  const bool is_narrow = width == OffsetWidth::either && !types.is_tracing() && types[operand].dtype == DType::int32;
+  const bool is_narrow = width == OffsetWidth::either && !is_tracing(types) && types[operand].dtype == DType::int32;
   const Index offsets = types.expect(operand, "offsets", is_narrow ? DType::int32 : DType::int64, {dynamic})[0];
   if (offsets == 0) types.fail("expected offsets that start with 0, got none");
   return offset_size(offsets, -1);

@@ -57,12 +57,6 @@ class Executor {
     Index bytes = 0;
   };
 
-  struct TileRows {
-    Index first;
-    Index count;
-    Index all;
-  };
-
   JAGREC_INLINE void bind_constants(const Plan& plan);
   JAGREC_INLINE void bind_operands(const PlanStep& step, Index begin, Index end);
   JAGREC_INLINE void run_in_arena(FunctionRef<void()> steps, const Target& target, bool keeps_memory);

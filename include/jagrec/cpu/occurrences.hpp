@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "jagrec/cpu/feature_gradient.hpp"
+#include "jagrec/cpu/simd/prefetch.hpp"
 #include "jagrec/ops/update.hpp"
 
 namespace jagrec::detail {
@@ -39,17 +40,20 @@ struct Uses {
 /// Stable, so that a row's gradient is summed in one order whatever the threads do. A radix sort over only the bits
 /// that row numbers have is several times faster than std::stable_sort here. The result is in `uses` or in `spare`.
 inline Uses sort_by_row(Uses uses, std::span<std::uint64_t> spare, Index rows) {
-  constexpr int most_digit_bits = 7;  // More scatter over more lines than L1 keeps.
+  constexpr int most_digit_bits = 10;
   const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(rows - 1)));
-  // Few items do not repay counting many digits.
-  const int widest = std::clamp(static_cast<int>(std::bit_width(uses.words.size())), 4, most_digit_bits);
+  // Few items do not repay counting many digits. Over 7 bits scatter over more lines than L1 keeps, which loses on
+  // Zen 3 and wins on Zen 5.
+  const int widest =
+      std::clamp(static_cast<int>(std::bit_width(uses.words.size())), 4, is_amd_before_zen5() ? 7 : most_digit_bits);
   const int passes = (bits + widest - 1) / widest;
   if (passes == 0) return uses;
   const int digit_bits = (bits + passes - 1) / passes;
   const std::uint64_t mask = (std::uint64_t{1} << digit_bits) - 1;
   // Each pass counts the digits of the next.
   using Counts = std::array<Index, Index{1} << most_digit_bits>;
-  Counts counts{};
+  Counts counts;
+  std::fill_n(counts.begin(), mask + 1, 0);
   for (const std::uint64_t word : uses.words) ++counts[(word >> uses.row_shift) & mask];
   for (int pass = 0; pass < passes; ++pass) {
     const int shift = uses.row_shift + pass * digit_bits;

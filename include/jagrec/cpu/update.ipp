@@ -126,8 +126,8 @@ inline void add_update_tasks(const ParameterUpdate& update, const Uses& uses, st
   for (Index row = 0; row < dense_rows; row += grain)
     tasks.push_back({&update, row, std::min(row + grain, dense_rows)});
   for (Index first = 0, end = 0; first < uses.size(); first = end) {
-    end = std::min(first + std::min(8 * grain, UpdateTask::most_rows),
-                   uses.size());  // A task's first rows are not prefetched.
+    // Prefetching starts afresh in each task, so these are longer.
+    end = std::min(first + std::min(8 * grain, most_float_terms), uses.size());
     while (end < uses.size() && uses.row(end) == uses.row(end - 1)) ++end;
     tasks.push_back({.update = &update, .uses = uses.part(first, end - first)});
   }
@@ -147,11 +147,12 @@ void apply_updates(const B& cpu, std::span<const ParameterUpdate> updates, Scrat
   const Index room = whole_lines(widest);
   float* const rows = scratch.take<float>(2 * room * cpu.threads()).data();
   double* const totals = scratch.take<double>(room * cpu.threads()).data();
+  UseList* const lists = scratch.take<UseList>(cpu.threads()).data();
 
   const InstructionSet set = cpu.instruction_set();
   cpu.parallel_for(std::ssize(tasks), 1, [&](Index task, Index /*end*/, int worker) {
     float* const sum = rows + 2 * room * worker;
-    const RowBuffers buffers{sum, sum + room, totals + room * worker};
+    const RowBuffers buffers{sum, sum + room, totals + room * worker, lists + worker};
     const auto run = [&]<class Rule>(const Rule& rule) {
       JAGREC_KERNEL_FOR(set, run_update_task<Rule>)(rule, tasks[task], buffers);
     };

@@ -18,7 +18,7 @@ class Columns {
   }
 
  private:
-  bool is_whole() const { return first_ + Lanes::count <= width_; }
+  bool is_whole() const { return width_ % Lanes::count == 0 || first_ + Lanes::count <= width_; }
 
   Index width_;
   Index first_ = 0;

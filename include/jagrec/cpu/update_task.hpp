@@ -15,21 +15,56 @@
 namespace jagrec::detail {
 
 /// Rows of one parameter that a thread updates: [begin, end) if its gradient is dense, otherwise those that `uses`
-/// names, which holds every use of each.
+/// names, which holds every use of each. The last of those starts within `most_float_terms` uses, so no other has more.
 struct UpdateTask {
-  static constexpr Index most_rows = 2048;  // That `uses` may name.
-
   const ParameterUpdate* update = nullptr;
   Index begin = 0;
   Index end = 0;
   Uses uses{};
 };
 
-/// A thread's scratch. Each has room for one row, in whole cache lines.
+/// A task's uses, unpacked. So a kernel has few instructions for each row, and the processor has more rows in flight.
+struct UseList {
+  /// How many rows, and how many contributions, a kernel prefetches ahead. So many more follow the last of each.
+  static constexpr Index lookahead = 8;
+
+  Index row_count;
+  std::array<Index, most_float_terms + lookahead> rows;
+  /// Of each row's contributions.
+  std::array<Index, most_float_terms> ends;
+  std::array<Contribution, 2 * most_float_terms + lookahead> contributions;
+
+  /// Leaves out the last row if it has too many uses to sum in float. Returns how many it has listed.
+  [[gnu::noinline]] Index list(const Uses uses) {
+    Index last = 0;
+    rows[0] = uses.row(0);
+    for (Index use = 1; use < std::min(uses.size(), most_float_terms); ++use) {
+      ends[last] = use;
+      last += uses.row(use) != uses.row(use - 1) ? 1 : 0;
+      rows[last] = uses.row(use);
+    }
+    ends[last] = uses.size();
+    std::fill_n(&rows[last + 1], lookahead, rows[last]);
+    const Index last_begin = last > 0 ? ends[last - 1] : 0;
+    const bool is_last_long = uses.size() - last_begin > most_float_terms;
+    row_count = is_last_long ? last : last + 1;
+    const Index listed = is_last_long ? last_begin : uses.size();
+    if (listed > 0) list_contributions(uses.part(0, listed));
+    return listed;
+  }
+
+  [[gnu::noinline]] void list_contributions(const Uses uses) {
+    for (Index use = 0; use < uses.size(); ++use) contributions[use] = uses.contribution(use);
+    std::fill_n(&contributions[uses.size()], lookahead, uses.contribution(uses.size() - 1));
+  }
+};
+
+/// A thread's scratch. The first three have room for one row, in whole cache lines.
 struct RowBuffers {
   float* sum = nullptr;
   float* widened = nullptr;
   double* totals = nullptr;
+  UseList* list = nullptr;
 };
 
 /// Adds to `sum`, which is of one piece of a row's uses, the total of any earlier pieces, and keeps the new total.
@@ -50,8 +85,9 @@ struct RowStep {
   float variance_correction = 1;
 };
 
-/// A parameter and its state, as a rule sees them: one row of floats at a time.
-template <class Rule>
+/// A parameter and its state, as a rule sees them: one row of floats at a time. A `Width` other than `dynamic` is that
+/// of fp32 weights.
+template <class Rule, Index Width = dynamic>
 class ParameterRows {
  public:
   /// `widened` has room for a row.
@@ -67,16 +103,16 @@ class ParameterRows {
     }
   }
 
-  Index width() const { return width_; }
+  Index width() const { return Width != dynamic ? Width : width_; }
 
   /// A row of 16-bit weights is widened, and stays as it was until `close`.
-  RowStep open(Index row, const float* gradient) const {
-    RowStep step{width_, widened_, gradient, {}, mean_correction_, variance_correction_};
-    for (int i = 0; i < state_count; ++i) step.state[i] = state_[i] + (is_row_wise ? row : row * width_);
+  [[gnu::always_inline]] RowStep open(Index row, const float* gradient) const {
+    RowStep step{width(), widened_, gradient, {}, mean_correction_, variance_correction_};
+    for (int i = 0; i < state_count; ++i) step.state[i] = state_[i] + (is_row_wise ? row : row * width());
     if (is_narrow()) {
       convert(weights_.dtype, element_at(weights_, row * width_), DType::float32, widened_, width_);
     } else {
-      step.weights = weights_.data<float>() + row * width_;
+      step.weights = weights_.data<float>() + row * width();
     }
     return step;
   }
@@ -87,18 +123,27 @@ class ParameterRows {
 
   /// Asks for a row, and for its state.
   [[gnu::always_inline]] void prefetch_row(Index row) const {
-    prefetch_part(weights_.address, row, width_ * (is_narrow() ? sizeof(std::uint16_t) : sizeof(float)));
-    for (int i = 0; i < state_count; ++i) prefetch_part(state_[i], row, (is_row_wise ? 1 : width_) * sizeof(float));
+    prefetch_numbers(weights_.address, row, is_narrow() ? sizeof(std::uint16_t) : sizeof(float));
+    if constexpr (is_row_wise) {
+      prefetch(reinterpret_cast<std::uintptr_t>(state_[0] + row), into_l1_);
+    } else {
+      for (int i = 0; i < state_count; ++i) prefetch_numbers(state_[i], row, sizeof(float));
+    }
   }
 
  private:
   static constexpr bool is_row_wise = std::same_as<Rule, RowWiseAdagrad>;
   static constexpr int state_count = std::same_as<Rule, Sgd> ? 0 : std::same_as<Rule, Adam> ? 2 : 1;
 
-  bool is_narrow() const { return weights_.dtype != DType::float32; }
+  bool is_narrow() const { return Width == dynamic && weights_.dtype != DType::float32; }
 
-  [[gnu::always_inline]] void prefetch_part(const void* rows, Index row, Index row_bytes) const {
-    prefetch_range(reinterpret_cast<std::uintptr_t>(rows) + row * row_bytes, row_bytes, into_l1_);
+  [[gnu::always_inline]] void prefetch_numbers(const void* rows, Index row, Index number_bytes) const {
+    const std::uintptr_t first = reinterpret_cast<std::uintptr_t>(rows) + row * width() * number_bytes;
+    if constexpr (Width == dynamic) {
+      prefetch_range(first, width_ * number_bytes, into_l1_);
+    } else {
+      prefetch<Width * sizeof(float)>(first, into_l1_);
+    }
   }
 
   template <class T>

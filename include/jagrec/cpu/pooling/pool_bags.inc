@@ -62,6 +62,8 @@ JAGREC_TARGET void copy_rows(const ListedBags& bags, Index column) {
     for (Index bag = 0; bag < out.count; ++bag, ++row) {
       float* const to = out.first + column + bag * out.stride;
       prefetch<Columns * sizeof(float)>(row[lookahead] + skipped, IntoL1);
+      if constexpr (Columns >= 64 && !Streams)  // An output that is not in cache must be read before it is written.
+        prefetch<Columns * sizeof(float)>(reinterpret_cast<std::uintptr_t>(to) + 8 * out.stride * sizeof(float), true);
       const auto* const from = reinterpret_cast<const float*>(bytes_at(*row + skipped));
       JAGREC_UNROLL for (Index i = 0; i < Columns; i += Lanes::count) {
         const Lanes::Vector sum = Lanes::load(from + i) + Lanes::Vector{};  // -0 becomes 0, as in any sum.

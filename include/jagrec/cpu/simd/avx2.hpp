@@ -41,7 +41,7 @@ struct Lanes {
     }
   }
 
-  // Only this set has the next two.
+  // Only the x86 sets have the next two.
 
   JAGREC_AVX2 static Bits load_bytes(const std::byte* from) {
     return __builtin_bit_cast(Bits, _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i_u*>(from))));

@@ -46,6 +46,18 @@ struct Lanes {
     }
   }
 
+  JAGREC_AVX512 static Bits load_bytes(const std::byte* from) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from));
+    return __builtin_bit_cast(Bits, _mm512_maskz_cvtepu8_epi32(0xFFFF, bytes));
+  }
+
+  JAGREC_AVX512 static void interleave(Vector& first, Vector& second) {
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const Vector evens = first;
+    first = _mm512_permutex2var_ps(evens, low, second);
+    second = _mm512_permutex2var_ps(evens, _mm512_add_epi32(low, _mm512_set1_epi32(8)), second);
+  }
+
   JAGREC_AVX512 static Quad load_half_pair(const std::byte* from) { return avx2::Lanes::load_half_pair(from); }
 
   JAGREC_AVX512 static Vector load(const float* from) { return _mm512_loadu_ps(from); }

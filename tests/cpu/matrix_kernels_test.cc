@@ -154,6 +154,39 @@ TEST_CASE("a product in bfloat16 is that of its rounded operands, and is used on
   }
 }
 
+TEST_CASE("a product that may be in bfloat16 is finished like any other, and rounds however many zeros it has") {
+  constexpr Index rows = 130;
+  constexpr Index size = 133;
+  const Tensor<float> x = relu(whole_numbers({rows, size}, 1));
+  const Tensor<float> weight = whole_numbers({size, size}, 2);
+  const Tensor<float> gate = whole_numbers({rows, size}, 3);
+  const Tensor<float> plain = linear(x, weight);
+  const Tensor<float> nearly_x = x * (1 + 0x1p-10F);  // It rounds to x.
+  for (const InstructionSet set : supported_sets()) {
+    INFO(set);
+    const Cpu cpu({.threads = 3, .instruction_set = set, .allow_bfloat16_products = true});
+    const bool rounds = detail::packed_kernel(set, DType::bfloat16).parts == 1;
+    for (const bool is_gated : {false, true}) {
+      Floats expected = plain.to_vector();
+      for (Index i = 0; i < rows * size; ++i)
+        expected[i] *= (is_gated ? gate.data()[i] : expected[i]) > 0 ? 1.0F : 0.0F;
+      Floats product(rows * size);
+      Scratch scratch;
+      detail::multiply({.a = {(rounds ? nearly_x : x).data(), size},
+                        .b = detail::MatrixView{weight.data(), size}.transposed(),
+                        .c = product.data(),
+                        .c_stride = size,
+                        .rows = rows,
+                        .columns = size,
+                        .depth = size,
+                        .applies_relu = !is_gated,
+                        .gate = is_gated ? gate.data() : nullptr},
+                       /*by_dots=*/false, cpu, scratch);
+      CHECK(product == expected);
+    }
+  }
+}
+
 TEST_CASE("an interaction has each pair's product, at any count of vectors") {
   for (const Index count : {2, 5, 6, 11}) {
     const Tensor<float> vectors = whole_numbers({count, 19}, 4);

@@ -15,17 +15,6 @@ namespace jagrec::detail {
 
 constexpr Index count_pieces(Index size, Index piece) { return (size + piece - 1) / piece; }
 
-/// For the kernels that leave it out.
-inline void finish_product(const Product& product) {
-  if (!product.applies_relu && product.gate == nullptr) return;
-  for (Index row = 0; row < product.rows; ++row) {
-    for (Index i = row * product.c_stride, end = i + product.columns; i < end; ++i) {
-      const bool is_kept = product.applies_relu ? !(product.c[i] < 0) : product.gate[i] > 0;
-      product.c[i] = is_kept ? product.c[i] : 0;
-    }
-  }
-}
-
 inline bool may_skip_zeros(const Product& product) {
   return product.rows >= 64 && product.columns >= 128 && product.depth >= 64;
 }
@@ -128,22 +117,23 @@ class SlabProduct {
 inline void multiply(const Product& product, bool by_dots, const Cpu& cpu, Scratch& scratch) {
   // Rows without columns take no memory, so there may be any number.
   if (product.rows == 0 || product.columns == 0) return;
+  const InstructionSet set = cpu.instruction_set();
+  const auto finish = JAGREC_KERNEL_FOR(set, finish_product);
   if (product.depth == 0) {
     for (Index i = 0; i < product.rows * product.columns; ++i)
       product.c[i] = product.bias != nullptr ? product.bias[i % product.columns] : 0;
-    return finish_product(product);
+    return finish(product);
   }
-  const InstructionSet set = cpu.instruction_set();
+  if (!by_dots && gains_from_bfloat16(product, cpu)) {
+    multiply_in_bfloat16(product, packed_kernel(set, DType::bfloat16), cpu, scratch);
+    return cpu.parallel_for(product.rows, grain_for(product.columns), [&](Index begin, Index end, int /*worker*/) {
+      finish(product.part(begin, 0, end - begin, product.columns));
+    });
+  }
   // Its scratch is taken whatever the numbers, so that a warm workspace has it.
   std::optional<SlabProduct> slabs;
   if (!by_dots && may_skip_zeros(product)) slabs.emplace(product, cpu, scratch);
   const bool skips_zeros = slabs && has_enough_zeros(product, set);
-  if (!by_dots && !skips_zeros && gains_from_bfloat16(product, cpu)) {
-    multiply_in_bfloat16(product, packed_kernel(set, DType::bfloat16), cpu, scratch);
-    return cpu.parallel_for(product.rows, grain_for(product.columns), [&](Index begin, Index end, int /*worker*/) {
-      finish_product(product.part(begin, 0, end - begin, product.columns));
-    });
-  }
 
   constexpr double multiplies_per_task = 1 << 20;
   const double work =
@@ -164,7 +154,7 @@ inline void multiply(const Product& product, bool by_dots, const Cpu& cpu, Scrat
     const Product part = product.part(task / across * part_rows, task % across * part_columns, part_rows, part_columns);
     if (by_dots) {
       JAGREC_KERNEL_FOR(set, multiply_by_dots)(part);
-      finish_product(part);
+      finish(part);
     } else {
       JAGREC_KERNEL_FOR(set, multiply_by_panels)(part, packed + worker * room, nullptr);
     }

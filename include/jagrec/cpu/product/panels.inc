@@ -69,6 +69,20 @@ template <int Vectors>
   }
 }
 
+/// Applies the ReLU or the gate to `c`, for the kernels that leave those out.
+JAGREC_TARGET inline void finish_product(const Product product) {
+  if (!product.applies_relu && product.gate == nullptr) return;
+  for (Index row = 0; row < product.rows; ++row) {
+    for (Index i = row * product.c_stride, left = product.columns; left > 0; i += Lanes::count, left -= Lanes::count) {
+      const Lanes::Vector zero{};
+      Lanes::Vector sum = load_at_most(product.c + i, left);
+      if (product.applies_relu) sum = Lanes::at_least(sum, zero);
+      if (product.gate != nullptr) sum = load_at_most(product.gate + i, left) > zero ? sum : zero;
+      left >= Lanes::count ? Lanes::store(product.c + i, sum) : Lanes::store_first(product.c + i, sum, left);
+    }
+  }
+}
+
 /// Multiplies `tile.a` by a panel. Beyond the last row it computes that one again, and does not store it.
 template <int Vectors>
 JAGREC_TARGET void multiply_tile(const Product& tile, const float* panel) {

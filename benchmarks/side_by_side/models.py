@@ -10,6 +10,7 @@ import native
 import numpy as np
 import torch
 from native_contest import Peer, cpu_of
+from processor import FORMATS
 from torch.utils.mkldnn import to_mkldnn
 from torchrec import EmbeddingBagCollection
 from torchrec.models.dlrm import DLRM
@@ -94,13 +95,16 @@ def _served_on_onednn(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
-def _training_peer(model: torch.nn.Module, make_batch: Any, features: torch.Tensor, labels: torch.Tensor) -> Peer:
+def _training_peer(
+    model: torch.nn.Module, make_batch: Any, features: torch.Tensor, labels: torch.Tensor, bf16: bool = False
+) -> Peer:
     dense_layers = [*model.dense_arch.parameters(), *model.over_arch.parameters()]
     optimizer = torch.optim.SGD(dense_layers, LEARNING_RATE, fused=True)
 
     def step(turn: int) -> torch.Tensor:
         optimizer.zero_grad()
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(model(features, make_batch(turn))[:, 0], labels)
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(model(features, make_batch(turn))[:, 0], labels)
         loss.backward()
         optimizer.step()
         return loss
@@ -118,13 +122,20 @@ def measure_training() -> Iterator[Row]:
         ours = native.dlrm_train(tables, batches, dense, LEARNING_RATE, cpu_of(threads))
         make_batch = torchrec_peers.batch_maker(torchrec_peers.keys_of(tables), batches)
         peers = [_training_peer(model, make_batch, features, labels) for model in models]
+        contests = {"fp32": (ours, peers)}
+        if "bf16" in FORMATS:
+            contests["bf16"] = (
+                native.dlrm_train(tables, batches, dense, LEARNING_RATE, cpu_of(threads, bf16=True)),
+                [_training_peer(_dlrm(bags, tables, dense), make_batch, features, labels, bf16=True)],
+            )
         if i == 0:  # The logits, and the losses of the first steps. Later they have taken other ones.
             with torch.no_grad():
                 torch.testing.assert_close(*(model(features, make_batch(0)) for model in models))
-            for _ in range(3):
-                expect_agreement(ours, peers[:1])
-        setting = Setting("dlrm_train", f"batch {BATCH}", "fp32", ids, threads)
-        yield from compare(setting, ours, {"torchrec": peers}, rounds=5)
+            for (products, (ours, peers)), _ in product(contests.items(), range(3)):
+                expect_agreement(ours, peers[:1], tolerance=2**-8 if products == "bf16" else 1e-5)
+        for products, (ours, peers) in contests.items():
+            setting = Setting("dlrm_train", f"batch {BATCH}", products, ids, threads)
+            yield from compare(setting, ours, {"torchrec": peers}, rounds=5)
 
 
 def _serving_peer(model: torch.nn.Module, make_batch: Any, features: torch.Tensor) -> Peer:

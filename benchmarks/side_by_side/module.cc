@@ -83,7 +83,10 @@ jagrec::Tensor<T> copy_of(const Array<T>& array) {
 }
 
 void bind_data(py::module_& native) {
-  py::class_<Cpu>(native, "Cpu").def(py::init([](int threads) { return Cpu({.threads = threads}); }));
+  const auto make_cpu = [](int threads, bool bf16) {
+    return Cpu({.threads = threads, .allow_bfloat16_products = bf16});
+  };
+  py::class_<Cpu>(native, "Cpu").def(py::init(make_cpu), py::arg("threads"), py::arg("bf16") = false);
   py::class_<jagrec::Tensor<float>>(native, "Floats").def(py::init(&copy_of<float>));
   py::class_<VariableBatch>(native, "VariableBatch")
       .def(py::init([](const Array<Index>& values, const Array<std::int32_t>& lengths, const Array<Index>& bags,

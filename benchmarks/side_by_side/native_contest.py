@@ -33,7 +33,7 @@ class Peer:
         return [tensor.detach().numpy() for tensor in (*self.written(self.last), *self.unread(self.last))]
 
 
-def cpu_of(threads: int) -> Any:
+def cpu_of(threads: int, bf16: bool = False) -> Any:
     """Sets PyTorch's threads, and returns jagrec's backend with as many."""
     torch.set_num_threads(threads)
-    return native.Cpu(threads)
+    return native.Cpu(threads, bf16)

@@ -8,10 +8,10 @@ from itertools import product
 from pathlib import Path
 
 import torch
+from processor import FORMATS
 
 from . import match, ours, with_onednn
 from .peak import Peak
-from .processor import FORMATS
 from contest import THREADS, Row, Setting
 
 # Inputs and outputs: the largest layer of `dlrm`, and the first of a cross layer's two in `dcn`.

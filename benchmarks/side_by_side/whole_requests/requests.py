@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from processor import FORMATS
 
 from . import match, ours, with_aotinductor, with_onnxruntime, with_openvino
 from .peak import Peak, multiply_adds_of
-from .processor import FORMATS
 from .traffic import torchrec_arguments
 from .workloads import Instance
 from contest import THREADS, Row, Setting

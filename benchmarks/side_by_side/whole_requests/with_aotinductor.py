@@ -13,12 +13,12 @@ from typing import Any
 
 import torch
 import torch._inductor
+from processor import NEEDS_7_BITS
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer
 
 from .cache import cached
 from .case import Case
-from .processor import NEEDS_7_BITS
 from .scorer import Scorer
 from .twins import Pooling
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from processor import NEEDS_7_BITS
 
-from .processor import NEEDS_7_BITS
 from .scorer import Scorer
 
 Product = Callable[[torch.Tensor], Any]

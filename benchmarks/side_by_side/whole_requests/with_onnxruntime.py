@@ -12,10 +12,10 @@ import onnx
 import onnxruntime
 import torch
 from onnxruntime import quantization
+from processor import NEEDS_7_BITS
 
 from .cache import cached
 from .case import Case
-from .processor import NEEDS_7_BITS
 from .scorer import Scorer
 from .twins import Pooling
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import nncf
 import openvino
+from processor import NEEDS_7_BITS
 
 from .cache import cached
 from .case import Case
-from .processor import NEEDS_7_BITS
 from .scorer import Scorer
 from .twins import Pooling
 

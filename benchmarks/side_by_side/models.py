@@ -131,11 +131,12 @@ def measure_training() -> Iterator[Row]:
         if i == 0:  # The logits, and the losses of the first steps. Later they have taken other ones.
             with torch.no_grad():
                 torch.testing.assert_close(*(model(features, make_batch(0)) for model in models))
-            for (products, (ours, peers)), _ in product(contests.items(), range(3)):
-                expect_agreement(ours, peers[:1], tolerance=2**-8 if products == "bf16" else 1e-5)
-        for products, (ours, peers) in contests.items():
+            for products, (step, peer_steps) in contests.items():
+                for _ in range(3):
+                    expect_agreement(step, peer_steps[:1], tolerance=2**-8 if products == "bf16" else 1e-5)
+        for products, (step, peer_steps) in contests.items():
             setting = Setting("dlrm_train", f"batch {BATCH}", products, ids, threads)
-            yield from compare(setting, ours, {"torchrec": peers}, rounds=5)
+            yield from compare(setting, step, {"torchrec": peer_steps}, rounds=5)
 
 
 def _serving_peer(model: torch.nn.Module, make_batch: Any, features: torch.Tensor) -> Peer:

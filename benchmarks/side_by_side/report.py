@@ -46,7 +46,7 @@ SUMMARY: list[tuple[str, Callable[[list[float]], float], Callable[[Row], bool]]]
     ("`torchrec`: `kjt`, batch 2048", min, _among("torchrec", ["kjt"], "batch 2048")),
     ("`torchrec`: `regroup`, batch 1024", min, _among("torchrec", ["regroup"], "batch 1024")),
     ("`torchrec`: `update`", min, _among("torchrec", ["update"])),
-    ("`torchrec`: `dlrm_train`", min, _among("torchrec", ["dlrm_train"], "fp32")),
+    ("`torchrec`: `dlrm_train`, fp32", min, _among("torchrec", ["dlrm_train"], "fp32")),
     ("`torchrec`: `dlrm_train`, bf16", min, _among("torchrec", ["dlrm_train"], "bf16")),
     ("`torchrec`: `rank_train`", min, _among("torchrec", ["rank_train"])),
     ("`torchrec`: `dlrm_serve`, batch 1", min, _among("torchrec", ["dlrm_serve"], "batch 1")),

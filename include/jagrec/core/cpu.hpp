@@ -33,8 +33,8 @@ struct CpuOptions {
   /// The kernels to use. By default the best that the processor runs.
   std::optional<InstructionSet> instruction_set{};
   /// Whether large matrix products may round their operands to bfloat16, on a processor that multiplies those faster.
-  /// Sums, weights and gradients stay float. It is PyTorch's `set_float32_matmul_precision("medium")`. A program that
-  /// is compiled for serving ignores it.
+  /// Sums, weights and gradients stay float. It is PyTorch's `set_float32_matmul_precision("medium")`. A program takes
+  /// it from its first input's backend, and ignores it if it is compiled for serving.
   bool allow_bfloat16_products = false;
 };
 

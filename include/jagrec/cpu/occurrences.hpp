@@ -42,8 +42,8 @@ struct Uses {
 inline Uses sort_by_row(Uses uses, std::span<std::uint64_t> spare, Index rows) {
   constexpr int most_digit_bits = 10;
   const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(rows - 1)));
-  // Few items do not repay counting many digits. Over 7 bits scatter over more lines than L1 keeps, which loses on
-  // Zen 3 and wins on Zen 5.
+  // Few items do not repay counting many digits. Over 7 bits scatter over more lines than L1 keeps. Measured, that
+  // costs more than the pass that it saves on Zen 3, and less on Zen 5. Other makers' processors have not been timed.
   const int widest =
       std::clamp(static_cast<int>(std::bit_width(uses.words.size())), 4, is_amd_before_zen5() ? 7 : most_digit_bits);
   const int passes = (bits + widest - 1) / widest;

@@ -126,7 +126,7 @@ inline void add_update_tasks(const ParameterUpdate& update, const Uses& uses, st
   for (Index row = 0; row < dense_rows; row += grain)
     tasks.push_back({&update, row, std::min(row + grain, dense_rows)});
   for (Index first = 0, end = 0; first < uses.size(); first = end) {
-    // Prefetching starts afresh in each task, so these are longer.
+    // Prefetching starts afresh in each task, so these take more rows than dense ones. UseList bounds them.
     end = std::min(first + std::min(8 * grain, most_float_terms), uses.size());
     while (end < uses.size() && uses.row(end) == uses.row(end - 1)) ++end;
     tasks.push_back({.update = &update, .uses = uses.part(first, end - first)});

@@ -18,6 +18,7 @@ class Columns {
   }
 
  private:
+  /// The first test is implied, but lets the compiler drop the branch where the width is a constant.
   bool is_whole() const { return width_ % Lanes::count == 0 || first_ + Lanes::count <= width_; }
 
   Index width_;

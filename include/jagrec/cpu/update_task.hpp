@@ -15,7 +15,8 @@
 namespace jagrec::detail {
 
 /// Rows of one parameter that a thread updates: [begin, end) if its gradient is dense, otherwise those that `uses`
-/// names, which holds every use of each. The last of those starts within `most_float_terms` uses, so no other has more.
+/// names, which holds every use of each. Every row starts within the first `most_float_terms` uses, so only the last
+/// can have more than that.
 struct UpdateTask {
   const ParameterUpdate* update = nullptr;
   Index begin = 0;
@@ -25,17 +26,18 @@ struct UpdateTask {
 
 /// A task's uses, unpacked. So a kernel has few instructions for each row, and the processor has more rows in flight.
 struct UseList {
-  /// How many rows, and how many contributions, a kernel prefetches ahead. So many more follow the last of each.
+  /// How many rows, and how many contributions, a kernel prefetches ahead. Both lists are padded by as many.
   static constexpr Index lookahead = 8;
 
   Index row_count;
   std::array<Index, most_float_terms + lookahead> rows;
   /// Of each row's contributions.
   std::array<Index, most_float_terms> ends;
+  /// The last row may have as many as all the others.
   std::array<Contribution, 2 * most_float_terms + lookahead> contributions;
 
   /// Leaves out the last row if it has too many uses to sum in float. Returns how many it has listed.
-  [[gnu::noinline]] Index list(const Uses uses) {
+  [[gnu::noinline]] Index fill(const Uses uses) {
     Index last = 0;
     rows[0] = uses.row(0);
     for (Index use = 1; use < std::min(uses.size(), most_float_terms); ++use) {

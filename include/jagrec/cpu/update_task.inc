@@ -1,6 +1,7 @@
 // See simd/for_each_set.inc.
 
-/// Sums a block of columns over at least one contribution, and prefetches those columns for later ones.
+/// Sums a block of columns over at least one contribution, and prefetches those columns for later ones. It reads past
+/// the span for that, so `contributions` must be in a UseList, which is padded.
 template <int Vectors>
 [[gnu::always_inline]] JAGREC_TARGET inline void sum_columns(std::span<const Contribution> contributions, Index column,
                                                              Index lanes, float* sum) {
@@ -19,7 +20,6 @@ template <int Vectors>
   JAGREC_UNROLL for (int v = 0; v < Vectors; ++v) Lanes::store(sum + column + v * Lanes::count, sums[v]);
 }
 
-/// `contributions` are in a UseList.
 JAGREC_TARGET inline void sum_any_width(std::span<const Contribution> contributions, Index width, float* sum) {
   Index column = 0;
   for (; column + 8 * Lanes::count <= width; column += 8 * Lanes::count)
@@ -85,7 +85,7 @@ JAGREC_TARGET void run_update_task(const Rule rule, const UpdateTask& task, cons
   }
   if (task.uses.size() == 0) return;
 
-  const Index listed = buffers.list->list(task.uses);
+  const Index listed = buffers.list->fill(task.uses);
   listed_rows_kernel<Rule>(task.update->weight)(rule, *task.update, buffers);
   if (listed == task.uses.size()) return;
 

@@ -27,8 +27,9 @@ class TrainPipeline : public detail::PipelineBase<Model> {
 
   /// Trains on one batch, and returns what the model returned for it before the update. The first batch is traced, and
   /// later ones must have its structure. If the batch is bad, or its loss or a gradient is not finite, this throws and
-  /// leaves the weights as they were; in one process, training can go on with the next. A batch on another backend than
-  /// the model's, such as a reader's, is moved there first.
+  /// leaves the weights as they were; in one process, training can go on with the next. A batch on another type of
+  /// backend than the model's, such as a reader's beside a GPU, is moved there first. Otherwise the step runs on the
+  /// backend of the batch's first tensor, with its threads and options.
   template <class... Batch>
   auto step(const Batch&... batch) {
     return detail::or_abort(this->communicator(), [&] { return step_here(moved_here(batch)...); });

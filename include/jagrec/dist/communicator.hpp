@@ -1,11 +1,15 @@
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstring>
 #include <exception>
+#include <limits>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +27,9 @@ struct Message {
   void* data = nullptr;
   Index bytes = 0;
 };
+
+/// The longest that a rank waits for the others. Empty is for ever.
+using RankTimeout = std::optional<std::chrono::duration<double>>;
 
 /// Moves host memory among the ranks of a job. <jagrec/dist/mpi.hpp> has one; write another for another network. Every
 /// rank makes the same calls in the same order, one thread at a time, and a call returns when its part is done.
@@ -44,6 +51,28 @@ class Transport {
   /// Ends the job, from any thread of one rank. On every rank and every duplicate, calls that are waiting and all later
   /// ones throw an Error with this rank and the first such `reason`.
   virtual void abort(std::string_view reason) noexcept = 0;
+
+  // A transport may leave out the rest.
+
+  /// From now on a call of this rank, on any duplicate, that waits for longer than this ends the job as `abort` does.
+  virtual void set_rank_timeout(RankTimeout /*timeout*/) {}
+
+  /// Throws as the other calls do once the job has ended. Any thread may call it, and it does not wait. A rank that
+  /// waits for NCCL polls it.
+  virtual void throw_if_job_failed() {}
+
+  /// Returns once every rank has called it, before they all close what they share. It should throw if another rank is
+  /// in some other call instead, on any duplicate.
+  virtual void agree_to_close() {
+    // No other message has this size, so a transport that checks sizes sees a rank that is in another call.
+    using Token = std::array<char, 13>;
+    Token own{};
+    std::vector<Token> heard(size());
+    std::vector<Message> receive;
+    receive.reserve(heard.size());
+    for (Token& token : heard) receive.push_back({token.data(), sizeof token});
+    all_to_all(std::vector<Message>(heard.size(), {own.data(), sizeof own}), receive);
+  }
 };
 
 namespace detail {
@@ -78,7 +107,7 @@ class Communicator {
   Communicator() = default;
 
   /// A GPU's tensors travel through the host. See `with_nccl`.
-  explicit Communicator(std::shared_ptr<Transport> host) : host_(std::move(host)), counts_(std::make_shared<Counts>()) {
+  explicit Communicator(std::shared_ptr<Transport> host) : host_(std::move(host)), job_(std::make_shared<Job>()) {
     if (!host_) detail::fail("Communicator", "expected a transport, got a null pointer");
   }
 
@@ -89,7 +118,7 @@ class Communicator {
   const std::shared_ptr<Transport>& transport() const { return host_; }
 
   /// Of this communicator, its copies and its duplicates, so far.
-  Traffic traffic() const { return counts_ ? Traffic{counts_->sent, counts_->reduced} : Traffic{}; }
+  Traffic traffic() const { return job_ ? Traffic{job_->sent, job_->reduced} : Traffic{}; }
 
   /// Collective. A channel for another thread. It has no device transport, since two of those that are used at once can
   /// deadlock a GPU.
@@ -98,6 +127,16 @@ class Communicator {
     if (host_) other.host_ = host_->duplicate();
     other.device_ = nullptr;
     return other;
+  }
+
+  /// From now on, if this rank waits for the others for longer than `timeout`, here or on a copy or a duplicate, the
+  /// job ends as by `abort`. Allow for the longest work that one rank does alone. By default it waits for ever.
+  void set_timeout(RankTimeout timeout) const {
+    const double seconds = timeout ? timeout->count() : std::numeric_limits<double>::infinity();
+    if (!(seconds > 0)) detail::fail("Communicator", "expected a timeout above 0 s, got ", seconds);
+    if (!host_) return;
+    job_->timeout_seconds = seconds;
+    host_->set_rank_timeout(timeout);
   }
 
   /// Makes every rank's collective calls throw `reason`. The pipelines call it for any error in a step.
@@ -116,7 +155,7 @@ class Communicator {
   /// Collective. As Transport's.
   void all_reduce(std::span<float> numbers) const {
     if (size() == 1) return;
-    counts_->reduced += static_cast<Index>(numbers.size_bytes());
+    job_->reduced += static_cast<Index>(numbers.size_bytes());
     host_->all_reduce(numbers);
   }
 
@@ -147,9 +186,11 @@ class Communicator {
  private:
   friend detail::DeviceCollectives;
 
-  struct Counts {
+  /// What copies and duplicates share.
+  struct Job {
     std::atomic<Index> sent{0};
     std::atomic<Index> reduced{0};
+    std::atomic<double> timeout_seconds{std::numeric_limits<double>::infinity()};
   };
 
   void check_and_count(std::span<const Message> send, std::span<const Message> receive) const {
@@ -157,13 +198,13 @@ class Communicator {
       detail::fail("all_to_all", "expected a message to and from each of ", size(), " ranks, equal for this one");
     }
     for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) counts_->sent += send[peer].bytes;
+      if (peer != rank()) job_->sent += send[peer].bytes;
     }
   }
 
   std::shared_ptr<Transport> host_;
   std::shared_ptr<detail::DeviceTransport> device_;
-  std::shared_ptr<Counts> counts_;
+  std::shared_ptr<Job> job_;
 };
 
 namespace detail {
@@ -179,13 +220,15 @@ struct DeviceCollectives {
 
   bool exist() const { return ranks.device_ != nullptr; }
 
+  double timeout_seconds() const { return ranks.job_->timeout_seconds; }
+
   void all_to_all(std::span<const Message> send, std::span<const Message> receive, void* stream) const {
     ranks.check_and_count(send, receive);
     ranks.device_->all_to_all(send, receive, stream);
   }
 
   void all_reduce(std::span<float> numbers, void* stream) const {
-    ranks.counts_->reduced += static_cast<Index>(numbers.size_bytes());
+    ranks.job_->reduced += static_cast<Index>(numbers.size_bytes());
     ranks.device_->all_reduce(numbers, stream);
   }
 };

@@ -33,6 +33,13 @@ cc_binary(
 )
 
 cc_binary(
+    name = "messages",
+    srcs = ["messages.cc"],
+    tags = ["manual"],
+    deps = ["//:jagrec_mpi"],
+)
+
+cc_binary(
     name = "ids",
     srcs = glob(["ids/*"]),
     tags = ["manual"],

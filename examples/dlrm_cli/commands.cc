@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -205,6 +206,7 @@ class TemporaryFolder {
 
 void train(const TrainOptions& options, const Rank& rank) {
   const jagrec::Communicator& world = rank.world;
+  if (options.timeout != 0) world.set_timeout(std::chrono::duration<double>(options.timeout));
   const Cpu cpu({.threads = options.threads});
   const Backend backend = make_backend(cpu, rank.gpu);
   if (world.rank() == 0) check_before_training(options);

@@ -49,6 +49,8 @@ struct TrainOptions {
   IdOptions ids{};
   std::string deltas{};
   std::int64_t delta_every = 1000;
+  /// In seconds. 0 is for ever.
+  double timeout = 0;
 };
 
 struct ImportOptions {

@@ -89,6 +89,11 @@ CLI::App& add_train(CLI::App& app, dlrm::TrainOptions& options) {
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
       ->type_name("SIZE")
       ->default_str("");
+  command
+      .add_option("--timeout", options.timeout,
+                  "Longest wait for another rank, after which the job ends; 0 is for ever")
+      ->check(CLI::NonNegativeNumber)
+      ->type_name("SECONDS");
   CLI::Option* const checkpoint = command
                                       .add_option("--checkpoint", options.checkpoint,
                                                   "Folder to keep a checkpoint in, and to resume from if it has one")

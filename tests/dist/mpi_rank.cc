@@ -5,6 +5,8 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -20,12 +22,23 @@
 #include "tests/support/files.hpp"
 
 using namespace jagrec;
+using namespace std::chrono_literals;
 
 namespace {
 
 const MpiSession* session = nullptr;
 
 const Communicator& world() { return session->world(); }
+
+std::atomic<bool> did_polls_overlap = false;
+
+std::filesystem::path notes() { return std::getenv("TEST_TMPDIR"); }
+
+void write_note(const std::string& name) { test::write_file(notes() / name, ""); }
+
+void wait_for_note(const std::string& name) {
+  while (!std::filesystem::exists(notes() / name)) std::this_thread::sleep_for(10ms);
+}
 
 /// Then waits until `ranks` have, since mpirun kills the rest when the first one exits.
 void print_error_of(int ranks, const std::function<void()>& call) {
@@ -34,15 +47,23 @@ void print_error_of(int ranks, const std::function<void()>& call) {
   } catch (const Error& error) {
     std::cout << detail::text("rank ", world().rank(), " caught: ", error.what(), '\n') << std::flush;
   }
-  const std::filesystem::path folder = std::getenv("TEST_TMPDIR");
-  test::write_file(folder / detail::text("printed-", world().rank()), "");
+  write_note(detail::text("printed-", world().rank()));
   const auto is_note = [](const auto& entry) { return entry.path().filename().string().starts_with("printed-"); };
-  while (std::ranges::count_if(std::filesystem::directory_iterator(folder), is_note) < ranks) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  while (std::ranges::count_if(std::filesystem::directory_iterator(notes()), is_note) < ranks) {
+    std::this_thread::sleep_for(10ms);
   }
 }
 
 }  // namespace
+
+/// Takes the place of MPI's own, through its profiling interface.
+int MPI_Testall(int count, MPI_Request requests[], int* done, MPI_Status statuses[]) {
+  static std::atomic<int> inside = 0;
+  if (++inside > 1) did_polls_overlap = true;
+  const int status = PMPI_Testall(count, requests, done, statuses);
+  --inside;
+  return status;
+}
 
 void test::on_ranks(const std::function<void(const Communicator&)>& body) {
   detail::or_abort(world(), [&] { body(world()); });
@@ -64,8 +85,9 @@ TEST_CASE("channels") {
 }
 
 TEST_CASE("long messages") {
-  constexpr Index piece = detail::MpiTransport::piece_bytes;
-  for (const Index bytes : {piece, (Index{1} << 31) + 5}) {
+  constexpr Index head = detail::MpiJob::head_bytes;
+  constexpr Index piece = detail::MpiJob::piece_bytes;
+  for (const Index bytes : {head - 1, head, head + 1, head + piece, (Index{1} << 31) + 5}) {
     // The sender's pages are zeros that take no memory, but for its marks.
     const std::unique_ptr<char, decltype(&std::free)> memory(static_cast<char*>(std::calloc(bytes, 1)), &std::free);
     const std::span data(memory.get(), bytes);
@@ -80,6 +102,83 @@ TEST_CASE("long messages") {
   std::vector<float> numbers(piece / sizeof(float) + 3, static_cast<float>(1 + world().rank()));
   world().all_reduce(numbers);
   CHECK(std::ranges::count(numbers, 3) == std::ssize(numbers));
+}
+
+TEST_CASE("sums") {
+  for (const int count : {0, 1, 2, 17, 100, 800'003}) {
+    std::vector<float> numbers(count);
+    for (int i = 0; i < count; ++i) numbers[i] = static_cast<float>(i % 1000 * (world().rank() + 1));
+    world().all_reduce(numbers);
+    int wrong = 0;
+    for (int i = 0; i < count; ++i) wrong += numbers[i] != static_cast<float>(i % 1000 * 6) ? 1 : 0;
+    CHECK(wrong == 0);
+  }
+}
+
+TEST_CASE("channels end at different times") {
+  std::vector<Communicator> kept;
+  for (int i = 0; i < 50; ++i) {
+    const Communicator channel = world().duplicate();
+    CHECK(channel.all_gather(i) == std::vector(world().size(), i));
+    if (i % 3 == world().rank()) kept.push_back(channel);
+    if (i % 10 == 0) world().transport()->agree_to_close();
+  }
+}
+
+TEST_CASE("two sessions") {
+  std::array<MPI_Comm, 2> ranks{};
+  for (MPI_Comm& own : ranks) MPI_Comm_dup(MPI_COMM_WORLD, &own);
+  const auto meet = [](MPI_Comm own) {
+    const MpiSession mpi(own);
+    for (int i = 0; i < 200; ++i) mpi.world().barrier();
+  };
+  auto other = std::async(std::launch::async, meet, ranks[0]);
+  meet(ranks[1]);
+  other.get();
+  CHECK_FALSE(did_polls_overlap);
+}
+
+TEST_CASE("error codes") {
+  int code = 0;
+  REQUIRE(MPI_Add_error_code(MPI_ERR_TRUNCATE, &code) == MPI_SUCCESS);
+  CHECK_THROWS_WITH(detail::check_mpi(code, "a call"), doctest::Contains("the same collective calls"));
+}
+
+TEST_CASE("late message") {
+  print_error_of(3, [] {
+    std::vector<int> heard(3);
+    int own = 7;
+    const std::vector<Message> receive{{&heard[0], 4}, {&heard[1], 4}, {&heard[2], 4}};
+    const auto exchange = [&] { world().all_to_all(std::vector<Message>(3, {&own, 4}), receive); };
+    if (world().rank() != 0) {
+      wait_for_note("failed");
+      exchange();
+      return;
+    }
+    world().set_timeout(100ms);
+    CHECK_THROWS(exchange());
+    write_note("failed");
+    for (const char* name : {"printed-1", "printed-2"}) wait_for_note(name);
+    // As a network card would, without being asked.
+    for (int i = 0, found = 0; i < 1000; ++i) MPI_Iprobe(1, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+    std::cout << detail::text("heard ", heard[1], " and ", heard[2], '\n') << std::flush;
+  });
+}
+
+TEST_CASE("silent") {
+  print_error_of(3, [] {
+    if (world().rank() == 0) world().set_timeout(200ms);
+    if (world().rank() == 2) wait_for_note("printed-1");
+    world().barrier();
+    world().barrier();
+  });
+}
+
+TEST_CASE("close early") {
+  print_error_of(3, [] {
+    const Communicator channel = world().duplicate();
+    world().rank() == 1 ? world().transport()->agree_to_close() : channel.barrier();
+  });
 }
 
 TEST_CASE("abort") {

@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -19,79 +21,87 @@
 namespace jagrec {
 namespace detail {
 
+/// A channel is a tag, and not a communicator of MPI's, which every rank would have to free at once.
 class MpiTransport : public Transport {
  public:
-  /// MPI counts in `int`, and an all-reduce takes a buffer as large as its numbers.
-  static constexpr Index piece_bytes = 64 << 20;
-
-  /// Collective. A new channel among the ranks of `parent`.
-  MpiTransport(std::shared_ptr<MpiJob> job, MPI_Comm parent) : job_(std::move(job)) {
-    job_->collective([&](MpiJob::Requests& requests) {
-      check_mpi(MPI_Comm_idup(parent, &channel_, &requests.emplace_back()), "MPI_Comm_idup");
-    });
-  }
-
+  MpiTransport(std::shared_ptr<MpiJob> job, int tag) : job_(std::move(job)), tag_(tag) {}
   MpiTransport(const MpiTransport&) = delete;
   MpiTransport& operator=(const MpiTransport&) = delete;
-  ~MpiTransport() override { job_->free(channel_); }
+
+  /// Another rank may still be in its last call with the tag, but has posted its receives, which MPI fills in order.
+  ~MpiTransport() override { job_->give_back_tag(tag_); }
 
   int rank() const override { return job_->rank(); }
   int size() const override { return job_->size(); }
 
   void all_to_all(std::span<const Message> send, std::span<const Message> receive) override {
-    std::vector<int> expected;
-    const auto start = [&](MpiJob::Requests& requests) {
-      for_each_piece(receive, [&](int peer, std::byte* data, int bytes) {
-        check_mpi(MPI_Irecv(data, bytes, MPI_BYTE, peer, 0, channel_, &requests.emplace_back()), "MPI_Irecv");
-        expected.push_back(bytes);
-      });
-      for_each_piece(send, [&](int peer, std::byte* data, int bytes) {
-        check_mpi(MPI_Isend(data, bytes, MPI_BYTE, peer, 0, channel_, &requests.emplace_back()), "MPI_Isend");
-      });
-    };
-    job_->collective(start, [&](std::span<const MPI_Status> statuses) {
-      for (std::size_t i = 0; i < expected.size(); ++i) {
-        int bytes = 0;
-        check_mpi(MPI_Get_count(&statuses[i], MPI_BYTE, &bytes), "MPI_Get_count");
-        if (bytes == expected[i]) continue;
-        fail(ErrorKind::device, "all_to_all", "expected ", expected[i], " bytes from rank ", statuses[i].MPI_SOURCE,
-             ", got ", bytes, ": ", same_calls_advice);
-      }
-    });
+    const Message& own = send[rank()];
+    if (own.bytes > 0) std::memcpy(receive[rank()].data, own.data, own.bytes);
+    job_->exchange(tag_, send, receive);
   }
 
+  /// Each rank sums a slice, and sends it to the others. That moves as many bytes as a ring. Unlike MPI's own, it can
+  /// be withdrawn, and its order does not depend on the network.
   void all_reduce(std::span<float> numbers) override {
-    while (!numbers.empty()) {
-      const std::size_t count = std::min(numbers.size(), piece_bytes / sizeof(float));
-      job_->collective([&](MpiJob::Requests& requests) {
-        check_mpi(MPI_Iallreduce(MPI_IN_PLACE, numbers.data(), static_cast<int>(count), MPI_FLOAT, MPI_SUM, channel_,
-                                 &requests.emplace_back()),
-                  "MPI_Iallreduce");
-      });
-      numbers = numbers.subspan(count);
+    // So that the slices stay in cache between their arrival and their sum.
+    const std::size_t most = size() * (std::size_t{1} << 18);
+    for (std::size_t first = 0; first < numbers.size(); first += most) {
+      sum_in_slices(numbers.subspan(first, std::min(most, numbers.size() - first)));
     }
   }
 
-  std::shared_ptr<Transport> duplicate() override { return std::make_shared<MpiTransport>(job_, channel_); }
+  std::shared_ptr<Transport> duplicate() override {
+    int tag = rank() == 0 ? job_->take_tag() : 0;
+    std::vector<Message> receive(size());
+    receive[0] = {&tag, sizeof tag};
+    job_->exchange(tag_, std::vector<Message>(size(), rank() == 0 ? receive[0] : Message{}), receive);
+    return std::make_shared<MpiTransport>(job_, tag);
+  }
 
   void abort(std::string_view reason) noexcept override { job_->abort(reason); }
+  void set_rank_timeout(RankTimeout timeout) override { job_->set_timeout(timeout); }
+  void throw_if_job_failed() override { job_->throw_if_failed(); }
+  void agree_to_close() override { job_->agree_to_close(); }
 
  private:
-  /// Each message ends in a piece that is not full, and may be empty. So every rank hears from every other, and sees if
-  /// it expected another size. The ranks start at different peers, so that none is everyone's first.
-  template <class Visit>
-  void for_each_piece(std::span<const Message> messages, const Visit& visit) const {
-    for (int i = 0; i < size(); ++i) {
-      const int peer = (rank() + i) % size();
-      for (Index first = 0; first <= messages[peer].bytes; first += piece_bytes) {
-        visit(peer, static_cast<std::byte*>(messages[peer].data) + first,
-              static_cast<int>(std::min(piece_bytes, messages[peer].bytes - first)));
-      }
+  static void add(const float* terms, std::span<float> sums) {
+    // A loop of a fixed length, over an array that aliases nothing, gets vectors at -O2.
+    constexpr std::size_t run = 16;
+    std::size_t first = 0;
+    for (; first + run <= sums.size(); first += run) {
+      float some[run];
+      std::memcpy(some, terms + first, sizeof some);
+      for (std::size_t i = 0; i < run; ++i) sums[first + i] += some[i];
     }
+    for (; first < sums.size(); ++first) sums[first] += terms[first];
+  }
+
+  void sum_in_slices(std::span<float> numbers) {
+    const auto slice_of = [&](int owner) {
+      const std::size_t first = numbers.size() * owner / size();
+      return numbers.subspan(first, numbers.size() * (owner + 1) / size() - first);
+    };
+    const auto message_of = [](std::span<float> slice) {
+      return Message{slice.data(), static_cast<Index>(slice.size_bytes())};
+    };
+    const std::span<float> own = slice_of(rank());
+    terms_.resize(std::max(terms_.size(), own.size() * size()));
+    std::vector<Message> slices;
+    std::vector<Message> terms;
+    for (int peer = 0; peer < size(); ++peer) {
+      slices.push_back(message_of(slice_of(peer)));
+      terms.push_back(message_of(std::span(terms_).subspan(peer * own.size(), own.size())));
+    }
+    job_->exchange(tag_, slices, terms);
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) add(terms_.data() + peer * own.size(), own);
+    }
+    job_->exchange(tag_, std::vector<Message>(size(), message_of(own)), slices);
   }
 
   std::shared_ptr<MpiJob> job_;
-  MPI_Comm channel_ = MPI_COMM_NULL;
+  int tag_;
+  std::vector<float> terms_;
 };
 
 }  // namespace detail
@@ -109,7 +119,7 @@ class MpiSession {
   explicit MpiSession(MPI_Comm ranks = MPI_COMM_WORLD)
       : owns_mpi_(initialize()),
         job_(std::make_shared<detail::MpiJob>(ranks)),
-        world_(std::make_shared<detail::MpiTransport>(job_, job_->communicator())) {}
+        world_(std::make_shared<detail::MpiTransport>(job_, 0)) {}
 
   MpiSession(const MpiSession&) = delete;
   MpiSession& operator=(const MpiSession&) = delete;
@@ -119,13 +129,16 @@ class MpiSession {
   ~MpiSession() {
     if (std::uncaught_exceptions() > exceptions_at_start_) job_->abort("an exception ended its MpiSession");
     world_ = {};
-    if (job_->leave() && owns_mpi_) MPI_Finalize();
+    if (!job_->leave() || !owns_mpi_) return;
+    const std::scoped_lock lock(detail::mpi_mutex());
+    MPI_Finalize();
   }
 
   const Communicator& world() const { return world_; }
 
  private:
   static bool initialize() {
+    const std::scoped_lock lock(detail::mpi_mutex());
     int was_finalized = 0;
     detail::check_mpi(MPI_Finalized(&was_finalized), "MPI_Finalized");
     if (was_finalized != 0) detail::fail("MpiSession", "MPI has been finalized, and cannot start again");

@@ -7,210 +7,305 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <exception>
-#include <limits>
+#include <list>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
-#include "jagrec/core/dtype.hpp"
-#include "jagrec/core/error.hpp"
 #include "jagrec/core/function_ref.hpp"
+#include "jagrec/dist/communicator.hpp"
+#include "jagrec/dist/mpi_requests.hpp"
 
 namespace jagrec::detail {
 
-inline constexpr std::string_view same_calls_advice = "the ranks must make the same collective calls in the same order";
-
-inline void check_mpi(int status, std::string_view call) {
-  if (status == MPI_SUCCESS) return;
-  if (status == MPI_ERR_TRUNCATE)
-    fail(ErrorKind::device, call, "got a longer message than expected: ", same_calls_advice);
-  std::array<char, MPI_MAX_ERROR_STRING + 1> message{};
-  int length = 0;
-  MPI_Error_string(status, message.data(), &length);
-  fail(ErrorKind::device, call, message.data());
+/// Held for every MPI call. It is the process's, as MPI_THREAD_SERIALIZED is.
+inline std::mutex& mpi_mutex() {
+  static auto* const mutex = new std::mutex;  // A static session may end after any other static.
+  return *mutex;
 }
 
-/// What the channels of one process share. MPI cannot interrupt a call that waits, so none does: a collective is
-/// started and then polled, and between polls the rank reads the notices by which others say that they failed or left.
-/// Every MPI call is under one lock. There is none after a failure, since requests may then point to freed memory.
+/// What the channels of one process share. MPI cannot interrupt a call that waits, so none does: messages are started
+/// and then polled, and between polls the rank reads the notices by which others say that they failed or are closing.
+/// There is no MPI call after a failure, since requests may then point to freed memory.
 class MpiJob {
  public:
-  using Requests = std::vector<MPI_Request>;
+  /// A message starts with a piece that MPI sends without hearing from its receiver. MPI counts the others in `int`.
+  static constexpr Index head_bytes = 2000;
+  static constexpr Index piece_bytes = 64 << 20;
 
   /// Collective.
   explicit MpiJob(MPI_Comm ranks) {
-    check_mpi(MPI_Comm_dup(ranks, &notices_), "MPI_Comm_dup");
-    check_mpi(MPI_Comm_set_errhandler(notices_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+    Lock lock(mpi_mutex());
+    notices_ = duplicate(lock, ranks);
+    messages_ = duplicate(lock, ranks);
     check_mpi(MPI_Comm_rank(notices_, &rank_), "MPI_Comm_rank");
     check_mpi(MPI_Comm_size(notices_, &size_), "MPI_Comm_size");
+    farewells_.resize(size_);
   }
 
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  /// From which the first channel is duplicated.
-  MPI_Comm communicator() const { return notices_; }
+  void set_timeout(RankTimeout timeout) {
+    const Lock lock(mpi_mutex());
+    timeout_ = timeout;
+  }
 
-  /// Waits for the requests that `start` makes, which must need every rank, and has `check` look at their statuses.
-  void collective(
-      FunctionRef<void(Requests&)> start, FunctionRef<void(std::span<const MPI_Status>)> check = [](auto) {}) {
-    std::unique_lock lock(mutex_);
-    expect_running();
-    try {
+  /// The least tag above 0 that has not been taken, or has been given back.
+  int take_tag() {
+    const Lock lock(mpi_mutex());
+    int tag = 1;
+    while (!tags_.insert(tag).second) ++tag;
+    return tag;
+  }
+
+  void give_back_tag(int tag) noexcept {
+    const Lock lock(mpi_mutex());
+    tags_.erase(tag);
+  }
+
+  /// Collective, among the calls with this tag. An all-to-all that leaves out this rank's message to itself.
+  void exchange(int tag, std::span<const Message> send, std::span<const Message> receive) {
+    Lock lock(mpi_mutex());
+    or_fail([&] {
+      const auto own = exchanges_.insert(exchanges_.end(), {{messages_, tag}, {messages_, tag}});
       const Index number = ++collectives_;
-      Requests requests;
-      start(requests);
-      std::vector<MPI_Status> statuses(requests.size());
-      poll(lock, [&] {
-        if (number > leaver_.collectives) {
-          fail(ErrorKind::device, "MpiSession", "rank ", leaver_.rank,
-               " has ended, and this one is in a collective call");
-        }
-        return are_done(requests, statuses.data());
-      });
-      check(statuses);
-    } catch (const std::exception& error) {
-      announce_failure(error.what());
-      throw;
-    }
+      const Index bytes = start(*own, send, receive);
+      // MPI moves data only while it is polled. So once every rank is here, there is no nap unless a link is very slow.
+      wait_for(lock, own->heads, number, longest_spin);
+      wait_for(lock, own->rest, number, longest_spin + Seconds(static_cast<double>(bytes) / slowest_bytes_per_second));
+      exchanges_.erase(own);
+    });
+  }
+
+  /// Waits until every rank has called it as often. A rank that makes a collective call instead throws.
+  void agree_to_close() {
+    Lock lock(mpi_mutex());
+    agree_to_close(lock);
+  }
+
+  void throw_if_failed() {
+    const Lock lock(mpi_mutex());
+    or_fail([&] { read_notices(); });
   }
 
   void abort(std::string_view reason) noexcept {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock(mpi_mutex());
     announce_failure(reason);
-  }
-
-  void free(MPI_Comm channel) noexcept {
-    const std::scoped_lock lock(mutex_);
-    if (ending_.empty()) MPI_Comm_free(&channel);
   }
 
   /// Waits until every rank has left. False if the job failed, so that MPI must not be finalized.
   bool leave() noexcept {
-    std::unique_lock lock(mutex_);
-    if (!ending_.empty()) return false;
+    Lock lock(mpi_mutex());
     try {
-      farewell_ = text(collectives_);
-      Requests requests = send_to_others(farewell_, left);
-      poll(lock, [&] { return are_done(requests) && leavers_ == size_ - 1; });
-      check_mpi(MPI_Comm_free(&notices_), "MPI_Comm_free");
-      ending_ = "MpiSession: expected the session to outlive every use of its communicator";
-      return true;
-    } catch (const std::exception& error) {
-      announce_failure(error.what());
+      agree_to_close(lock);
+    } catch (const std::exception&) {
+      // Over TCP, this process's exit aborts any other that is still calling MPI, before that can say why.
+      std::this_thread::sleep_until(ended_at_ + 3 * longest_ending);
       return false;
     }
+    ending_ = "MpiSession: expected the session to outlive every use of its communicator";
+    return MPI_Comm_free(&messages_) == MPI_SUCCESS && MPI_Comm_free(&notices_) == MPI_SUCCESS;
   }
 
  private:
+  using Lock = std::unique_lock<std::mutex>;
   using Clock = std::chrono::steady_clock;
+  using Seconds = std::chrono::duration<double>;
 
-  /// A notice's tag. It holds the reason for the failure, or how many collectives the rank made before it left.
-  enum Notice : std::uint8_t { failed, left };
+  /// A notice's tag. It holds the reason for the failure, or how many collectives the rank made before it closed.
+  enum Notice : std::uint8_t { failed, closing };
 
-  /// Short enough for MPI to send a notice without hearing from its receiver.
-  static constexpr std::size_t longest_notice = 2000;
+  struct Exchange {
+    MpiRequests heads;  // The first piece from each rank.
+    MpiRequests rest;
+  };
 
   /// A wait that is longer than this is for another rank's work, and leaves the core to this one's other threads.
-  static constexpr auto longest_spin = std::chrono::microseconds(200);
+  static constexpr Seconds longest_spin{200e-6};
   static constexpr auto nap = std::chrono::microseconds(20);
+  static constexpr auto longest_ending = std::chrono::milliseconds(200);
+  static constexpr double slowest_bytes_per_second = 10e6;
 
-  static bool are_done(Requests& requests, MPI_Status* statuses = MPI_STATUSES_IGNORE) {
-    int done = 0;
-    const int status = MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, statuses);
-    if (status == MPI_ERR_IN_STATUS && statuses != MPI_STATUSES_IGNORE) {
-      for (const MPI_Status& each : std::span(statuses, requests.size())) {
-        if (each.MPI_ERROR != MPI_ERR_PENDING) check_mpi(each.MPI_ERROR, "MPI_Testall");
+  static void pause(Lock& lock, bool naps) {
+    lock.unlock();
+    naps ? std::this_thread::sleep_for(nap) : std::this_thread::yield();
+    lock.lock();
+  }
+
+  static MPI_Comm duplicate(Lock& lock, MPI_Comm ranks) {
+    MPI_Comm copy = MPI_COMM_NULL;
+    MPI_Request request = MPI_REQUEST_NULL;
+    check_mpi(MPI_Comm_idup(ranks, &copy, &request), "MPI_Comm_idup");
+    for (int done = 0; done == 0; pause(lock, true))
+      check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
+    check_mpi(MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+    return copy;
+  }
+
+  /// Each message ends in a piece that is not full, and may be empty. So every rank hears from every other, and sees if
+  /// it expected another size. The ranks start at different peers, so that none is everyone's first.
+  template <class Visit>
+  void for_each_piece(std::span<const Message> messages, const Visit& visit) const {
+    for (int i = 1; i < size_; ++i) {
+      const int peer = (rank_ + i) % size_;
+      const auto [data, bytes] = messages[peer];
+      for (Index first = 0, room = head_bytes; first <= bytes; first += std::exchange(room, piece_bytes)) {
+        visit(peer, static_cast<std::byte*>(data) + first, static_cast<int>(std::min(room, bytes - first)), first == 0);
       }
     }
-    check_mpi(status, "MPI_Testall");
-    return done != 0;
+  }
+
+  /// Returns the bytes that it moves.
+  Index start(Exchange& exchange, std::span<const Message> send, std::span<const Message> receive) const {
+    Index total = 0;
+    for_each_piece(receive, [&](int peer, std::byte* data, int bytes, bool is_head) {
+      (is_head ? exchange.heads : exchange.rest).receive(peer, data, bytes);
+      total += bytes;
+    });
+    for_each_piece(send, [&](int peer, std::byte* data, int bytes, bool /*is_head*/) {
+      exchange.rest.send(peer, data, bytes);
+      total += bytes;
+    });
+    return total;
+  }
+
+  /// For the collective with this number among all channels'.
+  void wait_for(Lock& lock, MpiRequests& requests, Index number, Seconds spin) {
+    const auto is_met = [&] {
+      for (int peer = 0; peer < size_; ++peer) {
+        if (farewells_[peer].empty() || farewells_[peer].front() >= number) continue;
+        fail(ErrorKind::device, "MpiSession", "rank ", peer, " has ended, and this one is in a collective call");
+      }
+      return requests.are_done();
+    };
+    poll(lock, spin, is_met, [&](std::set<int>& peers) { requests.add_unfinished_peers(peers); });
+  }
+
+  void agree_to_close(Lock& lock) {
+    const auto add_silent_peers = [&](std::set<int>& peers) {
+      for (int peer = 0; peer < size_; ++peer) {
+        if (farewells_[peer].empty()) peers.insert(peer);
+      }
+    };
+    or_fail([&] {
+      farewells_[rank_].push_back(collectives_);
+      farewell_ = text(collectives_);
+      MpiRequests sends = send_to_others(farewell_, closing);
+      const auto is_met = [&] { return sends.are_done() && std::ranges::none_of(farewells_, &Farewells::empty); };
+      poll(lock, longest_spin, is_met, add_silent_peers);
+      for (Farewells& own : farewells_) own.pop_front();
+    });
+  }
+
+  void poll(Lock& lock, Seconds spin, FunctionRef<bool()> is_met, FunctionRef<void(std::set<int>&)> add_awaited_peers) {
+    const auto started = Clock::now();
+    while (true) {
+      const bool was_met = is_met();
+      read_notices();
+      if (was_met) return;
+      const Seconds waited = Clock::now() - started;
+      if (timeout_ && waited > *timeout_) {
+        std::set<int> peers;
+        add_awaited_peers(peers);
+        std::string list;
+        for (const int peer : peers) list += text(list.empty() ? "" : ", ", peer);
+        fail(ErrorKind::device, "MpiSession", "timed out after ", timeout_->count(), " s of waiting for rank",
+             peers.size() == 1 ? " " : "s ", list, ", which may be dead, stuck or cut off");
+      }
+      pause(lock, waited > spin);
+      expect_running();
+    }
   }
 
   void expect_running() const {
     if (!ending_.empty()) throw Error(ErrorKind::device, "", ending_);
   }
 
-  void poll(std::unique_lock<std::mutex>& lock, FunctionRef<bool()> is_met) {
-    const auto started = Clock::now();
-    while (true) {
-      const bool was_met = is_met();
-      read_notices();
-      expect_running();
-      if (was_met) return;
-      lock.unlock();
-      if (Clock::now() - started < longest_spin) {
-        std::this_thread::yield();
-      } else {
-        std::this_thread::sleep_for(nap);
-      }
-      lock.lock();
-      expect_running();
+  /// Runs `action` unless the job has ended, and ends the job if it throws.
+  void or_fail(FunctionRef<void()> action) {
+    expect_running();
+    try {
+      action();
+    } catch (const std::exception& error) {
+      announce_failure(error.what());
+      throw;
     }
   }
 
+  /// Throws if one tells of a failure.
   void read_notices() {
     while (true) {
       int has_one = 0;
       MPI_Status status{};
       check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, notices_, &has_one, &status), "MPI_Iprobe");
       if (has_one == 0) return;
-      std::array<char, longest_notice + 1> notice{};
-      check_mpi(MPI_Recv(notice.data(), longest_notice, MPI_CHAR, status.MPI_SOURCE, status.MPI_TAG, notices_,
-                         MPI_STATUS_IGNORE),
-                "MPI_Recv");
-      if (status.MPI_TAG == failed) {
-        ending_ = notice.data();
-        return;
-      }
-      ++leavers_;
-      const Leaver leaver{status.MPI_SOURCE, std::stoll(notice.data())};
-      if (leaver.collectives < leaver_.collectives) leaver_ = leaver;
+      std::array<char, head_bytes + 1> notice{};
+      check_mpi(
+          MPI_Recv(notice.data(), head_bytes, MPI_BYTE, status.MPI_SOURCE, status.MPI_TAG, notices_, MPI_STATUS_IGNORE),
+          "MPI_Recv");
+      if (status.MPI_TAG == failed) end(notice.data(), /*tells_others=*/false);
+      expect_running();
+      farewells_[status.MPI_SOURCE].push_back(std::stoll(notice.data()));
     }
   }
 
-  Requests send_to_others(const std::string& notice, Notice tag) const {
-    Requests requests;
+  MpiRequests send_to_others(const std::string& notice, Notice tag) const {
+    MpiRequests sends(notices_, tag);
     for (int peer = 0; peer < size_; ++peer) {
-      if (peer == rank_) continue;
-      check_mpi(MPI_Isend(notice.data(), static_cast<int>(std::min(notice.size(), longest_notice)), MPI_CHAR, peer, tag,
-                          notices_, &requests.emplace_back()),
-                "MPI_Isend");
+      if (peer != rank_)
+        sends.send(peer, notice.data(), static_cast<int>(std::min<Index>(std::ssize(notice), head_bytes)));
     }
-    return requests;
+    return sends;
   }
 
-  /// Under the lock, which it keeps so that the other threads' requests stay valid while it sends.
   void announce_failure(std::string_view reason) noexcept {
-    if (!ending_.empty()) return;
-    ending_ = text("rank ", rank_, " failed: ", reason);
+    if (ending_.empty()) end(text("rank ", rank_, " failed: ", reason), /*tells_others=*/true);
+  }
+
+  /// Withdraws every thread's receives, since a network card can write to them without an MPI call. It keeps the lock,
+  /// so that their memory stays meanwhile.
+  void end(std::string message, bool tells_others) noexcept {
+    ending_ = std::move(message);
+    ended_at_ = Clock::now();
+    for (Exchange& exchange : exchanges_) {
+      exchange.heads.cancel_receives();
+      exchange.rest.cancel_receives();
+    }
+    const auto is_receiving = [](const Exchange& own) { return own.heads.is_receiving() || own.rest.is_receiving(); };
     try {
-      Requests requests = send_to_others(ending_, failed);
-      const auto deadline = Clock::now() + std::chrono::seconds(2);
-      while (!are_done(requests) && Clock::now() < deadline) std::this_thread::yield();
+      MpiRequests sends = tells_others ? send_to_others(ending_, failed) : MpiRequests(notices_, failed);
+      const auto deadline = ended_at_ + longest_ending;
+      while ((!sends.are_done() || std::ranges::any_of(exchanges_, is_receiving)) && Clock::now() < deadline) {
+        std::this_thread::yield();
+      }
     } catch (const Error&) {
       return;  // The launcher ends the others when this process exits without finalizing.
     }
   }
 
-  struct Leaver {
-    int rank = 0;
-    Index collectives = std::numeric_limits<Index>::max();
-  };
+  /// For each time that a rank has closed and this one has not, how many collectives it had made.
+  using Farewells = std::deque<Index>;
 
   MPI_Comm notices_ = MPI_COMM_NULL;
+  MPI_Comm messages_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
-  std::mutex mutex_;
-  Index collectives_ = 0;  // Started, on all channels.
-  int leavers_ = 0;
-  Leaver leaver_;  // The one that made the fewest collectives.
+  RankTimeout timeout_;
+  std::set<int> tags_;
+  std::list<Exchange> exchanges_;  // Under way, on all threads.
+  Index collectives_ = 0;          // Started, on all channels.
+  std::vector<Farewells> farewells_;
   std::string farewell_;
   std::string ending_;  // Once it is not empty, every collective throws it.
+  Clock::time_point ended_at_;
 };
 
 }  // namespace jagrec::detail

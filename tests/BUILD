@@ -285,6 +285,24 @@ doctest_suite(
     deps = ["//examples:synthetic_log"],
 )
 
+# It makes network namespaces, which Bazel's sandbox or the machine may forbid. `.ci/run hosts` runs it.
+doctest_suite(
+    name = "dist/hosts_test",
+    srcs = ["examples/dlrm_sandbox.hpp"],
+    copts = ["-O0"],
+    data = [
+        "dist/on_hosts",
+        ":mpi_rank",
+        "//examples:dlrm_mpi",
+        "//examples:dlrm_mpirun",
+    ],
+    tags = [
+        "manual",
+        "no-sandbox",
+    ],
+    deps = ["//examples:synthetic_log"],
+)
+
 doctest_suite(
     name = "examples/two_tower_test",
     copts = ["-O0"],

@@ -172,7 +172,10 @@ cc_library(
 
 cc_library(
     name = "cuda_headers",
-    hdrs = glob(["include/jagrec/*.cuh"]),
+    hdrs = glob([
+        "include/jagrec/*.cuh",
+        "include/jagrec/runtime/*.cuh",
+    ]),
     strip_include_prefix = "include",
     visibility = ["//tests:__subpackages__"],
     deps = [

@@ -5,4 +5,5 @@
 #include "jagrec/cuda/linear.cuh"
 #include "jagrec/cuda/quantized_linear.cuh"
 #include "jagrec/jagrec.hpp"
+#include "jagrec/runtime/captured_program.cuh"
 #include "jagrec/sparse.cuh"

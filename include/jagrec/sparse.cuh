@@ -7,6 +7,7 @@
 #include "jagrec/cuda/bags.cuh"
 #include "jagrec/cuda/columns.cuh"
 #include "jagrec/cuda/elementwise.cuh"
+#include "jagrec/cuda/graph.cuh"
 #include "jagrec/cuda/initialize.cuh"
 #include "jagrec/cuda/input_rules.cuh"
 #include "jagrec/cuda/interaction.cuh"
@@ -18,4 +19,5 @@
 #include "jagrec/cuda/samples.cuh"
 #include "jagrec/cuda/top_items.cuh"
 #include "jagrec/cuda/update.cuh"
+#include "jagrec/cuda/weight_readers.cuh"
 #include "jagrec/sparse.hpp"

@@ -6,6 +6,7 @@ CASES = glob(
     exclude = [
         "nccl_cases.cuh",
         "sharding_cases.cuh",
+        "stream_cases.cuh",
     ],
 )
 
@@ -48,6 +49,7 @@ emulated_test(
     hdrs = CASES + [
         "nccl_cases.cuh",
         "sharding_cases.cuh",
+        "stream_cases.cuh",
         "suite.cu",
     ],
     data = ["//tests:torchrec/answers.jsonl"],

@@ -19,13 +19,14 @@ inline constexpr double reordering = 1e-5;
 /// A stream of the test's own, and the backend on it.
 class Stream {
  public:
-  Stream() : stream_(create()), cuda_({.stream = stream_.get()}) {}
+  Stream() : Stream(cudaStreamNonBlocking) {}
+  explicit Stream(unsigned flags) : stream_(create(flags)), cuda_({.stream = stream_.get()}) {}
   const Cuda& cuda() const { return cuda_; }
 
  private:
-  static cudaStream_t create() {
+  static cudaStream_t create(unsigned flags) {
     cudaStream_t stream = nullptr;
-    REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
+    REQUIRE(cudaStreamCreateWithFlags(&stream, flags) == cudaSuccess);
     return stream;
   }
 

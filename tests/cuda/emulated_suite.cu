@@ -3,21 +3,11 @@
 #include <emulator.hpp>
 
 #include "tests/cuda/suite.cu"  // NOLINT(bugprone-suspicious-include)
-// Then the cases with several ranks.
+// Then the cases that it leaves out.
 #include "tests/cuda/nccl_cases.cuh"
+#include "tests/cuda/stream_cases.cuh"
 
 namespace test::emulated {
-
-using namespace jagrec;
-using runtime::batch_of;
-using runtime::ClickLoss;
-
-template <class Action>
-emulator::Counters cost_of(const Action& action) {
-  const emulator::Counters before = emulator::counters();
-  action();
-  return emulator::counters() - before;
-}
 
 /// The cost of a compiled function's second run on a batch.
 template <class Function>

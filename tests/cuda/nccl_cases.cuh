@@ -2,9 +2,11 @@
 
 // For the emulator alone: two ranks that are threads, with a device each.
 
-#include <array>
+#include <chrono>
 #include <emulator.hpp>
+#include <functional>
 #include <jagrec/dist/nccl.cuh>
+#include <stdexcept>
 
 #include "tests/cuda/sharding_cases.cuh"
 
@@ -59,33 +61,76 @@ TEST_CASE("NCCL's calls take their turn in the stream, and the host does not wai
   CHECK(on_threads(2, exchange) == no_errors);
 }
 
-TEST_CASE("NCCL's errors are thrown with the group ended, and a failed job's communicator does not wait") {
-  for (const std::string& error : on_threads(2, [](const Communicator& host) { with_nccl(host, Cuda{}); })) {
-    CHECK(error == "NCCL: cannot join the ranks, which need a GPU each: invalid usage");
+/// Runs `body` on two ranks that NCCL has joined, and returns what each threw.
+inline Strings with_two_gpus(const std::function<void(const Communicator& world, const Cuda& cuda)>& body) {
+  return on_threads(2, [&](const Communicator& host) {
+    const Cuda cuda = with_own_stream(Cuda({.device = host.rank()}));
+    body(with_nccl(host, cuda), cuda);
+  });
+}
+
+/// Queues a sum over the ranks.
+inline FloatsOn<Cuda> summed(const Communicator& world, const Cuda& cuda, Index count = 1) {
+  const auto numbers = FloatsOn<Cuda>::zeros({count}, cuda);
+  detail::all_reduce(cuda, world, detail::ref_of(numbers));
+  return numbers;
+}
+
+inline void check_each_has(const Strings& errors, const char* words) {
+  for (const std::string& error : errors) CHECK(doctest::String(error.c_str()) == doctest::Contains(words));
+}
+
+TEST_CASE("NCCL's errors are thrown on every rank, with its own words and with the group ended") {
+  check_each_has(on_threads(2, [](const Communicator& host) { with_nccl(host, Cuda{}); }),
+                 "NCCL: cannot join the ranks, which need a GPU each: invalid usage; see the emulator");
+
+  const auto use_other_device = [](const Communicator& world, const Cuda& cuda) {
+    if (world.rank() == 1) return world.barrier();
+    const std::shared_ptr<void> memory = cuda.allocate(4);
+    const std::vector<Message> messages(2, {memory.get(), 4});
+    const Cuda other = with_own_stream(Cuda({.device = 1}));
+    CHECK_THROWS(detail::DeviceCollectives{world}.all_to_all(messages, messages, other.stream()));
+    CHECK(ncclGroupEnd() == ncclInvalidUsage);
+    world.barrier();
+  };
+  check_each_has(with_two_gpus(use_other_device), "NCCL: cannot queue an all-to-all: invalid argument");
+}
+
+TEST_CASE("a rank that throws or returns while the other is in a call ends the job, and does not wait in NCCL") {
+  const Strings thrown = with_two_gpus([](const Communicator& world, const Cuda& cuda) {
+    summed(world, cuda).to_vector();
+    if (world.rank() == 0) throw std::runtime_error("a file is missing");
+    world.barrier();
+  });
+  CHECK(thrown == Strings{"a file is missing", "rank 0 failed: an exception ended its use of NCCL"});
+
+  const Strings returned = with_two_gpus([](const Communicator& world, const Cuda& /*cuda*/) {
+    if (world.rank() == 1) world.barrier();
+  });
+  check_each_has({returned[1]}, "the ranks are in different collectives");
+}
+
+TEST_CASE("a wait behind NCCL throws if the other rank fails, a link does, or the timeout passes") {
+  const auto abort_on_rank_0 = [](const Communicator& world, const Cuda& cuda) {
+    if (world.rank() == 1) summed(world, cuda).to_vector();
+    world.abort("the disk is gone");
+    world.barrier();
+  };
+  check_each_has(with_two_gpus(abort_on_rank_0), "rank 0 failed: the disk is gone");
+
+  for (const bool is_noticed : {true, false}) {
+    const auto cut_link = [is_noticed](const Communicator& world, const Cuda& cuda) {
+      const FloatsOn<Cuda> sums = summed(world, cuda, /*count=*/world.size() << 16);
+      world.barrier();
+      emulator::cut_nccl_links(is_noticed);
+      if (!is_noticed) world.set_timeout(std::chrono::milliseconds(50));
+      // On another stream, and with more than fits the pinned memory of a read.
+      const Cuda other = with_own_stream(cuda);
+      other.wait_for(cuda);
+      (world.rank() == 0 ? sums : FloatsOn<Cuda>::zeros({1}, other)).to_vector();
+    };
+    check_each_has(with_two_gpus(cut_link), is_noticed ? "network error" : "timed out after 0.05 s");
   }
-
-  const std::array<Cuda, 2> devices{Cuda({.device = 0}), Cuda({.device = 1})};
-  std::array<Communicator, 4> worlds;
-  const auto join = [&](const Communicator& host) {
-    for (const int first : {0, 2}) worlds[first + host.rank()] = with_nccl(host, devices[host.rank()]);
-  };
-  REQUIRE(on_threads(2, join) == no_errors);
-  const auto waits_to_end = [](Communicator& world) {
-    const emulator::Counters before = emulator::counters();
-    world = {};
-    return (emulator::counters() - before).host_waits > 0;
-  };
-  CHECK(waits_to_end(worlds[0]));
-  worlds[1].abort("a test");
-  CHECK_FALSE(waits_to_end(worlds[1]));
-
-  const std::shared_ptr<void> memory = devices[0].allocate(4);
-  const std::vector<Message> messages(2, {memory.get(), 4});
-  const Cuda of_other_device = with_own_stream(devices[1]);
-  CHECK_ERROR("NCCL: cannot queue an all-to-all: invalid argument",
-              detail::DeviceCollectives{worlds[2]}.all_to_all(messages, messages, of_other_device.stream()));
-  CHECK(ncclGroupEnd() == ncclInvalidUsage);
-  CHECK_FALSE(waits_to_end(worlds[2]));
 }
 
 TEST_CASE("a thread that has selected the second device trains there without ever selecting the first") {

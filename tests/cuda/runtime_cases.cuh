@@ -62,29 +62,6 @@ struct ClickLoss {
   }
 };
 
-/// What was queued on a stream between its construction and `finish`.
-class Capture {
- public:
-  explicit Capture(const Cuda& cuda) : stream_(cuda.stream()) {
-    REQUIRE(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal) == cudaSuccess);
-  }
-
-  void finish() {
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t executable = nullptr;
-    REQUIRE(cudaStreamEndCapture(stream_, &graph) == cudaSuccess);
-    REQUIRE(cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess);
-    REQUIRE(cudaGraphDestroy(graph) == cudaSuccess);
-    executable_.reset(executable);
-  }
-
-  void replay() const { REQUIRE(cudaGraphLaunch(executable_.get(), stream_) == cudaSuccess); }
-
- private:
-  cudaStream_t stream_;
-  detail::device::Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
-};
-
 TEST_CASE("a model runs, trains, saves and serves with Cuda for Cpu") {
   const Stream stream;
   const auto model = ClickLoss<Cuda>::make(stream.cuda());
@@ -252,14 +229,16 @@ TEST_CASE("a program with its backward pass is captured, and replayed on other d
   Workspace<Cuda> workspace;
   program.run<FloatsOn<Cuda>>(workspace, to(batch_of(0), cuda));  // The capture lets go of this batch.
 
-  Capture capture(cuda);
-  const auto [loss, gradients] = program.run<FloatsOn<Cuda>>(workspace, inputs);
-  capture.finish();
+  FloatsOn<Cuda> loss;
+  Gradients<Cuda> gradients;
+  const CudaGraph graph(cuda, [&] {
+    const auto outcome = program.run<FloatsOn<Cuda>>(workspace, inputs);
+    loss = outcome.result;
+    gradients = outcome.gradients;
+  });
   const auto replay_on = [&](const Batch<Cpu>& batch) {
-    const auto from = pytree::flatten(to(batch, cuda)).leaves;
-    const auto into = pytree::flatten(inputs).leaves;
-    for (std::size_t i = 0; i < from.size(); ++i) from[i].copy_to(detail::ref_of(into[i]).address);
-    capture.replay();
+    copy_into(inputs, batch);
+    graph.replay();
   };
   replay_on(batch_of(1, 6, /*rows=*/999));
   CHECK_ERROR("EmbeddingBagCollection: key \"b\", sample 0", cuda.synchronize());
@@ -279,13 +258,13 @@ TEST_CASE("what cannot be captured says so, and leaves the capture valid") {
   Workspace<Cuda> workspace;
   program.run<IdsOn<Cuda>>(workspace, batch.ids);
   FloatsOn<Cuda> of_another_stream{1, 2};
-  Capture capture(stream.cuda());
-  CHECK_ERROR("cannot allocate while the stream is being captured", relu(batch.dense));
-  CHECK_ERROR("cannot wait for the device while", program.run<IdsOn<Cuda>>(workspace, batch.ids));
-  CHECK_ERROR("cannot wait for the device while", batch.dense.to_vector());
-  of_another_stream = {};
-  capture.finish();
-  capture.replay();  // It must hold no copy into the vector that was refused.
+  const CudaGraph graph(stream.cuda(), [&] {
+    CHECK_ERROR("cannot allocate while the stream is being captured", relu(batch.dense));
+    CHECK_ERROR("cannot wait for the device while", program.run<IdsOn<Cuda>>(workspace, batch.ids));
+    CHECK_ERROR("cannot wait for the device while", batch.dense.to_vector());
+    of_another_stream = {};
+  });
+  graph.replay();  // It must hold no copy into the vector that was refused.
   CHECK_NOTHROW(stream.cuda().synchronize());
   CHECK_NOTHROW(Cuda{}.synchronize());
 }

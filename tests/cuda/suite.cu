@@ -11,6 +11,7 @@ namespace test {
 using Tested = jagrec::Cuda;
 }
 
+#include "tests/cuda/capture_cases.cuh"
 #include "tests/cuda/dense_cases.cuh"
 #include "tests/cuda/fault_cases.cuh"
 #include "tests/cuda/jagged_cases.cuh"

@@ -52,8 +52,9 @@ TEST_CASE("a matrix product is column-major, and reads C only if beta is not zer
       const int64_t lda = a_op == CUBLAS_OP_N ? 2 : 3, ldb = b_op == CUBLAS_OP_N ? 3 : 2;
       float* const c = allocate<float>(4);
       const auto multiply = [&](float beta, int64_t a_leading) {
-        return cublasSgemmStridedBatched_64(handle, a_op, b_op, 2, 2, 3, &one, a[a_op], a_leading, 0, b[b_op], ldb, 0,
-                                            &beta, c, 2, 0, 1);
+        return cublasGemmStridedBatchedEx_64(handle, a_op, b_op, 2, 2, 3, &one, a[a_op], CUDA_R_32F, a_leading, 0,
+                                             b[b_op], CUDA_R_32F, ldb, 0, &beta, c, CUDA_R_32F, 2, 0, 1,
+                                             CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
       };
       CHECK(multiply(0, lda - 1) == CUBLAS_STATUS_INVALID_VALUE);
       CHECK(multiply(0, lda) == CUBLAS_STATUS_SUCCESS);

@@ -71,6 +71,11 @@ class ThreadTransport : public jagrec::Transport {
     job_->changed.notify_all();
   }
 
+  void throw_if_job_failed() override {
+    const std::scoped_lock lock(job_->mutex);
+    if (!job_->failure.empty()) throw jagrec::Error(job_->failure);
+  }
+
  private:
   void meet(std::unique_lock<std::mutex>& lock, Channel& channel) const {
     const int round = channel.round;

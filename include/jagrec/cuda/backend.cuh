@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstring>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -18,18 +20,31 @@ struct CudaOptions {
   /// A stream of that device, which must outlive the backend, its copies and their tensors. Null is the legacy default
   /// stream. The per-thread one will not do, since tensors pass between threads.
   cudaStream_t stream = nullptr;
+  /// Whether matrix products may round their factors to TF32's 10 bits, to run on tensor cores. Sums stay in float.
+  bool allow_tf32_products = false;
+  /// Likewise, to bfloat16's 7 bits. It takes precedence.
+  bool allow_bfloat16_products = false;
 };
 
 namespace detail {
 namespace device {
 
+inline unsigned flags_of(cudaStream_t stream) {
+  unsigned flags = 0;
+  check(cudaStreamGetFlags(stream, &flags), "query the stream");
+  return flags;
+}
+
 /// What the copies of a Cuda value share.
 struct Queue {
-  explicit Queue(const CudaOptions& options)
-      : device(options.device),
-        stream(options.stream != nullptr ? options.stream : cudaStreamLegacy),
+  explicit Queue(const CudaOptions& given)
+      : options(given),
+        device(given.device),
+        stream(given.stream != nullptr ? given.stream : cudaStreamLegacy),
+        is_blocking(stream != cudaStreamLegacy && flags_of(stream) != cudaStreamNonBlocking),
+        shared(DeviceState::of(device)),
         memory(device, stream),
-        staging(stream),
+        staging(shared, stream),
         fault(static_cast<FaultRecord*>(memory.allocate(sizeof(FaultRecord)))) {
     clear_fault();
   }
@@ -44,15 +59,48 @@ struct Queue {
 
   void clear_fault() const { check(cudaMemsetAsync(fault, 0, sizeof(FaultRecord), stream), "clear memory"); }
 
+  /// Whether CUDA by itself orders the work of the two as it is queued.
+  bool is_ordered_with(const Queue& other) const {
+    return stream == other.stream || (is_blocking && other.stream == cudaStreamLegacy) ||
+           (other.is_blocking && stream == cudaStreamLegacy);
+  }
+
+  /// Waits for the stream, with `bytes` copied to the host, and returns the fault record as it was then. The device
+  /// must be current.
+  FaultRecord read(void* to, const void* from, Index bytes) const {
+    // A copy to pageable memory is a wait of its own, and one that cannot be interrupted.
+    constexpr Index most_pinned_bytes = 64 << 10;
+    constexpr std::string_view waiting = "finish the stream's work";
+    const bool is_small = bytes <= most_pinned_bytes;
+    if (!is_small) shared.wait(stream, waiting);
+    // If anything throws, the buffer is not given back, since a copy into it may still be queued.
+    const std::optional<std::byte*> spare = shared.read_buffers.take();
+    std::byte* const buffer = spare ? *spare : allocate_pinned(most_pinned_bytes + Index{sizeof(FaultRecord)});
+    const auto copy = [&](void* into, const void* source, std::size_t count) {
+      check(cudaMemcpyAsync(into, source, count, cudaMemcpyDefault, stream), "copy from the device");
+    };
+    if (bytes > 0) copy(is_small ? buffer : to, from, bytes);
+    copy(buffer + most_pinned_bytes, fault, sizeof(FaultRecord));
+    shared.wait(stream, waiting);
+    if (bytes > 0 && is_small) std::memcpy(to, buffer, bytes);
+    FaultRecord record{};
+    std::memcpy(&record, buffer + most_pinned_bytes, sizeof record);
+    shared.read_buffers.give_back(buffer);
+    return record;
+  }
+
   Owned<cudaStream_t, cudaStreamDestroy> own_stream;  // If `stream` is the library's. First, so that it goes last.
+  const CudaOptions options;
   const int device;
   cudaStream_t stream;
+  const bool is_blocking;
+  DeviceState& shared;
   MemoryPool memory;
   Staging staging;
   FaultRecord* const fault;
   FaultSites fault_sites;
   std::mutex blas_mutex;
-  std::shared_ptr<void> blas;  // Made by cuda/linear.cuh, the one header that knows cuBLAS.
+  std::shared_ptr<void> blas;  // Made by cuda/blas.cuh, the one header that knows cuBLAS.
 };
 
 }  // namespace device
@@ -75,6 +123,11 @@ class CudaQueueHandle {
   /// Makes the backend's device the calling thread's current one for good.
   friend void select_device(const CudaQueueHandle& cuda) {
     device::check(cudaSetDevice(queue_of(cuda)->device), "select the device");
+  }
+
+  friend bool is_being_captured(const CudaQueueHandle& cuda) {
+    const auto scope = device_scope(cuda);
+    return device::is_capturing(queue_of(cuda)->stream);
   }
 
  protected:
@@ -118,20 +171,7 @@ class Cuda : public detail::CudaQueueHandle {
   cudaStream_t stream() const { return queue_ ? queue_->stream : cudaStreamLegacy; }
 
   /// Waits for the work queued so far, and throws the first error that it found. The backend stays usable.
-  void synchronize() const {
-    detail::device::Queue& queue = *queue_of(*this);
-    const auto scope = device_scope(*this);
-    detail::device::expect_no_capture(stream(), "wait for the device");
-    detail::device::FaultRecord fault{};
-    detail::device::check(cudaMemcpyAsync(&fault, queue.fault, sizeof fault, cudaMemcpyDeviceToHost, stream()),
-                          "copy from the device");
-    detail::device::check(cudaStreamSynchronize(stream()), "finish the stream's work");
-    if (fault.ticket != 0) {
-      queue.clear_fault();
-      queue.fault_sites.throw_for(fault);
-    }
-    queue.memory.rethrow_failure();
-  }
+  void synchronize() const { copy_to_host(nullptr, nullptr, 0); }
 
   /// Orders the work queued here from now on after that queued on `other` so far. The host does not wait. Ops call this
   /// for their operands. It does nothing during a capture, and throws if the devices differ.
@@ -140,11 +180,13 @@ class Cuda : public detail::CudaQueueHandle {
       detail::fail("Cuda", "expected tensors on one device, got devices ", device(), " and ", other.device(),
                    "; move them with to(tree, backend)");
     }
-    if (other.stream() == stream()) return;
+    if (queue_of(*this)->is_ordered_with(*queue_of(other))) return;
     const auto scope = device_scope(*this);
     if (detail::device::is_capturing(stream()) || detail::device::is_capturing(other.stream())) return;
     const detail::device::Event event = detail::device::make_event();
     detail::device::check(cudaEventRecord(event.get(), other.stream()), "record an event");
+    // If another thread has just begun to capture there, waiting would draw this stream into its capture.
+    if (detail::device::is_capturing(other.stream())) return;
     detail::device::check(cudaStreamWaitEvent(stream(), event.get(), 0), "order two streams");
   }
 
@@ -179,21 +221,14 @@ class Cuda : public detail::CudaQueueHandle {
 
   /// Copies and then synchronises.
   void copy_to_host(void* to, const void* from, Index bytes) const {
+    detail::device::Queue& queue = *queue_of(*this);
     const auto scope = device_scope(*this);
     detail::device::expect_no_capture(stream(), "wait for the device");
-    copy_rows(to, from, 1, bytes, 0);
-    synchronize();
-  }
-
-  /// A backend on a new stream of the same device, for a stage of a pipeline.
-  friend Cuda with_own_stream(const Cuda& cuda) {
-    const auto scope = device_scope(cuda);
-    cudaStream_t created = nullptr;
-    detail::device::check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "create a stream");
-    detail::device::Owned<cudaStream_t, cudaStreamDestroy> owned(created);
-    Cuda other({cuda.device(), created});
-    other.queue_->own_stream = std::move(owned);
-    return other;
+    if (const detail::device::FaultRecord fault = queue.read(to, from, bytes); fault.ticket != 0) {
+      queue.clear_fault();
+      queue.fault_sites.throw_for(fault);
+    }
+    queue.memory.rethrow_failure();
   }
 
   /// Whether one is a copy of the other, or both are `Cuda{}`.
@@ -201,5 +236,17 @@ class Cuda : public detail::CudaQueueHandle {
 };
 
 static_assert(detail::Queued<Cuda>);
+
+/// A backend with the device and the options of `cuda`, on a new stream that waits for no other. The stream lasts as
+/// long as the backend, its copies and their tensors. Give one to each thread that serves, or captures.
+inline Cuda with_own_stream(const Cuda& cuda) {
+  const auto scope = device_scope(cuda);
+  CudaOptions options = queue_of(cuda)->options;
+  detail::device::check(cudaStreamCreateWithFlags(&options.stream, cudaStreamNonBlocking), "create a stream");
+  detail::device::Owned<cudaStream_t, cudaStreamDestroy> owned(options.stream);
+  Cuda other(options);
+  queue_of(other)->own_stream = std::move(owned);
+  return other;
+}
 
 }  // namespace jagrec

@@ -58,6 +58,9 @@ struct Batch {
     return {begin, within(__ldg(offsets + last), begin, value_count)};
   }
 
+  /// Whether a value is in a bag, and not in spare room.
+  __device__ bool is_in_use(Index i) const { return i < __ldg(offsets + bag_count); }
+
   __device__ Range values_of(Index bag) const { return bag < bag_count ? values_between(bag, bag + 1) : Range{}; }
   __device__ Range values_of_key(Index key) const { return values_between(first_bag(key), first_bag(key + 1)); }
 
@@ -95,6 +98,9 @@ inline Batch view_of(std::span<const TensorRef> slots, Index key_count) {
 /// What a batch must be, beside well formed.
 enum class Needs : std::uint8_t { nothing, bag_for_each_sample };
 
+/// Whether there may be values past the last offset, as in the inputs of a captured graph.
+enum class SpareRoom : std::uint8_t { refused, allowed };
+
 /// The stages of `check_batch`, in the order in which the CPU finds their faults.
 enum CheckStage : std::uint8_t { strides_stage, offsets_stage, inverse_stage, rectangle_stage };
 
@@ -113,21 +119,22 @@ __device__ inline void check_strides(const Batch& batch, const FaultReporter& fa
   if (total != batch.bag_count) faults.report(in_stage(strides_stage, 0), Fault::stride_total, total, batch.bag_count);
 }
 
-__device__ inline void check_offset(const Batch& batch, Index i, const FaultReporter& faults) {
+__device__ inline void check_offset(const Batch& batch, Index i, SpareRoom room, const FaultReporter& faults) {
   const Index offset = batch.offsets[i];
   const Index order = in_stage(offsets_stage, i);
   if (i == 0 && offset != 0) {
     faults.report(order, Fault::first_offset, offset);
   } else if (i > 0 && offset < batch.offsets[i - 1]) {
     faults.report(order, Fault::falling_offset, offset, batch.offsets[i - 1], i);
-  } else if (i == batch.bag_count && offset != batch.value_count) {
+  } else if (i == batch.bag_count &&
+             (room == SpareRoom::allowed ? offset > batch.value_count : offset != batch.value_count)) {
     faults.report(order, Fault::last_offset, offset, batch.value_count);
   }
 }
 
 /// Queues a check of all of a batch.
 inline void check_batch(const Cuda& cuda, const FaultReporter& faults, std::span<const TensorRef> slots,
-                        Index key_count, Needs needs = Needs::nothing) {
+                        Index key_count, Needs needs = Needs::nothing, SpareRoom room = SpareRoom::refused) {
   const Batch batch = view_of(slots, key_count);
   const bool is_variable = slots[JaggedSlot::strides].present();
   const bool has_inverse = slots[JaggedSlot::inverse].present();
@@ -135,7 +142,7 @@ inline void check_batch(const Cuda& cuda, const FaultReporter& faults, std::span
   const Index even_keys = is_variable && !has_inverse && needs == Needs::bag_for_each_sample ? key_count : 0;
   for_each(cuda, std::max({batch.bag_count + 1, inverse_count, even_keys}), [=] __device__(Index i) {
     if (i == 0 && is_variable) check_strides(batch, faults);
-    if (i <= batch.bag_count) check_offset(batch, i, faults);
+    if (i <= batch.bag_count) check_offset(batch, i, room, faults);
     if (i < inverse_count) {
       const Index key = i / batch.samples;
       if (const Index bags = unchecked_bag_count(batch, key); !is_row(batch.inverse[i], bags)) {
@@ -152,10 +159,10 @@ inline void check_batch(const Cuda& cuda, const FaultReporter& faults, std::span
 /// The batch in five jagged operands, with its check queued. Faults name `operation`, and set `is_malformed`.
 inline Batch read_batch(const Cuda& cuda, Scratch& scratch, std::string_view operation,
                         std::span<const TensorRef> slots, Index key_count, Needs needs = Needs::nothing,
-                        Word* is_malformed = nullptr) {
+                        Word* is_malformed = nullptr, SpareRoom room = SpareRoom::refused) {
   FaultReporter faults = fault_reporter(cuda, operation);
   faults.found = is_malformed;
-  check_batch(cuda, faults, slots, key_count, needs);
+  check_batch(cuda, faults, slots, key_count, needs, room);
   Batch batch = view_of(slots, key_count);
   if (!slots[JaggedSlot::strides].present()) return batch;
   Index* const first_bags = scratch.take<Index>(key_count + 1, cuda);
@@ -167,6 +174,12 @@ inline Batch read_batch(const Cuda& cuda, Scratch& scratch, std::string_view ope
   });
   batch.first_bags = first_bags;
   return batch;
+}
+
+/// As `read_batch`, for a kernel that leaves spare room alone.
+inline Batch read_batch_with_room(const Cuda& cuda, Scratch& scratch, std::string_view operation,
+                                  std::span<const TensorRef> slots, Index key_count, Word* is_malformed = nullptr) {
+  return read_batch(cuda, scratch, operation, slots, key_count, Needs::nothing, is_malformed, SpareRoom::allowed);
 }
 
 /// Each key's first bag, and then the number of bags. It waits if the batch is variable.

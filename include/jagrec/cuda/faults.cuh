@@ -40,7 +40,9 @@ enum class Fault : std::uint8_t {
   index,
   division_by_zero,
   overflow,
-  overflow_in_group
+  overflow_in_group,
+  loss,
+  gradient
 };
 
 /// All zeros while there is no fault.
@@ -49,6 +51,7 @@ struct FaultRecord {
 
   Word ticket;    // Of the first call that found one.
   Word priority;  // Of the earliest that that call has found.
+  Word is_new;    // Whether any call has found one since a capturable optimizer last looked.
   Word lock;
   Word site;
   Word kind;
@@ -68,6 +71,7 @@ struct FaultReporter {
   __device__ void report(Index order, Fault kind, Numbers... numbers) const {
     static_assert(sizeof...(numbers) <= FaultRecord::most_numbers);
     if (found != nullptr) atomicExch(found, Word{1});
+    atomicExch(&record->is_new, Word{1});
     const Word owner = atomicCAS(&record->ticket, Word{0}, ticket);
     const Word priority = ~static_cast<Word>(order);
     if ((owner != 0 && owner != ticket) || atomicMax(&record->priority, priority) >= priority) return;
@@ -136,6 +140,10 @@ struct FaultSite {
       reject_overflow(operation, static_cast<DType>(n(0)), std::bit_cast<double>(n(1)), n(2));
     case Fault::overflow_in_group:
       reject_overflow_in_group(site.keys[n(0)], static_cast<DType>(n(1)), std::bit_cast<double>(n(2)), n(3));
+    case Fault::loss:
+      reject_loss(std::bit_cast<float>(static_cast<std::uint32_t>(n(0))));
+    case Fault::gradient:
+      reject_gradient(site.keys[n(0)], std::bit_cast<double>(n(1)));
     case Fault::offsets:
       break;
   }

@@ -170,7 +170,8 @@ inline void rearrange(const CrossFeaturesOp& op, RunWriter& out) {
 }  // namespace device
 
 inline void kernel(const ModuloIdsOp& op, const Cuda& cuda, const KernelCall& call) {
-  const device::Batch batch = device::read_batch(cuda, call.scratch, op.name, call.operands, op.keys().size());
+  const device::Batch batch =
+      device::read_batch_with_room(cuda, call.scratch, op.name, call.operands, op.keys().size());
   const device::List<Index> buckets =
       device::upload_rules(cuda, call.scratch, op, HashRule{}, [](const HashRule& rule) { return rule.buckets; });
   void* const hashed = call.outputs[0].address;

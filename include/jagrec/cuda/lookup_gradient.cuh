@@ -22,7 +22,7 @@ inline BackwardBatch read_backward_batch(const Cuda& cuda, Scratch& scratch, std
                                          std::span<const TensorRef> slots, Index key_count) {
   Word* const is_malformed = scratch.take<Word>(1, cuda);
   cuda.fill_zero(is_malformed, sizeof(Word));
-  const Batch batch = read_batch(cuda, scratch, operation, slots, key_count, Needs::nothing, is_malformed);
+  const Batch batch = read_batch_with_room(cuda, scratch, operation, slots, key_count, is_malformed);
   if (!slots[JaggedSlot::inverse].present()) return {batch, {}, is_malformed};
   const Index count = batch.key_count * batch.samples;
   Word* const bags = scratch.take<Word>(count, cuda);

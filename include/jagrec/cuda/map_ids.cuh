@@ -18,7 +18,8 @@ struct KeyMap {
 }  // namespace device
 
 inline void kernel(const MapIdsOp& op, const Cuda& cuda, const KernelCall& call) {
-  const device::Batch batch = device::read_batch(cuda, call.scratch, op.module, call.operands, op.keys().size());
+  const device::Batch batch =
+      device::read_batch_with_room(cuda, call.scratch, op.module, call.operands, op.keys().size());
   std::vector<device::KeyMap> listed(op.keys().size());
   for (Index key = 0; key < op.keys().size(); ++key) {
     const Index map = op.map_of(key);
@@ -32,7 +33,7 @@ inline void kernel(const MapIdsOp& op, const Cuda& cuda, const KernelCall& call)
   device::for_each(cuda, maps.size > 0 ? batch.value_count : 0, [=] __device__(Index i) {
     const device::KeyMap& map = maps[batch.key_of_value(i)];
     Index row = batch.id(i);
-    if (map.table != nullptr) {
+    if (map.table != nullptr && batch.is_in_use(i)) {
       row = find_id(map.table, map.table_rows, row);
       if (row == no_row) {
         row = map.unknown_row;

@@ -50,17 +50,22 @@ class MemoryPool {
       if (address != nullptr) unfreed_.push_back(address);
       const DeviceScope scope(device_);
       if (unfreed_.empty() || is_capturing(stream_)) return;
-      // In any other mode, freeing would spoil a capture of another stream.
-      cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-      check(cudaThreadExchangeStreamCaptureMode(&mode), "relax the capture mode");
+      const RelaxedCapture relaxed;
+      for (; !readers_.empty(); readers_.pop_back())
+        check(cudaStreamWaitEvent(stream_, readers_.back().get(), 0), "order two streams");
       cudaError_t status = cudaSuccess;
       for (; !unfreed_.empty() && status == cudaSuccess; unfreed_.pop_back())
         status = cudaFreeAsync(unfreed_.back(), stream_);
-      check(cudaThreadExchangeStreamCaptureMode(&mode), "restore the capture mode");
       check(status, "free memory");
     } catch (const Error& error) {
       failure_ = error.what();
     }
+  }
+
+  /// Nothing is freed from now on until the work of another stream, up to this event, has read it.
+  void free_only_after(SharedEvent event) noexcept {
+    const std::scoped_lock lock(mutex_);
+    readers_.push_back(std::move(event));
   }
 
   /// Throws what `release` could not.
@@ -75,6 +80,7 @@ class MemoryPool {
   Owned<cudaMemPool_t, cudaMemPoolDestroy> pool_;
   std::mutex mutex_;
   std::vector<void*> unfreed_;
+  std::vector<SharedEvent> readers_;
   std::string failure_;
 };
 

@@ -29,7 +29,7 @@ inline List<PositionVector> upload_vectors(const Cuda& cuda, Scratch& scratch, c
 
 /// The vectors are the last operands.
 inline void write_position_weights(const PositionPlan& plan, const Cuda& cuda, const KernelCall& call, float* weights) {
-  const Batch batch = read_batch(cuda, call.scratch, PositionWeights::name, call.operands, plan.keys.size());
+  const Batch batch = read_batch_with_room(cuda, call.scratch, PositionWeights::name, call.operands, plan.keys.size());
   const List<PositionVector> vectors =
       upload_vectors(cuda, call.scratch, plan, call.operands.last(plan.features.size()));
   const FaultReporter faults = fault_reporter(cuda, PositionWeights::name, plan.keys);
@@ -40,7 +40,7 @@ inline void write_position_weights(const PositionPlan& plan, const Cuda& cuda, c
     const PositionVector& vector = vectors[key];
     const Index position = i - values.begin;
     weights[i] = position >= 0 && position < vector.size ? vector.elements[position] : 1;
-    if (vector.size != dynamic && position == vector.size) {
+    if (vector.size != dynamic && position == vector.size && i < values.end) {
       faults.report(i, Fault::unweighable_bag, key, bag - batch.first_bag(key), values.size(), vector.size);
     }
   });
@@ -55,7 +55,7 @@ inline void kernel(const PositionWeights& op, const Cuda& cuda, const KernelCall
 inline void kernel(const PositionWeightsGradient& op, const Cuda& cuda, const KernelCall& call) {
   const PositionPlan& plan = op.plan;
   const device::Batch batch =
-      device::read_batch(cuda, call.scratch, PositionWeights::name, call.operands, plan.keys.size());
+      device::read_batch_with_room(cuda, call.scratch, PositionWeights::name, call.operands, plan.keys.size());
   const auto* const incoming = call.operands.back().data<const float>();
   for (const TensorRef& output : call.outputs) cuda.fill_zero(output.address, output.bytes());
   for (Index key = 0; key < plan.keys.size(); ++key) {

@@ -52,7 +52,8 @@ inline void check_sliced_offsets(const SliceSamples& op, const Batch& batch, con
   });
   const FaultReporter faults = fault_reporter(out.cuda(), SliceSamples::name);
   for_each(out.cuda(), block_threads, [=] __device__(Index thread) {
-    for (Index i = thread; *is_bad != 0 && i <= batch.bag_count; i += block_threads) check_offset(batch, i, faults);
+    for (Index i = thread; *is_bad != 0 && i <= batch.bag_count; i += block_threads)
+      check_offset(batch, i, SpareRoom::refused, faults);
   });
 }
 

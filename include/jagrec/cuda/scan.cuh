@@ -11,6 +11,7 @@ namespace jagrec::detail::device {
 /// Calls one of CUB's algorithms, `call(memory, bytes, stream)`, first for its size and then to run it.
 template <class Call>
 void run_cub(const Cuda& cuda, Scratch& scratch, std::string_view action, const Call& call) {
+  static_cast<void>(cudaGetLastError());  // CUB would take an error that the program has dealt with for its own.
   std::size_t bytes = 0;
   on_stream(cuda, action, [&](cudaStream_t stream) { return call(nullptr, bytes, stream); });
   // Never null, which would ask for the size again.

@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <cstring>
 #include <mutex>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "jagrec/core/dtype.hpp"
-#include "jagrec/cuda/status.cuh"
+#include "jagrec/cuda/device_state.cuh"
 
 namespace jagrec::detail::device {
 
@@ -15,12 +17,12 @@ namespace jagrec::detail::device {
 /// once. Any number of threads may use it at once.
 class Staging {
  public:
-  explicit Staging(cudaStream_t stream) : stream_(stream) {}
+  Staging(DeviceState& shared, cudaStream_t stream) : shared_(shared), stream_(stream) {}
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
 
   ~Staging() {
-    for (const Block& block : blocks_) static_cast<void>(cudaEventSynchronize(block.last_copy.get()));
+    for (StagingBlock& block : blocks_) shared_.staging_blocks.give_back(std::move(block));
   }
 
   /// It waits only if all of its memory holds copies that have not run. The stream's device must be current.
@@ -28,9 +30,9 @@ class Staging {
     const std::scoped_lock lock(mutex_);
     for (Index done = 0, count = 0; done < bytes; done += count) {
       if (used_ == block_bytes) start_block();
-      const Block& block = blocks_.back();
+      const StagingBlock& block = blocks_.back();
       count = std::min(bytes - done, block_bytes - used_);
-      std::byte* const staged = static_cast<std::byte*>(block.memory.get()) + used_;
+      std::byte* const staged = block.memory + used_;
       std::memcpy(staged, from + done, count);
       used_ += (count + alignment - 1) / alignment * alignment;
       check(cudaMemcpyAsync(to + done, staged, count, cudaMemcpyHostToDevice, stream_), "copy to the device");
@@ -43,30 +45,26 @@ class Staging {
   static constexpr Index most_blocks = 16;  // Enough for MLPerf's batch of 65,536.
   static constexpr Index alignment = 256;
 
-  struct Block {
-    Owned<void*, cudaFreeHost> memory;
-    Event last_copy;
-  };
-
-  /// Puts an unused block last: the oldest, or a new one if that is still busy.
+  /// Puts an unused block last: the oldest, or another if that is still busy.
   void start_block() {
-    const cudaError_t oldest = blocks_.empty() ? cudaErrorNotReady : cudaEventQuery(blocks_.front().last_copy.get());
-    if (oldest == cudaErrorNotReady && std::ssize(blocks_) < most_blocks) {
-      void* memory = nullptr;
-      check(cudaMallocHost(&memory, block_bytes), "allocate pinned memory");
-      blocks_.push_back({Owned<void*, cudaFreeHost>(memory), make_event()});
+    const auto is_idle = [](const StagingBlock& block) {
+      return has_happened(block.last_copy.get(), "wait for a copy");
+    };
+    if (blocks_.empty() || (std::ssize(blocks_) < most_blocks && !is_idle(blocks_.front()))) {
+      std::optional<StagingBlock> spare = shared_.staging_blocks.take_if(is_idle);
+      blocks_.push_back(spare ? std::move(*spare) : StagingBlock{allocate_pinned(block_bytes), make_event()});
     } else {
-      check(oldest == cudaErrorNotReady ? cudaEventSynchronize(blocks_.front().last_copy.get()) : oldest,
-            "wait for a copy");
+      if (!is_idle(blocks_.front())) shared_.wait(blocks_.front().last_copy.get(), "wait for a copy");
       std::rotate(blocks_.begin(), blocks_.begin() + 1, blocks_.end());
     }
     used_ = 0;
   }
 
+  DeviceState& shared_;
   cudaStream_t stream_;
   std::mutex mutex_;
-  std::vector<Block> blocks_;  // From the least to the most recently used.
-  Index used_ = block_bytes;   // Of the last.
+  std::vector<StagingBlock> blocks_;  // From the least to the most recently used.
+  Index used_ = block_bytes;          // Of the last.
 };
 
 }  // namespace jagrec::detail::device

@@ -17,7 +17,7 @@ namespace jagrec::detail::device {
 /// Throws unless `status` is success. `action` completes "cannot ...".
 inline void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
-  static_cast<void>(cudaGetLastError());  // Or CUB would report it again as its own.
+  static_cast<void>(cudaGetLastError());  // Or the program would find it again.
   const ErrorKind kind = status == cudaErrorMemoryAllocation ? ErrorKind::out_of_memory : ErrorKind::device;
   fail(kind, "Cuda", "cannot ", action, ": ", cudaGetErrorString(status));
 }
@@ -69,12 +69,33 @@ template <class Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using SharedEvent = std::shared_ptr<Event::element_type>;
 
 /// An event of the current device.
 inline Event make_event() {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
   return Event(event);
+}
+
+/// While it lives, this thread may allocate, free and query without spoiling a capture of another stream.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { check(cudaThreadExchangeStreamCaptureMode(&mode_), "relax the capture mode"); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+/// It does not wait.
+inline bool has_happened(cudaEvent_t event, std::string_view action) {
+  const RelaxedCapture relaxed;
+  const cudaError_t status = cudaEventQuery(event);
+  if (status != cudaErrorNotReady) check(status, action);
+  return status == cudaSuccess;
 }
 
 inline bool is_capturing(cudaStream_t stream) {

@@ -1,93 +1,16 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
-#include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "jagrec/cuda/primitives.cuh"
+#include "jagrec/cuda/step_checks.cuh"
 #include "jagrec/cuda/uses.cuh"
 
 namespace jagrec::detail {
 namespace device {
-
-/// A tensor whose squares are summed by the blocks from `start` on.
-struct SquaredTensor {
-  Index start;
-  const float* elements;
-  Index count;
-};
-
-inline constexpr Index squares_per_block = 64 * block_threads;
-
-/// Adds each tensor's squares to its zero in `sums`. The order varies, which is harmless since they are only a bound.
-inline void sum_squares(const Cuda& cuda, List<SquaredTensor> tensors, Index blocks, double* sums) {
-  for_each(cuda, blocks * block_threads, [=] __device__(Index thread) {
-    const SquaredTensor& tensor = item_at(thread / block_threads, tensors);
-    const Index first = (thread / block_threads - tensor.start) * squares_per_block;
-    const Index last = within(tensor.count, first, first + squares_per_block);
-    float sum = 0;
-#pragma unroll 8
-    for (Index i = first + threadIdx.x; i < last; i += block_threads) sum += tensor.elements[i] * tensor.elements[i];
-    sum = block_sum(sum);
-    if (threadIdx.x == 0) atomicAdd(sums + (&tensor - tensors.items), double{sum});
-  });
-}
-
-/// What bounds a step's gradients, gathered on the device so that the host waits for it once.
-class GradientBounds {
- public:
-  /// Queues the norms.
-  GradientBounds(const Cuda& cuda, Scratch& scratch, std::span<const ParameterUpdate> updates)
-      : cuda_(cuda), updates_(updates) {
-    std::vector<SquaredTensor> tensors;
-    Index blocks = 0;
-    for (const ParameterUpdate& update : updates) {
-      update.for_each_bounding_tensor([&](const TensorRef& tensor) {
-        if (!place_of_.try_emplace(tensor.address, updates.size() + tensors.size()).second) return;
-        tensors.push_back({blocks, tensor.data<const float>(), tensor.shape.numel()});
-        blocks += divide_up(tensor.shape.numel(), squares_per_block);
-      });
-    }
-    sums_ = scratch.take<double>(sum_count(), cuda);
-    cuda.fill_zero(sums_, sum_count() * sizeof(double));
-    sum_squares(cuda, upload(cuda, scratch, tensors), blocks, sums_ + updates.size());
-  }
-
-  /// Where the scales of an update's uses are to be added.
-  double* scales(Index update) const { return sums_ + update; }
-
-  /// Waits, and throws for any fault that kernels have found, or a gradient that is too great.
-  void check() const {
-    const std::vector<double> sums = download(cuda_, sums_, sum_count());
-    std::vector<double> greatest(updates_.size());
-    for (std::size_t i = 0; i < updates_.size(); ++i) {
-      updates_[i].for_each_bounding_tensor([&](const TensorRef& tensor) {
-        const double norm = std::sqrt(sums[place_of_.at(tensor.address)]);
-        check_gradient_bound(updates_[i].name, norm);
-        greatest[i] = std::max(greatest[i], norm);
-      });
-    }
-    for (std::size_t i = 0; i < updates_.size(); ++i) {
-      if (updates_[i].must_be_bounded) check_gradient_bound(updates_[i].name, sums[i] * greatest[i]);
-    }
-  }
-
- private:
-  Index sum_count() const { return std::ssize(updates_) + std::ssize(place_of_); }
-
-  const Cuda& cuda_;
-  std::span<const ParameterUpdate> updates_;
-  std::map<const void*, std::size_t> place_of_;  // The tables of a collection share one output gradient.
-  double* sums_;                                 // Each update's scales, and then each tensor's squares.
-};
-
-/// A parameter with a dense gradient, which the blocks from `start` on update.
-struct DenseParameter : Parameter {
-  const float* gradient;
-  int lanes;
-};
 
 template <bool IsWhole>
 __device__ void update_dense_row(const DenseParameter& parameter, Index row, int lane) {
@@ -140,7 +63,10 @@ inline double sparse_squared_norm(const Cuda& cuda, const ParameterUpdate& updat
 
 /// Updates every parameter, or throws with none changed: it waits for all that can fail, and then queues the writes. A
 /// table's gradient is never stored; each of its rows is summed and applied at once.
-inline void apply_updates(const Cuda& cuda, std::span<const ParameterUpdate> updates, Scratch& scratch) {
+///
+/// With a `step` on the device it does not wait, and the device decides whether to write.
+inline void apply_updates(const Cuda& cuda, std::span<const ParameterUpdate> updates, Scratch& scratch,
+                          const std::optional<StepOnDevice>& step = std::nullopt) {
   const device::GradientBounds bounds(cuda, scratch, updates);
   device::UseCollector uses(cuda, scratch);
   std::vector<device::DenseParameter> dense;
@@ -158,6 +84,11 @@ inline void apply_updates(const Cuda& cuda, std::span<const ParameterUpdate> upd
   const std::vector<device::SumLevel> levels = uses.sort();
   const device::List<device::DenseParameter> dense_list = device::upload(cuda, scratch, dense);
   bounds.check();
+  if (step) {
+    device::begin_step(cuda, *step, levels.front().tables, dense_list);
+  } else if (std::ranges::any_of(updates, &ParameterUpdate::must_be_bounded)) {
+    cuda.synchronize();
+  }
 
   for (const device::SumLevel& level : levels) device::run_level(cuda, level);
   device::launch(cuda, &device::dense_update_kernel<>, dense_blocks, dense_list);

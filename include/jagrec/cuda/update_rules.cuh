@@ -24,27 +24,24 @@ struct Rule {
   float beta2 = 0;
   float mean_correction = 1;
   float variance_correction = 1;
+
+  __host__ __device__ void correct_bias(Index step) {
+    if (kind != RuleKind::adam) return;
+    mean_correction = bias_correction(beta1, step);
+    variance_correction = bias_correction(beta2, step);
+  }
 };
 
-inline Rule rule_of(const Sgd& rule, Index /*step*/) { return {RuleKind::sgd, rule.learning_rate}; }
-inline Rule rule_of(const Adagrad& rule, Index /*step*/) {
-  return {RuleKind::adagrad, rule.learning_rate, rule.epsilon};
-}
+inline Rule rule_of(const Sgd& rule) { return {RuleKind::sgd, rule.learning_rate}; }
+inline Rule rule_of(const Adagrad& rule) { return {RuleKind::adagrad, rule.learning_rate, rule.epsilon}; }
 
-inline Rule rule_of(const RowWiseAdagrad& rule, Index /*step*/) {
+inline Rule rule_of(const RowWiseAdagrad& rule) {
   return {RuleKind::row_wise_adagrad, rule.learning_rate, rule.epsilon, rule.weight_decay,
           rule.weight_decay_mode == WeightDecay::l2};
 }
 
-inline Rule rule_of(const Adam& rule, Index step) {
-  return {.kind = RuleKind::adam,
-          .learning_rate = rule.learning_rate,
-          .epsilon = rule.epsilon,
-          .weight_decay = rule.weight_decay,
-          .beta1 = rule.beta1,
-          .beta2 = rule.beta2,
-          .mean_correction = bias_correction(rule.beta1, step),
-          .variance_correction = bias_correction(rule.beta2, step)};
+inline Rule rule_of(const Adam& rule) {
+  return {RuleKind::adam, rule.learning_rate, rule.epsilon, rule.weight_decay, false, rule.beta1, rule.beta2};
 }
 
 /// A parameter, as rows, with its rule and state.
@@ -58,19 +55,30 @@ struct Parameter {
   WeightRounding rounding;
   DType dtype;
   bool has_whole_quads;  // In its weights, its state and its gradient.
+  bool has_table_rate;
+  bool is_refused = false;  // By `begin_step`, and so not to be written.
+};
+
+/// A parameter with a dense gradient, which the blocks from `start` on update.
+struct DenseParameter : Parameter {
+  const float* gradient;
+  int lanes;
 };
 
 inline Parameter parameter_of(const ParameterUpdate& update, Index start) {
   const Index width = update.weight.shape.numel(1);
+  Rule rule = std::visit([](const auto& own) { return rule_of(own); }, update.rule);
+  rule.correct_bias(update.step);
   return {.start = start,
           .weights = update.weight.data<std::byte>(),
           .state = {update.state[0], update.state[1]},
           .rows = row_count(update.weight.shape),
           .width = width,
-          .rule = std::visit([&](const auto& rule) { return rule_of(rule, update.step); }, update.rule),
+          .rule = rule,
           .rounding = update.rounding,
           .dtype = update.weight.dtype,
-          .has_whole_quads = width % quad_size == 0 && is_aligned(update.weight.address)};
+          .has_whole_quads = width % quad_size == 0 && is_aligned(update.weight.address),
+          .has_table_rate = update.has_table_rate};
 }
 
 /// One thread's share of the update of a row.
@@ -83,6 +91,7 @@ class RowUpdate {
   /// `gradient(column)` gives that quad of the row's gradient. All the group's lanes must call this.
   template <class Gradient>
   __device__ void run(const Gradient& gradient) const {
+    if (parameter_.is_refused) return;
     const Index first = lane_ * quad_size;
     const bool is_row_wise = parameter_.rule.kind == RuleKind::row_wise_adagrad;
     // These are on their way while the gradient is summed.

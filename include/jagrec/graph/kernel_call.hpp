@@ -106,6 +106,8 @@ struct KernelCall {
   std::optional<Index> step{};
   /// Null unless a pooled lookup is to give only these rows of its outputs.
   const detail::TileRows* tile = nullptr;
+  /// In place of `step`, if a capturable optimizer counts the steps: that number, in the GPU's memory.
+  const Index* step_on_device = nullptr;
 
   /// Gives a kernel-sized output its shape and its memory. Does nothing if that output is absent.
   [[gnu::noinline]] const TensorRef& allocate(Index output, const Shape& shape) const {

@@ -78,6 +78,8 @@ struct OpDefinition : OpInterface {
   Attribute (*upgrade)(int version, const Attribute& attributes) = nullptr;
   std::shared_ptr<const void> (*prepare)(const void* op, const void* backend,
                                          std::span<const TensorRef> operands) = nullptr;
+  /// The op that does what this one does, and then a ReLU. Null unless the backend has a kernel for it.
+  const OpDefinition* with_relu = nullptr;
 };
 
 template <class T, class B>
@@ -146,6 +148,12 @@ std::shared_ptr<const void> call_prepare(const void* op, const void* backend, st
 }
 
 template <Op T, Eager B>
+consteval OpDefinition make_definition();
+
+template <Op T, Eager B>
+inline constexpr OpDefinition definition_of = make_definition<T, B>();
+
+template <Op T, Eager B>
 consteval OpDefinition make_definition() {
   OpDefinition definition{make_interface<T, B>()};
   definition.has_gradient = requires(const T& op, Backward<B>& step) { op.gradient(step); };
@@ -166,11 +174,11 @@ consteval OpDefinition make_definition() {
   if constexpr (requires(const T& op, const B& backend) { op.prepare(backend, std::span<const TensorRef>()); }) {
     definition.prepare = &call_prepare<T, B>;
   }
+  if constexpr (requires { requires HasKernel<typename T::WithRelu, B>; }) {
+    definition.with_relu = &definition_of<typename T::WithRelu, B>;
+  }
   return definition;
 }
-
-template <Op T, Eager B>
-inline constexpr OpDefinition definition_of = make_definition<T, B>();
 
 }  // namespace detail
 }  // namespace jagrec

@@ -32,15 +32,15 @@ class Step {
                              FunctionRef<void*(Index output, const TensorType&)> output_memory,
                              const Communicator* communicator = nullptr, const void* prepared = nullptr,
                              const RowOverlays* overlays = nullptr, std::optional<Index> training_step = {},
-                             const TileRows* tile = nullptr) const {
+                             const TileRows* tile = nullptr, const Index* step_on_device = nullptr) const {
     const auto is_sized = [](const TensorRef& output) { return output.shape.numel() != dynamic; };
     for (Index i = 0; i < std::ssize(outputs_); ++i) {
       if (outputs_[i].present() && is_sized(outputs_[i])) outputs_[i].address = output_memory(i, outputs_[i]);
     }
     scratch.reset();
-    interface_.kernel(
-        op_, backend,
-        {operands_, outputs_, scratch, output_memory, communicator, prepared, overlays, training_step, tile});
+    interface_.kernel(op_, backend,
+                      {operands_, outputs_, scratch, output_memory, communicator, prepared, overlays, training_step,
+                       tile, step_on_device});
     for (const TensorRef& output : outputs_) {
       if (output.present() && !is_sized(output)) {
         fail(interface_.name, "expected its kernel to allocate the output of ", output);

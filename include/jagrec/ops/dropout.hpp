@@ -55,6 +55,7 @@ struct DropoutOp {
 template <Index Fours>
 struct DropElements {
   RandomStream stream;
+  const Index* step;  // Null if the stream is one step's already.
   int dropped_levels;
   float factor;
   const Index* first_row;
@@ -67,7 +68,8 @@ struct DropElements {
     constexpr Index size = 4 * Fours;
     const auto before = static_cast<std::uint64_t>(first_row != nullptr ? *first_row : 0) * width;
     std::uint64_t bits[Fours];
-    for (Index i = 0; i < Fours; ++i) bits[i] = stream.bits(before / 4 + item * Fours + i);
+    const RandomStream own = step != nullptr ? stream.fork(*step) : stream;
+    for (Index i = 0; i < Fours; ++i) bits[i] = own.bits(before / 4 + item * Fours + i);
     std::uint16_t levels[size];
     ::memcpy(levels, bits, sizeof levels);
     // Arrays of a fixed size, which alias nothing, let the compiler use vectors.
@@ -90,16 +92,18 @@ void kernel(const DropoutOp& op, const B& backend, const KernelCall& call) {
   const TensorRef& x = call.operands[0];
   const TensorRef& y = call.outputs[0];
   if (op.site == 0) return backend.copy_rows(y.address, x.address, 1, y.bytes(), 0);
-  if (!call.step) fail("dropout", "expected the number of the training step, got none: call Workspace::set_step");
+  if (!call.step && call.step_on_device == nullptr)
+    fail("dropout", "expected the number of the training step, got none: call Workspace::set_step");
   constexpr float levels = 65536;
   constexpr Index fours = Queued<B> ? 1 : 64;
   const float dropped = std::round(op.p * levels);
   const float factor = dropped < levels ? levels / (levels - dropped) : 0;
   const Index count = x.shape.numel();
+  const RandomStream stream = RandomStream(op.seed).fork(op.site);
   for_each_item(backend, count / 4 / fours + 2, 4 * fours,
-                DropElements<fours>{RandomStream(op.seed).fork(op.site).fork(*call.step), static_cast<int>(dropped),
-                                    factor, call.operands[1].data<const Index>(), x.shape.numel(1), count,
-                                    x.data<const float>(), y.data<float>()});
+                DropElements<fours>{call.step ? stream.fork(*call.step) : stream, call.step_on_device,
+                                    static_cast<int>(dropped), factor, call.operands[1].data<const Index>(),
+                                    x.shape.numel(1), count, x.data<const float>(), y.data<float>()});
 }
 
 }  // namespace detail

@@ -84,7 +84,10 @@ struct MatMulLayout {
   }
 };
 
+struct LinearRelu;
+
 struct LinearOp {
+  using WithRelu = LinearRelu;
   static constexpr std::string_view name = "linear";
   static constexpr std::string_view summary = "x·weightᵀ + bias over the last axis of x. The bias is optional.";
   static constexpr OpTraits traits{.is_pure = true};
@@ -117,7 +120,8 @@ struct LinearOp {
   }
 };
 
-// A plan for the CPU has these two in place of a product and the step after it. They are never in a graph.
+// A plan has these two in place of a product and the step after it, the second only on the CPU. They are never in a
+// graph.
 
 struct LinearRelu {
   static constexpr std::string_view name = "linear + relu";

@@ -91,6 +91,16 @@ inline constexpr std::string_view plain_ids_key = "(ids)";
   fail(operation, "cannot divide an integer by 0");
 }
 
+[[noreturn]] inline void reject_loss(float loss) { fail("TrainPipeline", "expected a finite loss, got ", loss); }
+
+/// Far enough inside float's range that the update rules can sum the squares of a gradient below it.
+inline constexpr double gradient_limit = 1e15;
+
+[[noreturn]] inline void reject_gradient(std::string_view parameter, double bound) {
+  fail("Optimizer", "expected a finite gradient for ", parameter, ", with a norm below ", gradient_limit, ", got ",
+       bound);
+}
+
 [[noreturn]] inline void reject_overflow_in_group(const std::string& group, DType to, double value, Index position) {
   reject_overflow(text("regroup: group \"", group, '"'), to, value, position);
 }

@@ -12,6 +12,8 @@
 
 #include "jagrec/core/any_tensor.hpp"
 #include "jagrec/graph/backward.hpp"
+#include "jagrec/ops/rejections.hpp"
+#include "jagrec/ops/schedule.hpp"
 #include "jagrec/ops/weight_rounding.hpp"
 
 namespace jagrec {
@@ -73,6 +75,8 @@ struct ParameterUpdate {
   bool must_be_bounded = true;
   /// For a weight of 16 bits.
   WeightRounding rounding{};
+  /// Which of a StepOnDevice's rates is this parameter's.
+  bool has_table_rate = false;
 
   /// Calls `visit` for each tensor whose norm bounds the gradient.
   template <class Visit>
@@ -81,6 +85,13 @@ struct ParameterUpdate {
     if (dense.present()) visit(dense);
     for (const SparseTerm<TensorRef>& term : sparse) visit(term.output_gradient);
   }
+};
+
+/// All that changes from one step to the next, in a GPU's memory. It takes the place of each update's step and rate.
+struct StepOnDevice {
+  Index* steps;        // That have succeeded.
+  const float* rates;  // Of dense parameters, and of tables.
+  LearningRateSchedule schedule;
 };
 
 /// Updates every parameter, or throws with none changed: all that can fail comes before the first write. It is a
@@ -101,8 +112,8 @@ JAGREC_PRECOMPILED(double sparse_squared_norm<Cpu>(const Cpu&, const ParameterUp
 inline constexpr Index most_float_terms = 1024;
 
 /// What Adam multiplies a moment by after `step` steps.
-inline float bias_correction(float beta, Index step) {
-  return static_cast<float>(1 / (1 - std::pow(beta, static_cast<double>(step))));
+JAGREC_HOST_DEVICE inline float bias_correction(float beta, Index step) {
+  return static_cast<float>(1 / (1 - ::pow(double{beta}, static_cast<double>(step))));
 }
 
 /// Whether two terms come from one lookup's batch.
@@ -111,12 +122,16 @@ inline bool share_batch(const SparseTerm<TensorRef>& a, const SparseTerm<TensorR
   return a.feature.key_count == b.feature.key_count && std::equal(a.bags.begin(), a.bags.end(), b.bags.begin(), same);
 }
 
-/// Throws unless a bound on a gradient is far enough inside float's range that the rules can sum its squares.
+/// False for NaN.
+constexpr bool is_gradient_bounded(double bound) { return bound < gradient_limit; }
+
 inline void check_gradient_bound(std::string_view parameter, double bound) {
-  constexpr double limit = 1e15;
-  if (std::isnan(bound) || bound >= limit) {
-    fail("Optimizer", "expected a finite gradient for ", parameter, ", with a norm below ", limit, ", got ", bound);
-  }
+  if (!is_gradient_bounded(bound)) reject_gradient(parameter, bound);
+}
+
+/// Throws unless a scalar of float is finite.
+inline void check_loss(const Cpu& /*cpu*/, const TensorRef& loss) {
+  if (!std::isfinite(*loss.data<const float>())) reject_loss(*loss.data<const float>());
 }
 
 /// What RowWiseAdagrad counts as rows: a scalar is one, and each element of a vector is one.

@@ -25,7 +25,9 @@ class WeightRounding {
 
   /// Stochastic.
   WeightRounding(std::string_view path, Index step, const PlaceInTable& place)
-      : noise_(RandomStream(0).fork(path).fork(step)), place_(place), is_stochastic_(true) {}
+      : of_path_(RandomStream(0).fork(path)), noise_(of_path_.fork(step)), place_(place), is_stochastic_(true) {}
+
+  constexpr void set_step(Index step) { noise_ = of_path_.fork(step); }
 
   /// `T` is Float16 or BFloat16. A number that it holds stays as it is, and one beyond its range stops at the end.
   template <class T>
@@ -57,6 +59,7 @@ class WeightRounding {
     return above_least_normal + (is_subnormal ? 0 : 0x400U);
   }
 
+  RandomStream of_path_{0};
   RandomStream noise_{0};
   PlaceInTable place_;
   bool is_stochastic_ = false;

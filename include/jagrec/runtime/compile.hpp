@@ -2,6 +2,7 @@
 
 // The bodies of what program.hpp declares. A server that links the compiled library needs only the declarations.
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -32,6 +33,25 @@ namespace detail {
   fail("run", "at ", path, dimension, ", expected ", traced, is_deferred ? ", got a deferred " : ", got ", given);
 }
 
+/// Each once.
+template <Queued B>
+std::vector<B> backends_of(const std::vector<AnyTensor<B>>& tensors) {
+  std::vector<B> backends;
+  for (const AnyTensor<B>& tensor : tensors) {
+    if (std::ranges::count(backends, tensor.backend()) == 0) backends.push_back(tensor.backend());
+  }
+  return backends;
+}
+
+/// Throws unless one of a graph's inputs may be of this type.
+inline void expect_input(const Graph& graph, Index leaf, const TensorType& given, bool is_deferred,
+                         bool is_narrow_offsets = false) {
+  const TensorType& traced = graph.types()[graph.parameter_paths().size() + leaf];
+  if ((given.dtype != traced.dtype && !is_narrow_offsets) || !may_equal(given.shape, traced.shape) || is_deferred) {
+    reject_input(graph.input_spec().leaf_paths(input_root)[leaf], traced, given, is_deferred);
+  }
+}
+
 }  // namespace detail
 
 template <Eager B>
@@ -56,9 +76,10 @@ Program<B>::Program(Exported<B> exported, const CompileOptions& options) : expor
   const detail::PlanOptions planning{.fuses_elementwise = options.fuse,
                                      .folds_transposes = options.fuse && !detail::Queued<B>,
                                      .folds_constants = has_weights || !detail::Queued<B>};
-  plan_ = std::make_shared<const detail::Plan>(detail::make_plan(graph(), detail::ops_of(exported_.ops()),
-                                                                 detail::states_of(parameters().values()),
-                                                                 {&backend, allocate}, planning));
+  detail::Plan plan = detail::make_plan(graph(), detail::ops_of(exported_.ops()),
+                                        detail::states_of(parameters().values()), {&backend, allocate}, planning);
+  if constexpr (detail::Queued<B>) plan.readers = make_weight_readers(detail::backends_of(parameters().values()));
+  plan_ = std::make_shared<const detail::Plan>(std::move(plan));
 }
 
 template <Eager B>
@@ -139,7 +160,12 @@ const detail::SharedPlan* Program<B>::run_ports(Workspace<B>& workspace) const {
   weights_order.start();
   inputs_order.start();
   const auto allocate = [&](Index bytes) { return allocator.allocate(bytes); };
-  workspace.executor_.run(plan, {&backend, allocate, overlays_}, workspace.outlives_request_);
+  const auto run = [&] { workspace.executor_.run(plan, {&backend, allocate, overlays_}, workspace.outlives_request_); };
+  if constexpr (detail::Queued<B>) {
+    read_weights(backend, plan.readers.get(), run);
+  } else {
+    run();
+  }
   inputs_order.finish();
   const bool has_own_outputs = shared != nullptr && shared->graph_outputs;
   collect_results(workspace, plan, has_own_outputs ? *shared->graph_outputs : graph().outputs(), allocator);
@@ -189,14 +215,9 @@ void Program<B>::bind_inputs(Workspace<B>& workspace, const detail::Plan& plan) 
       if (leaf == detail::PortLeaves::absent) continue;
       const AnyTensor<B>& tensor = value.slots[slot];
       if (!is_left_out && (slot < JaggedSlot::strides || !leaves.takes_any_form)) {
-        const TensorType& traced = graph().types()[parameters().size() + leaf];
         const bool is_narrow =
             slot == JaggedSlot::offsets && leaves.takes_narrow_offsets && tensor.dtype() == DType::int32;
-        if ((tensor.dtype() != traced.dtype && !is_narrow) || !detail::may_equal(tensor.shape(), traced.shape) ||
-            tensor.is_deferred()) {
-          detail::reject_input(graph().input_spec().leaf_paths(detail::input_root)[leaf], traced, tensor.type(),
-                               tensor.is_deferred());
-        }
+        detail::expect_input(graph(), leaf, tensor.type(), tensor.is_deferred(), is_narrow);
       }
       workspace.input_owners_.push_back(detail::state_of(tensor).owner.get());
       workspace.hinted_[leaf] = detail::ref_of(tensor);

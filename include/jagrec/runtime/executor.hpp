@@ -38,7 +38,11 @@ class Executor {
   /// Later runs append the time of each step to `times`, unless it is null.
   void time_steps(std::vector<StepTime>* times) { step_times_ = times; }
 
-  void set_training_step(Index step) { training_step_ = step; }
+  /// `on_device`, unless it is null, counts in place of `step`.
+  void set_training_step(Index step, const Index* on_device = nullptr) {
+    training_step_ = on_device == nullptr ? std::optional(step) : std::nullopt;
+    step_on_device_ = on_device;
+  }
 
   /// A value that has a slot, with a share in that memory.
   JAGREC_INLINE TensorState result(const Plan& plan, ValueId value) const;
@@ -80,6 +84,7 @@ class Executor {
 
   std::shared_ptr<const Communicator> communicator_;
   std::optional<Index> training_step_;
+  const Index* step_on_device_ = nullptr;
   Arena arena_;
   std::vector<Slot> slots_;
   Scratch scratch_;

@@ -80,7 +80,7 @@ JAGREC_INLINE void Executor::run_step(const Plan& plan, const PlanStep& step, co
       return memory_for(plan, step.outputs[output], type, target);
     };
     call.run(target.backend, scratch_, allocate, communicator_.get(), step.prepared.get(), target.overlays,
-             training_step_, tile);
+             training_step_, tile, step_on_device_);
   }
   for (std::size_t i = 0; i < outputs_.size(); ++i) values_[step.outputs[i]] = outputs_[i];
   finish_step(step);

@@ -54,7 +54,7 @@ class StepFusion {
     steps_[supplier].op = {};
   }
 
-  /// Has a product on the CPU apply the ReLU after it, or that one's gradient, as it stores its output.
+  /// Has a product apply the ReLU after it, or on the CPU that one's gradient, as it stores its output.
   void finish_in_product(Index reader) {
     if (!is_chain_on_floats(reader)) return;
     const Node& node = graph_.nodes()[reader];
@@ -63,8 +63,8 @@ class StepFusion {
     PlanStep& step = steps_[reader];
     PlanStep& product = steps_[supplier];
     const ElementwiseFunction function = as_elementwise(step.op)->links[0].function;
-    if (function == ElementwiseFunction::relu && product.op.definition == &definition_of<LinearOp, Cpu>) {
-      step.op = {&definition_of<LinearRelu, Cpu>, std::make_shared<const LinearRelu>()};
+    if (function == ElementwiseFunction::relu && product.op.definition->with_relu != nullptr) {
+      step.op = {product.op.definition->with_relu, std::make_shared<const LinearRelu>()};
     } else if (function == ElementwiseFunction::gate && product.op.definition == &definition_of<MatMul, Cpu> &&
                node.operands[0] != node.operands[1] && graph_.types()[node.operands[0]].shape.rank() == 2 &&
                is_same_size(graph_.sizes(node.operands[0]), graph_.sizes(node.operands[1]))) {

@@ -62,6 +62,8 @@ struct Plan {
   /// For each value. A result has a slot, which is memory that it can keep after the run. The others live in the arena.
   std::vector<Index> slot_of{};
   Index slot_count = 0;
+  /// On a GPU, what keeps the constants from being freed under other streams' runs. Last, so that it goes before them.
+  std::shared_ptr<void> readers{};
 };
 
 /// A backend value, for code that does not know its type.

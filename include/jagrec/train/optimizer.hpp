@@ -14,7 +14,6 @@
 #include "jagrec/dist/communicator.hpp"
 #include "jagrec/ops/update.hpp"
 #include "jagrec/train/gradients.hpp"
-#include "jagrec/train/schedule.hpp"
 
 namespace jagrec {
 
@@ -27,6 +26,9 @@ struct OptimizerOptions {
   std::optional<float> max_gradient_norm{};
   /// Warm-up and decay, of both learning rates.
   LearningRateSchedule schedule{};
+  /// Whether a step on a GPU goes without waiting for it, so that the host runs ahead and a CudaGraph can hold the
+  /// step. The GPU then counts the steps, and skips one that is bad. Its error is thrown by the next call that waits.
+  bool capturable = false;
 };
 
 struct LearningRates {
@@ -107,15 +109,15 @@ class Optimizer {
 
   /// Throws, with every weight and all state as they were, if a gradient is not finite, or so large that its square
   /// might not be, or if memory runs out. No other thread may use the weights meanwhile. On a GPU it waits
-  /// for the gradients, and queues the update.
+  /// for the gradients, unless it is `capturable`, and queues the update.
   void step(const Gradients<B>& gradients) {
     if (gradients.size() == 0)
       detail::fail("Optimizer", "expected gradients, got none: the loss reaches no trainable parameter");
     apply(gradients);
   }
 
-  /// How many steps have succeeded.
-  Index steps() const { return steps_; }
+  /// How many steps have succeeded. It waits if a GPU counts them.
+  Index steps() const { return on_device_ ? on_device_->steps.item() : steps_; }
 
   /// For the steps from the next on. All state is kept. Throws, with nothing changed, unless the rates are finite and 0
   /// or more.
@@ -124,6 +126,7 @@ class Optimizer {
     detail::check_learning_rate(dense);
     detail::check_learning_rate(tables);
     set_rates_ = LearningRates{dense, tables};
+    send_rates();
   }
 
   /// Those that the next step will use, before any schedule's factor.
@@ -139,8 +142,39 @@ class Optimizer {
 
   void apply(const Gradients<B>& gradients, const detail::TableBlocks& blocks = {}, const Communicator& ranks = {}) {
     const float factor = options_.max_gradient_norm ? clipping_factor(gradients, blocks, ranks) : 1;
-    if (gradients.size() > 0) update_all(factor < 1 ? scaled(gradients, factor) : gradients, blocks);
+    if (gradients.size() == 0) return set_steps(steps() + 1);
+    update_all(factor < 1 ? scaled(gradients, factor) : gradients, blocks);
     ++steps_;
+  }
+
+  /// Null unless a GPU counts the steps. The count is made on first use, on `backend`, which is the weights'.
+  const Index* steps_on_device([[maybe_unused]] const B& backend) {
+    if constexpr (detail::Queued<B>) {
+      if (options_.capturable && !on_device_) {
+        on_device_ = OnDevice{Tensor<Index, B>::empty({}, backend), Tensor<float, B>::empty({2}, backend)};
+        set_steps(steps_);
+        send_rates();
+      }
+    }
+    return on_device_ ? on_device_->steps.data() : nullptr;
+  }
+
+  // These write in place, where a captured graph reads.
+
+  void set_steps(Index steps) {
+    steps_ = steps;
+    if constexpr (detail::Queued<B>) {
+      if (on_device_)
+        on_device_->steps.backend().copy_from_host(on_device_->steps.mutable_data(), &steps, sizeof steps);
+    }
+  }
+
+  void send_rates() {
+    if constexpr (detail::Queued<B>) {
+      const LearningRates rates = learning_rates();
+      if (on_device_)
+        on_device_->rates.backend().copy_from_host(on_device_->rates.mutable_data(), &rates, sizeof rates);
+    }
   }
 
   /// Collective. It is 1 if a gradient is not finite, which the update then reports.
@@ -187,14 +221,21 @@ class Optimizer {
             detail::ref_of<B>(gradient.sparse_.empty() ? gradient.dense_ : merged.emplace_back(gradient.to_dense()));
       }
     }
+    scratch_.reset();
     if constexpr (detail::Queued<B>) {
       // Scratch memory is used and freed in one queue's order.
       if (std::exchange(scratch_backend_, backend) != backend) scratch_ = {};
+      std::optional<detail::StepOnDevice> step;
+      if (steps_on_device(gradients.values().front().parameter().backend()) != nullptr) {
+        order.add(on_device_->steps);
+        step = {on_device_->steps.mutable_data(), on_device_->rates.data(), options_.schedule};
+      }
+      order.start();
+      apply_updates(backend, updates, scratch_, step);
+      order.finish();
+    } else {
+      apply_updates(backend, updates, scratch_);
     }
-    scratch_.reset();
-    order.start();
-    apply_updates(backend, updates, scratch_);
-    order.finish();
   }
 
   detail::WeightRounding rounding_of(const std::string& path, const TensorRef& weight,
@@ -215,7 +256,8 @@ class Optimizer {
                                                ? detail::with_learning_rate(dense_rule_, rates.dense * factor)
                                                : detail::with_learning_rate(table_rule_, rates.tables * factor),
                                    .step = steps_ + 1,
-                                   .weight = detail::ref_of(parameter)};
+                                   .weight = detail::ref_of(parameter),
+                                   .has_table_rate = !gradient.sparse_.empty()};
     const std::vector<Shape> shapes = detail::state_shapes(update.rule, parameter.shape());
     std::vector<Tensor<float, B>>& state = state_[path];
     for (std::size_t i = 0; i < shapes.size(); ++i) {
@@ -230,12 +272,18 @@ class Optimizer {
     return update;
   }
 
+  struct OnDevice {
+    Tensor<Index, B> steps;
+    Tensor<float, B> rates;
+  };
+
   UpdateRule dense_rule_;
   UpdateRule table_rule_;
   OptimizerOptions options_;
   std::optional<LearningRates> set_rates_;  // In place of the rules' own. Unlike those, they are part of a checkpoint.
   std::map<std::string, std::vector<Tensor<float, B>>> state_;
   Index steps_ = 0;
+  std::optional<OnDevice> on_device_;  // Once there is one, `steps_` also counts those that were skipped.
   Scratch scratch_;
   B scratch_backend_;
 };

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -139,6 +138,8 @@ class PipelineBase {
   /// That of the weights.
   const B& backend() const { return backend_; }
 
+  bool is_capturable() const { return optimizer_.options_.capturable; }
+
   /// Whether a batch has run. Until then, a bad one must not fix the structure of the rest.
   bool has_run() const { return has_run_; }
 
@@ -199,6 +200,10 @@ class PipelineBase {
       const auto raw_ids = stages.maps->raw_ids.template run<Carried>(raw_ids_workspace_, carried);
       maps_.admit(*stages.maps, raw_ids, optimizer_.steps() + 1, optimizer_.state_, communicator_);
       Result result = train_on<Result>(stages, carried);
+      // The ids of a step that fails are taken back.
+      if constexpr (Queued<B>) {
+        if (is_capturable()) pytree::flatten(result).leaves.front().backend().synchronize();
+      }
       maps_.finish_step();
       return result;
     } catch (...) {
@@ -209,14 +214,15 @@ class PipelineBase {
 
   template <class Result>
   Result train_on(const Stages<B>& stages, const Carried& carried) {
-    workspace_.set_step(optimizer_.steps());
+    WorkspaceAccess::executor(workspace_).set_training_step(optimizer_.steps_, optimizer_.steps_on_device(backend_));
     const ResultAndGradients<Result, B> outcome =
         stages.training->template run<Result>(workspace_, InputLeaves<B>{carried});
-    if (const float loss = pytree::flatten(outcome.result).leaves.front().template as<float>().item();
-        !std::isfinite(loss)) {
-      fail("TrainPipeline", "expected a finite loss, got ", loss);
-    }
-    Result result = clone(outcome.result);
+    const Tensor<float, B> loss = pytree::flatten(outcome.result).leaves.front().template as<float>();
+    check_loss(loss.backend(), ref_of(loss));
+    bool is_captured = false;
+    if constexpr (Queued<B>) is_captured = is_being_captured(loss.backend());
+    // Each replay writes the workspace's own.
+    Result result = is_captured ? outcome.result : clone(outcome.result);
     if (communicator_.size() == 1) {
       optimizer_.step(outcome.gradients);
     } else {

@@ -188,6 +188,7 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
     }
     prepared.wait();
     if (fetched.valid()) fetched.wait();
+    hand_back_memory();
     if (error) std::rethrow_exception(error);
   }
 
@@ -253,17 +254,17 @@ class SparseDistPipeline : public detail::PipelineBase<Model> {
   void compute_on(const Slot& slot, detail::FunctionRef<void(detail::Stages<B>&, const Carried&)> run) const {
     Carried carried;
     for (const AnyTensor<B>& tensor : slot.carried) carried.push_back(detail::lent_to(this->backend(), tensor));
-    // The slot's memory is of other streams, and is theirs again when this returns.
-    try {
-      run(*slot.stages, carried);
-    } catch (...) {
-      if constexpr (detail::Queued<B>) {
-        copy_backend_.wait_for(this->backend());
-        input_backend_.wait_for(this->backend());
-      }
-      throw;
+    run(*slot.stages, carried);
+    if (!this->is_capturable()) finish_on(this->backend());
+  }
+
+  /// A slot's memory is of other streams, and is theirs again after this. It comes when the threads are idle, or they
+  /// would wait for this step.
+  void hand_back_memory() const {
+    if constexpr (detail::Queued<B>) {
+      copy_backend_.wait_for(this->backend());
+      input_backend_.wait_for(this->backend());
     }
-    finish_on(this->backend());
   }
 
   HoistOptions hoisting_;

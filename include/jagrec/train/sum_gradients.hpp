@@ -8,6 +8,19 @@
 
 namespace jagrec::detail {
 
+/// Gives each row a bag of one id, which is a bad one unless the row was read. So no size depends on the data.
+struct RowsThatWereRead {
+  const float* reads;
+  Index rows;
+  Index* ids;
+  Index* offsets;
+
+  JAGREC_HOST_DEVICE void operator()(Index row) const {
+    offsets[row] = row;
+    if (row < rows) ids[row] = reads[row] > 0 ? row : -1;
+  }
+};
+
 /// Sums over the ranks the gradients of the parameters that each has a copy of, in one all-reduce. A replicated table
 /// also sums how often each row was read, so that a row which no rank read is left alone, as in one process.
 template <Eager B>
@@ -32,12 +45,13 @@ class GradientSum {
       Gradient<B>& gradient = summed[i];
       const Tensor<float, B>& total = *part++;
       if (gradient.is_sparse()) {
-        gradient.sparse_ = {rows_of(total, part++->to_vector())};
+        gradient.sparse_ = {rows_of(total, *part++)};
         continue;
       }
       gradient.dense_ = total;
       // A term of no rows still says that this is a table, which has a rule of its own.
-      if (!gradient.sparse_.empty()) gradient.sparse_ = {rows_of(total, std::vector<float>(total.size(0)))};
+      if (!gradient.sparse_.empty())
+        gradient.sparse_ = {rows_of(total, Tensor<float, B>::zeros({total.size(0)}, total.backend()))};
     }
     return {gradients.keys(), std::move(summed)};
   }
@@ -57,16 +71,16 @@ class GradientSum {
   }
 
   /// The rows of a table's whole gradient that were read, as a lookup with a bag for each row would give them.
-  static SparseTerm<AnyTensor<B>> rows_of(const Tensor<float, B>& total, const std::vector<float>& reads) {
-    std::vector<Index> ids;
-    std::vector<Index> offsets{0};
-    for (Index row = 0; row < std::ssize(reads); ++row) {
-      if (reads[row] > 0) ids.push_back(row);
-      offsets.push_back(std::ssize(ids));
-    }
+  static SparseTerm<AnyTensor<B>> rows_of(const Tensor<float, B>& total, const Tensor<float, B>& reads) {
+    const Index rows = total.size(0);
+    const auto ids = Tensor<Index, B>::empty({rows}, total.backend());
+    const auto offsets = Tensor<Index, B>::empty({rows + 1}, total.backend());
+    for_each_item(total.backend(), rows + 1, 1,
+                  RowsThatWereRead{reads.data(), rows, ids.mutable_data(), offsets.mutable_data()});
     SparseTerm<AnyTensor<B>> term{FeaturePlacement{.key_count = 1}, total};
-    term.bags[JaggedSlot::values] = Tensor<Index, B>(std::move(ids), total.backend());
-    term.bags[JaggedSlot::offsets] = Tensor<Index, B>(std::move(offsets), total.backend());
+    term.feature.bad_ids = BadIds::skip;
+    term.bags[JaggedSlot::values] = ids;
+    term.bags[JaggedSlot::offsets] = offsets;
     return term;
   }
 

@@ -55,7 +55,7 @@ class TrainingState {
     Attribute::List numbers;
     for (const Index number : position.values()) numbers.emplace_back(number);
     Manifest manifest;
-    manifest.steps = optimizer_.steps_;
+    manifest.steps = optimizer_.steps();
     manifest.rules = rule_names();
     manifest.learning_rates = optimizer_.set_rates_;
     manifest.position = Attribute(Attribute::Record(position.keys(), std::move(numbers)));
@@ -109,8 +109,9 @@ class TrainingState {
     for (const Target& target : targets) write(reader, target);
     for (const auto& [name, tensor] : host_state_) reader.read({name, tensor.shape()}, tensor, tensor.size(0));
     optimizer_.state_ = std::move(states);
-    optimizer_.steps_ = manifest.steps;
+    optimizer_.set_steps(manifest.steps);
     optimizer_.set_rates_ = manifest.learning_rates;
+    optimizer_.send_rates();
     return position;
   }
 

@@ -76,7 +76,12 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
   copy.check(require_allocated);
   // A graph keeps the pointer, whatever memory it is to.
   if (is_pageable(from) && !found->capture) return found->submit(staged(copy));
-  return found->submit([copy] { copy.run(); });
+  const cudaError_t status = found->submit([copy] { copy.run(); });
+  if (status == cudaSuccess && is_pageable(to) && !found->capture) {
+    ++totals.host_waits;
+    wait_until(found->progress());
+  }
+  return status;
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {

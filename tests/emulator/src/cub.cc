@@ -16,6 +16,8 @@ size_t scratch_needed(int64_t count) { return 511 + static_cast<size_t>(count) /
 /// Queues `work` on operands that may overlap neither each other nor the scratch, which it overwrites.
 cudaError_t queue_with_scratch(void* scratch, size_t scratch_bytes, int64_t count, std::vector<Operand> operands,
                                cudaStream_t stream, Work work) {
+  // The real one returns any error that the thread has had and has not read.
+  if (const cudaError_t earlier = cudaGetLastError(); earlier != cudaSuccess) return earlier;
   const ApiLock lock;
   if (count < 0 || scratch_bytes < scratch_needed(count)) return failed(cudaErrorInvalidValue);
   operands.push_back({"CUB's scratch", scratch, scratch_bytes});

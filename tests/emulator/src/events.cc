@@ -2,6 +2,7 @@
 #include <limits>
 #include <memory>
 #include <set>
+#include <utility>
 
 #include "tests/emulator/src/streams.hpp"
 
@@ -18,11 +19,17 @@ struct CUevent_st {
   CapturedProgress captured = {};
 
   bool complete() const { return !stream || stream->completed >= position; }
+
+  Condition progress() const {
+    return [other = stream, until = position] { return other->run_until(until); };
+  }
 };
 
 namespace {
 
 constexpr int polls_before_progress = 100;
+
+thread_local std::function<void()> before_record;
 
 std::set<cudaEvent_t>& events() { return immortal<std::set<cudaEvent_t>>(); }
 
@@ -38,7 +45,7 @@ cudaError_t check_observable(cudaEvent_t event) {
 cudaError_t join_capture(Stream& stream, const CUevent_st& event) {
   const auto capture = event.capture.lock();
   if (!capture) return failed(cudaErrorInvalidValue);
-  if (&stream == all_streams()[stream.device].get()) return capture->refuse(cudaErrorStreamCaptureImplicit);
+  if (stream.is_null_stream()) return capture->refuse(cudaErrorStreamCaptureImplicit);
   if (stream.capture && stream.capture != capture) return stream.capture->refuse(cudaErrorStreamCaptureMerge);
   stream.capture = capture;
   for (const auto& [other, count] : event.captured) stream.captured[other] = std::max(stream.captured[other], count);
@@ -46,6 +53,8 @@ cudaError_t join_capture(Stream& stream, const CUevent_st& event) {
 }
 
 }  // namespace
+
+void emulator::before_next_event_record(std::function<void()> action) { before_record = std::move(action); }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   const ApiLock lock;
@@ -73,6 +82,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  if (before_record) std::exchange(before_record, {})();
   const ApiLock lock;
   Stream* const found = find_stream(stream);
   if (found == nullptr || !events().contains(event) || event->device != found->device) {
@@ -81,6 +91,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (found->capture) {
     *event = {.device = found->device, .in_capture = true, .capture = found->capture, .captured = found->captured};
   } else {
+    // For the order among the null stream and the blocking ones, a record is work like any other.
+    if (const cudaError_t status = found->submit([] {}); status != cudaSuccess) return status;
     *event = {.device = found->device, .stream = found->shared_from_this(), .position = found->submitted};
   }
   return cudaSuccess;
@@ -91,15 +103,14 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   if (const cudaError_t status = check_observable(event); status != cudaSuccess) return status;
   if (event->complete()) return cudaSuccess;
   if (++event->polls < polls_before_progress) return cudaErrorNotReady;
-  event->stream->run_until(event->position);
-  return cudaSuccess;
+  return event->stream->run_until(event->position) ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const ApiLock lock;
   if (const cudaError_t status = check_observable(event); status != cudaSuccess) return status;
   ++totals.host_waits;
-  if (!event->complete()) event->stream->run_until(event->position);
+  if (!event->complete()) wait_until(event->progress());
   return cudaSuccess;
 }
 
@@ -111,5 +122,5 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   if (event->in_capture) return join_capture(*found, *event);
   if (found->capture && event->stream) return found->capture->refuse(cudaErrorStreamCaptureIsolation);
   if (event->complete()) return cudaSuccess;
-  return found->submit([other = event->stream, until = event->position] { other->run_until(until); });
+  return found->submit([] {}, event->progress());
 }

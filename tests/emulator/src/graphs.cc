@@ -33,7 +33,7 @@ bool disband(const Capture& capture) {
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   const ApiLock lock;
-  if (stream == nullptr) return failed(cudaErrorStreamCaptureUnsupported);
+  if (stream == nullptr || stream == cudaStreamLegacy) return failed(cudaErrorStreamCaptureUnsupported);
   if (find_stream(stream) == nullptr) return failed(cudaErrorInvalidResourceHandle);
   if (stream->capture) return failed(cudaErrorIllegalState);
   stream->capture = std::make_shared<Capture>(Capture{.origin = stream, .mode = mode});
@@ -62,6 +62,8 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
   const ApiLock lock;
   const Stream* const found = find_stream(stream);
   if (found == nullptr) return failed(cudaErrorInvalidResourceHandle);
+  if (found->is_null_stream() && is_null_stream_out_of_use(found->device))
+    return failed(cudaErrorStreamCaptureImplicit);
   if (!found->capture) {
     *status = cudaStreamCaptureStatusNone;
   } else {

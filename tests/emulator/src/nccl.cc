@@ -1,12 +1,10 @@
 #include "tests/emulator/include/nccl.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <cstring>
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <utility>
@@ -33,37 +31,20 @@ struct Part {
 
 constexpr int every_peer = -1;
 
+/// One call of all the ranks. It is under way until each has added its part.
+struct Collective {
+  std::vector<Part> parts;
+  int added = 0;
+  bool is_done = false;
+};
+
 /// What the ranks of a communicator share.
 struct Clique {
-  /// Waits until each of `ranks` ranks has come with its part, and gives all of them the result of one `act`.
-  ncclResult_t meet(int ranks, int rank, Part part, const auto& act) {
-    std::unique_lock lock(mutex);
-    const int this_round = round;
-    parts.resize(ranks);
-    parts[rank] = std::move(part);
-    if (!is_broken && ++waiting == ranks) {
-      waiting = 0;
-      ++round;
-      result = act(std::exchange(parts, {}));
-      changed.notify_all();
-    }
-    changed.wait(lock, [&] { return round != this_round || is_broken; });
-    return round != this_round ? result : ncclRemoteError;
-  }
-
-  void leave() {
-    const std::scoped_lock lock(mutex);
-    is_broken = true;
-    changed.notify_all();
-  }
-
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::vector<Part> parts;
-  int waiting = 0;
-  int round = 0;
-  ncclResult_t result = ncclSuccess;
-  bool is_broken = false;
+  std::map<int, int> device_of_rank;
+  std::set<int> gone;
+  std::map<int, std::shared_ptr<Collective>> under_way;
+  bool is_cut = false;
+  bool is_cut_noticed = false;
 };
 
 }  // namespace emulator::detail::nccl
@@ -73,6 +54,8 @@ struct ncclComm {
   int ranks;
   int rank;
   int device;
+  int collectives = 0;
+  bool is_in_progress = true;
 };
 
 namespace emulator::detail::nccl {
@@ -89,10 +72,10 @@ thread_local std::optional<Group> open_group;
 /// An id begins with a place in this list, counted from 1.
 std::vector<std::shared_ptr<Clique>>& cliques() { return immortal<std::vector<std::shared_ptr<Clique>>>(); }
 
-ncclResult_t check_devices_differ(const std::vector<Part>& parts) {
-  std::set<int> devices;
-  for (const Part& part : parts) devices.insert(part.stream->device);
-  return devices.size() == parts.size() ? ncclSuccess : ncclInvalidUsage;
+/// Marks a call as under way, and returns what it then gives.
+ncclResult_t begin_call(ncclComm& comm) {
+  if (std::exchange(comm.is_in_progress, true)) fault("an NCCL call comes before the last one has ended");
+  return ncclInProgress;
 }
 
 /// Adds a buffer to one side of a part. It must be on the communicator's device, as must the stream.
@@ -138,23 +121,33 @@ void move_data(const std::vector<Part>& parts) {
   }
 }
 
-/// The first stream to reach the call brings the others up to it, and moves the data for all.
-ncclResult_t queue_on_all(std::vector<Part> parts) {
+/// The first stream to reach the call brings the others up to it, and moves the data for all. With `is_alone`, it has
+/// only this rank's messages to itself.
+ncclResult_t queue(ncclComm& comm, Part part, bool is_alone) {
   const ApiLock lock;
-  for (Part& part : parts) part.position = part.stream ? part.stream->submitted : 0;
-  const auto undone = std::make_shared<std::vector<Part>>(parts);
-  ++totals.collectives;
-  for (const Part& part : parts) {
-    if (!part.stream) continue;
-    part.stream->submit([undone] {
-      const std::vector<Part> all = std::exchange(*undone, {});
-      for (const Part& each : all) {
-        if (each.stream) each.stream->run_until(each.position);
-      }
-      move_data(all);
-    });
+  const std::shared_ptr<Clique> clique = comm.clique;
+  const int number = is_alone ? -1 : comm.collectives++;
+  const auto call = clique->under_way.try_emplace(number, std::make_shared<Collective>()).first->second;
+  const auto has_all = [call, needed = is_alone ? 1 : comm.ranks] { return call->added == needed; };
+  const auto is_aborted = [clique, rank = comm.rank] { return clique->gone.contains(rank); };
+  const auto may_start = [=] {
+    const auto is_there = [](const Part& each) { return !each.stream || each.stream->run_until(each.position); };
+    return call->is_done || is_aborted() ||
+           (has_all() && !clique->is_cut && clique->gone.empty() && std::ranges::all_of(call->parts, is_there));
+  };
+  const auto run = [=] {
+    if (!is_aborted() && !std::exchange(call->is_done, true)) move_data(call->parts);
+  };
+  if (part.stream->submit(run, may_start) != cudaSuccess) return ncclInvalidUsage;
+  part.position = part.stream->submitted - 1;
+  call->parts.resize(comm.ranks);
+  call->parts[comm.rank] = std::move(part);
+  ++call->added;
+  if (has_all()) {
+    clique->under_way.erase(number);
+    ++totals.collectives;
   }
-  return ncclSuccess;
+  return begin_call(comm);
 }
 
 ncclResult_t add_to_group(std::map<int, Buffer> Part::* side, void* begin, size_t count, ncclDataType_t type, int peer,
@@ -183,36 +176,59 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank) {
-  ncclComm joined{nullptr, ranks, rank, current_device()};
-  nccl::Part part;
-  {
-    const ApiLock lock;
-    size_t number = 0;
-    std::memcpy(&number, id.internal, sizeof number);
-    if (number == 0 || number > nccl::cliques().size() || rank < 0 || rank >= ranks) return ncclInvalidArgument;
-    joined.clique = nccl::cliques()[number - 1];
-    part.stream = all_streams()[joined.device];
+void emulator::cut_nccl_links(bool is_noticed) {
+  const ApiLock lock;
+  for (const auto& clique : nccl::cliques()) {
+    clique->is_cut = true;
+    clique->is_cut_noticed = is_noticed;
   }
-  const ncclResult_t status = joined.clique->meet(ranks, rank, part, nccl::check_devices_differ);
-  if (status == ncclSuccess) *comm = new ncclComm(joined);
-  return status;
 }
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank, ncclConfig_t* config) {
+  const ApiLock lock;
+  size_t number = 0;
+  std::memcpy(&number, id.internal, sizeof number);
+  if (number == 0 || number > nccl::cliques().size() || rank < 0 || rank >= ranks || config->blocking != 0) {
+    return ncclInvalidArgument;
+  }
+  *comm = new ncclComm{nccl::cliques()[number - 1], ranks, rank, current_device()};
+  (*comm)->clique->device_of_rank[rank] = current_device();
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+  const ApiLock lock;
+  const nccl::Clique& clique = *comm->clique;
+  std::set<int> devices;
+  for (const auto& [rank, device] : clique.device_of_rank) devices.insert(device);
+  comm->is_in_progress = std::ssize(clique.device_of_rank) < comm->ranks;
+  *state = comm->is_in_progress ? ncclInProgress : ncclSuccess;
+  if (devices.size() < clique.device_of_rank.size()) *state = ncclInvalidUsage;
+  if (clique.is_cut_noticed) *state = ncclRemoteError;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) { return nccl::begin_call(*comm); }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  {
-    const ApiLock lock;
-    ++totals.host_waits;
-    finish_device(comm->device);
-  }
-  return ncclCommAbort(comm);
-}
-
-ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  comm->clique->leave();
+  const ApiLock lock;
+  nccl::begin_call(*comm);
+  ++totals.host_waits;
+  finish_device(comm->device);
+  comm->clique->gone.insert(comm->rank);
+  wait_until([comm] { return std::ssize(comm->clique->gone) == comm->ranks; });
   delete comm;
   return ncclSuccess;
 }
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  const ApiLock lock;
+  comm->clique->gone.insert(comm->rank);
+  delete comm;
+  return ncclSuccess;
+}
+
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return "see the emulator"; }
 
 const char* ncclGetErrorString(ncclResult_t status) {
   switch (status) {
@@ -223,7 +239,9 @@ const char* ncclGetErrorString(ncclResult_t status) {
     case ncclInvalidUsage:
       return "invalid usage";
     case ncclRemoteError:
-      return "another rank has left";
+      return "network error";
+    case ncclInProgress:
+      return "in progress";
   }
   return "unknown result code";
 }
@@ -238,11 +256,7 @@ ncclResult_t ncclGroupEnd() {
   const std::optional<nccl::Group> group = std::exchange(nccl::open_group, std::nullopt);
   if (!group) return ncclInvalidUsage;
   if (group->comm == nullptr) return ncclSuccess;
-  const ncclComm& comm = *group->comm;
-  if (group->has_other_rank) return comm.clique->meet(comm.ranks, comm.rank, group->part, nccl::queue_on_all);
-  std::vector<nccl::Part> parts(comm.ranks);
-  parts[comm.rank] = group->part;
-  return nccl::queue_on_all(parts);
+  return nccl::queue(*group->comm, group->part, !group->has_other_rank);
 }
 
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
@@ -261,5 +275,5 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataTyp
   nccl::Part part;
   ncclResult_t status = nccl::add(part, part.sent, nccl::every_peer, {const_cast<void*>(from), bytes}, comm, stream);
   if (status == ncclSuccess) status = nccl::add(part, part.received, nccl::every_peer, {to, bytes}, comm, stream);
-  return status == ncclSuccess ? comm->clique->meet(comm->ranks, comm->rank, part, nccl::queue_on_all) : status;
+  return status == ncclSuccess ? nccl::queue(*comm, part, /*is_alone=*/false) : status;
 }

@@ -1,8 +1,10 @@
 #include "tests/emulator/src/streams.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
+#include "tests/emulator/src/fault.hpp"
 #include "tests/emulator/src/memory.hpp"
 
 namespace emulator::detail {
@@ -11,7 +13,7 @@ namespace {
 /// Each device's null stream, then the created ones.
 struct Streams : std::vector<std::shared_ptr<Stream>> {
   Streams() {
-    for (int device = 0; device < device_count; ++device) push_back(std::make_shared<Stream>(device));
+    for (int device = 0; device < device_count; ++device) push_back(std::make_shared<Stream>(device, 0));
   }
 };
 
@@ -43,46 +45,87 @@ bool forbidden_by_capture(const Stream* stream) {
   return forbidden;
 }
 
+void wait_until(const Condition& is_met) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  while (!is_met()) {
+    if (std::chrono::steady_clock::now() > deadline) fault("the host waits for work that never ends");
+    immortal<std::mutex>().unlock();
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+    immortal<std::mutex>().lock();
+  }
+}
+
 void finish_device(int device) {
+  std::vector<Condition> ends;
+  for (const auto& stream : all_streams()) {
+    if (stream->device == device) ends.push_back(stream->progress());
+  }
   // Streams have no order among themselves, so do not always give them the same one.
   static bool newest_first = false;
   newest_first = !newest_first;
-  const auto& streams = all_streams();
-  for (size_t i = 0; i < streams.size(); ++i) {
-    Stream& stream = *streams[newest_first ? streams.size() - 1 - i : i];
-    if (stream.device == device) stream.finish();
-  }
+  if (newest_first) std::ranges::reverse(ends);
+  for (const Condition& end : ends) wait_until(end);
+}
+
+bool is_null_stream_out_of_use(int device) {
+  return std::ranges::any_of(all_streams(), [device](const auto& stream) {
+    return stream->device == device && stream->is_blocking() && stream->capture;
+  });
 }
 
 }  // namespace emulator::detail
 
 using namespace emulator::detail;
 
-cudaError_t CUstream_st::submit(Work work) {
-  if (!capture) {
-    queue.push_back(std::move(work));
-    ++submitted;
+cudaError_t CUstream_st::submit(Work work, Condition may_start) {
+  if (capture) {
+    if (capture->invalidated) return failed(cudaErrorStreamCaptureInvalidated);
+    capture->work.push_back(std::move(work));
+    ++captured[this];
     return cudaSuccess;
   }
-  if (capture->invalidated) return failed(cudaErrorStreamCaptureInvalidated);
-  capture->work.push_back(std::move(work));
-  ++captured[this];
+  for (const auto& other : all_streams()) {
+    const bool comes_first = is_null_stream() ? other->is_blocking() : is_blocking() && other->is_null_stream();
+    if (other->device != device || !comes_first) continue;
+    if (other->capture) return other->capture->refuse(cudaErrorStreamCaptureImplicit);
+    if (other->queue.empty()) continue;
+    if (is_null_stream()) ++totals.null_stream_barriers;
+    queue.push_back({[] {}, other->progress()});
+    ++submitted;
+  }
+  queue.push_back({std::move(work), std::move(may_start)});
+  ++submitted;
   return cudaSuccess;
 }
 
-void CUstream_st::run_until(int64_t count) {
-  if (completed >= count) return;
+bool CUstream_st::run_until(int64_t count) {
+  if (completed >= count) return true;
+  if (std::exchange(is_running, true)) return false;  // It waits for itself.
   const DeviceAccess access;
-  for (; completed < count; ++completed) {
-    queue.front()();
+  for (; completed < count && (!queue.front().may_start || queue.front().may_start()); ++completed) {
+    queue.front().work();
     queue.pop_front();
   }
+  is_running = false;
+  return completed >= count;
+}
+
+Condition CUstream_st::progress() {
+  return [stream = shared_from_this(), count = submitted] { return stream->run_until(count); };
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   const ApiLock lock;
   if (flags > cudaStreamNonBlocking) return failed(cudaErrorInvalidValue);
-  *stream = immortal<Streams>().emplace_back(std::make_shared<Stream>(current_device())).get();
+  *stream = immortal<Streams>().emplace_back(std::make_shared<Stream>(current_device(), flags)).get();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
+  const ApiLock lock;
+  const Stream* const found = find_stream(stream);
+  if (found == nullptr) return failed(cudaErrorInvalidResourceHandle);
+  *flags = found->flags;
   return cudaSuccess;
 }
 
@@ -90,7 +133,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const ApiLock lock;
   if (stream == nullptr || find_stream(stream) == nullptr) return failed(cudaErrorInvalidResourceHandle);
   if (stream->capture) stream->capture->invalidated = true;
-  stream->finish();
+  stream->run_until(stream->submitted);
   std::erase(immortal<Streams>(), stream->shared_from_this());
   return cudaSuccess;
 }
@@ -109,7 +152,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   if (found == nullptr) return failed(cudaErrorInvalidResourceHandle);
   if (forbidden_by_capture(found)) return failed(cudaErrorStreamCaptureUnsupported);
   ++totals.host_waits;
-  found->finish();
+  wait_until(found->progress());
   return cudaSuccess;
 }
 

@@ -14,6 +14,8 @@ namespace emulator::detail {
 
 using Work = std::function<void()>;
 using Stream = CUstream_st;
+/// It may run other streams' work.
+using Condition = std::function<bool()>;
 
 /// A graph being recorded. The order in which work was added respects all its dependencies.
 struct Capture {
@@ -42,27 +44,44 @@ const std::vector<std::shared_ptr<Stream>>& all_streams();
 /// is invalidated.
 bool forbidden_by_capture(const Stream* stream = nullptr);
 
-/// Runs everything queued on `device`.
+/// Blocks the host, with the ApiLock given up meanwhile, until other threads have made `is_met`. Faults if they do not.
+void wait_until(const Condition& is_met);
+
+/// Waits for everything queued on `device`.
 void finish_device(int device);
+
+/// Whether a stream that the null stream of this device would block is being captured.
+bool is_null_stream_out_of_use(int device);
 
 }  // namespace emulator::detail
 
 /// A queue of work, none of which runs until something waits for it.
 struct CUstream_st : std::enable_shared_from_this<CUstream_st> {
-  explicit CUstream_st(int device_index) : device(device_index) {}
+  struct Piece {
+    emulator::detail::Work work;
+    emulator::detail::Condition may_start;  // Empty if it always may.
+  };
 
-  /// Queues `work`, or adds it to the capture.
-  cudaError_t submit(emulator::detail::Work work);
+  CUstream_st(int device_index, unsigned creation_flags) : device(device_index), flags(creation_flags) {}
 
-  /// Runs work until the first `count` pieces ever submitted are complete.
-  void run_until(int64_t count);
+  /// Queues `work`, or adds it to the capture. The null stream and the blocking ones wait for each other.
+  cudaError_t submit(emulator::detail::Work work, emulator::detail::Condition may_start = {});
 
-  void finish() { run_until(submitted); }
+  /// Runs work until the first `count` pieces ever submitted are complete. False if one of them cannot start yet.
+  bool run_until(int64_t count);
+
+  /// What holds once the work submitted so far is complete.
+  emulator::detail::Condition progress();
+
+  bool is_null_stream() const { return this == emulator::detail::all_streams()[device].get(); }
+  bool is_blocking() const { return flags != cudaStreamNonBlocking && !is_null_stream(); }
 
   const int device;
+  const unsigned flags;
   int64_t submitted = 0;
   int64_t completed = 0;
-  std::deque<emulator::detail::Work> queue;
+  bool is_running = false;
+  std::deque<Piece> queue;
   std::shared_ptr<emulator::detail::Capture> capture;
   emulator::detail::CapturedProgress captured;
 };

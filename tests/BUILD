@@ -12,6 +12,12 @@ config_setting(
 
 exports_files(["torchrec/answers.jsonl"])
 
+filegroup(
+    name = "archives",
+    srcs = glob(["torchrec/archives/*"]),
+    visibility = ["//tests:__subpackages__"],
+)
+
 CHECKPOINTS = glob(["torchrec/checkpoints/**"])
 
 cc_library(
@@ -138,7 +144,7 @@ doctest_bundle(
         "passes/fuse_test": {},
         "passes/narrow_reads_test": {},
         "passes/replace_leaf_test": {},
-        "pt2/archive_test": {"data": glob(["torchrec/archives/*"])},
+        "pt2/archive_test": {"data": [":archives"]},
         "pytree/pytree_test": {},
         "runtime/c_api_test": {"deps": ["//:c"]},
         "runtime/flat_run_test": {},

@@ -1,4 +1,4 @@
-"""The cases of cuda_models.cu, in full float precision."""
+"""The cases of cuda_models.cu. The DLRM is PyTorch's layers over FBGEMM's tables."""
 
 # mypy: disable-error-code="import-not-found, misc"
 
@@ -44,17 +44,19 @@ def _serve_seconds(model: Dlrm, tables: Sequence[Table], batch_size: int) -> flo
         return graph_seconds(lambda: model(features, bags))
 
 
-def _train_seconds(model: Dlrm, tables: Sequence[Table], batch_size: int) -> float:
+def _train_seconds(model: Dlrm, tables: Sequence[Table], batch_size: int, precision: str) -> float:
     features, labels = torch.randn(batch_size, DENSE_FEATURES).cuda(), torch.rand(batch_size).cuda()
     batches = [draw_bags(tables, batch_size, zipf=True) for _ in range(4)]
     optimizer = torch.optim.SGD([*model.bottom.parameters(), *model.top.parameters()], lr=0.01)
 
     def step(turn: int) -> None:
         optimizer.zero_grad()
-        logits = model(features, batches[turn % len(batches)])
-        torch.nn.functional.binary_cross_entropy_with_logits(logits, labels).backward()
+        with torch.autocast("cuda", torch.bfloat16, enabled=precision == "bf16"):
+            logits = model(features, batches[turn % len(batches)])
+        torch.nn.functional.binary_cross_entropy_with_logits(logits.float(), labels).backward()
         optimizer.step()
 
+    torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
     return device_seconds(step, calls=2)
 
 
@@ -64,7 +66,9 @@ def time_dlrm(tables: Sequence[Table]) -> None:
         report(f"serve/dlrm/graph/{batch_size}", "pytorch+fbgemm", _serve_seconds(served, tables, batch_size))
     trained = Dlrm(trained_tables(tables), len(tables), tables[0].width)
     for batch_size in (2048, 65536):
-        report(f"train/dlrm/{batch_size}", "pytorch+fbgemm", _train_seconds(trained, tables, batch_size))
+        for precision in ("fp32", "tf32", "bf16"):
+            seconds = _train_seconds(trained, tables, batch_size, precision)
+            report(f"train/dlrm/{precision}/{batch_size}", "pytorch+fbgemm", seconds)
 
 
 def _dense_seconds(operation: Callable[[Any], Any], x: Any) -> float:

@@ -1,3 +1,4 @@
+load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//tests/emulator:defs.bzl", "emulated_test")
 load("//third_party:cuda.bzl", "cuda_binary", "cuda_test")
 
@@ -10,7 +11,23 @@ CASES = glob(
     ],
 )
 
+cc_library(
+    name = "imported_files",
+    testonly = True,
+    srcs = ["imported_files.cc"],
+    hdrs = ["imported_files.hpp"],
+    copts = ["-O0"],
+    data = ["//tests:archives"],
+    linkstatic = True,
+    tags = ["manual"],
+    deps = [
+        "//:compiled",
+        "//tests:support_headers",
+    ],
+)
+
 DEPS = [
+    ":imported_files",
     "//:compiled",
     "//tests:op_cases",
     "//tests:replay_cases",

@@ -14,6 +14,7 @@ using Tested = jagrec::Cuda;
 #include "tests/cuda/capture_cases.cuh"
 #include "tests/cuda/dense_cases.cuh"
 #include "tests/cuda/fault_cases.cuh"
+#include "tests/cuda/imported_cases.cuh"
 #include "tests/cuda/jagged_cases.cuh"
 #include "tests/cuda/lookup_cases.cuh"
 #include "tests/cuda/pipeline_cases.cuh"

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <functional>
+#include <jagrec/runtime/request_padding.hpp>
 
 #include "tests/support/ranking.hpp"
 
@@ -18,7 +19,7 @@ class RandomModel {
   using Value = Tensor<float, Traced<Cpu>>;
   static constexpr Index width = 16;
 
-  RandomModel(unsigned seed, const Ids& example) : random_(seed) {
+  RandomModel(unsigned seed, const Ids& example, bool has_sequences = true) : random_(seed) {
     const auto bags =
         builder_.parameters("bags", EmbeddingBagCollection<>({{"ab", 20, width, {"a", "b"}}, {"c", 20, width, {"c"}}}));
     const auto rows = builder_.parameters("rows", EmbeddingCollection<>({{"item", 20, width, {"history", "target"}}}));
@@ -26,7 +27,7 @@ class RandomModel {
     const auto ids = builder_.input("", example);
     const Value pooled = bags(ids).values();
     values_ = {concat({dense, pooled}), dense, pooled, pooled.columns(width, width)};
-    if (example.inverse_indices()) return;
+    if (example.inverse_indices() || !has_sequences) return;
     const auto looked_up = rows(ids);
     const Value history =
         below(2) == 0 ? looked_up["history"].to_padded_dense() : looked_up["history"].to_padded_dense(4);
@@ -171,4 +172,37 @@ TEST_CASE("random models give the same answers for serving, whatever a request s
     }
   }
   CHECK(compared >= 3 * models);
+}
+
+TEST_CASE("a request is padded for a CUDA graph only where that leaves its results as they are") {
+  int padded = 0;
+  int left_alone = 0;
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    CAPTURE(seed);
+    const auto ids_of = [seed](Index samples) {
+      return random_batch(random_model_keys, {.samples = samples, .rows = 20, .seed = seed});
+    };
+    const Program program = compile(RandomModel(seed, ids_of(3), /*has_sequences=*/false).grow(1 + seed % 5));
+    detail::RequestPadding<Cpu> padding("a test", program.graph(), {});
+    std::vector<AnyValue<>> request{random_tensor({5, RandomModel::width}, seed), ids_of(5)};
+    std::vector<AnyValue<>> expected(program.outputs().size());
+    std::vector<AnyValue<>> found(expected.size());
+    std::array<Workspace<>, 2> workspaces;
+    try {
+      program.run(workspaces[0], request, expected);
+    } catch (const Error&) {
+      continue;  // Sizes that were free in the trace do not fit.
+    }
+    const auto samples = padding.pad(request);
+    ++(samples.padded == 8 ? padded : left_alone);
+    program.run(workspaces[1], request, found);
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      REQUIRE(padding.own_shape(i, found[i].values().shape(), samples) == expected[i].values().shape());
+      Floats own = found[i].as<Tensor<float>>().to_vector();
+      own.resize(expected[i].values().numel());
+      CHECK(distance(own, expected[i].as<Tensor<float>>().to_vector()) < 1e-5);
+    }
+  }
+  CHECK(padded > 20);
+  CHECK(left_alone > 20);
 }

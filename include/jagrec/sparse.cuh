@@ -10,7 +10,7 @@
 #include "jagrec/cuda/graph.cuh"
 #include "jagrec/cuda/initialize.cuh"
 #include "jagrec/cuda/input_rules.cuh"
-#include "jagrec/cuda/interaction.cuh"
+#include "jagrec/cuda/interaction_gradient.cuh"
 #include "jagrec/cuda/jagged.cuh"
 #include "jagrec/cuda/map_ids.cuh"
 #include "jagrec/cuda/normalize.cuh"

@@ -60,6 +60,25 @@ TEST_CASE("an interaction takes any number of vectors, of any width") {
   }
 }
 
+TEST_CASE("an interaction takes samples that share a block, and samples that are too large for one") {
+  const auto outputs = []<class B>(const std::vector<FloatsOn<B>>& p) {
+    return with_loss<B>({pairwise_interaction(p[0], p[1])});
+  };
+  for (const auto [samples, sparse, width] : {std::array<Index, 3>{35, 2, 4},
+                                              {9, 26, 36},
+                                              {7, 31, 5},
+                                              {2, 32, 8},
+                                              {1, 70, 6},
+                                              {2, 17, 132},
+                                              {1, 5, 261},
+                                              {2, 0, 4}}) {
+    INFO(text(samples, 'x', sparse, 'x', width));
+    check_gradients_agree(trace_function(std::vector{random_tensor({samples, width}, 1, -0.5F, 0.5F),
+                                                     random_tensor({samples, sparse * width}, 2, -0.5F, 0.5F)},
+                                         outputs));
+  }
+}
+
 TEST_CASE("casts round as on the CPU") {
   const auto casts = [](const auto& x, const auto& ids) {
     return std::tuple(cast<Float16>(x), cast<BFloat16>(cast<double>(x)), cast<float>(cast<Float16>(x)),

@@ -1,14 +1,20 @@
 #pragma once
 
+#include <algorithm>
+
 #include "jagrec/cuda/quads.cuh"
 #include "jagrec/cuda/threads.cuh"
 #include "jagrec/ops/interaction.hpp"
 
-// An interaction's threads take tiles of four vectors, so that each number that they load is used four times.
+// A block stages the vectors of a few samples in shared memory, some columns at a time. A thread works on tiles of four
+// vectors, so that each number that it reads there is used four times. A sample of more than 32 vectors is cut into
+// equal panels, which are staged two at a time for the products and one at a time for the gradient.
 namespace jagrec::detail {
 namespace device {
 
 inline constexpr int tile_size = 4;
+/// Shared memory serves a quad to each of 8 neighbouring threads at once, unless two differ by a multiple of 8 quads.
+inline constexpr int bank_quads = 8;
 
 /// Each sample's vectors: the dense one, and then the sparse ones.
 struct InteractionVectors {
@@ -16,6 +22,8 @@ struct InteractionVectors {
   float* sparse;
   Index width;
   Index count;
+  Index panels = divide_up(count, bank_quads* tile_size);
+  int tiles = static_cast<int>(divide_up(count, panels* tile_size));  // In a panel.
 
   InteractionVectors(const TensorRef& dense_features, const TensorRef& sparse_features)
       : dense(dense_features.data<float>()),
@@ -30,66 +38,99 @@ struct InteractionVectors {
   /// The output's column for vectors i < j.
   __device__ Index column_of(Index i, Index j) const { return width + i * (2 * count - i - 1) / 2 + j - i - 1; }
 
-  constexpr Index tiles() const { return divide_up(count, tile_size); }
+  constexpr int panel_size() const { return tiles * tile_size; }
   bool has_whole_quads() const { return width % quad_size == 0 && is_aligned(dense) && is_aligned(sparse); }
 };
 
-/// A group of threads multiplies two tiles of a sample, the second of which is not before the first.
-template <bool IsWhole>
-struct TileProducts {
-  static constexpr int lanes = tile_size;
+__device__ inline Quad shared_quad(const float* from) {
+  const float4 whole = *reinterpret_cast<const float4*>(from);
+  return {{whole.x, whole.y, whole.z, whole.w}};
+}
 
+__device__ inline void set_shared_quad(float* to, const Quad& quad) {
+  *reinterpret_cast<float4*>(to) = float4{quad.numbers[0], quad.numbers[1], quad.numbers[2], quad.numbers[3]};
+}
+
+/// Two of some things, of which the second is not before the first.
+template <class Number>
+struct Pair {
+  Number first;
+  Number second;
+
+  /// The pairs are numbered 00, 01, 11, 02, 12, 22 and so on.
+  __device__ static Pair numbered(Number number) {
+    Pair pair{number, 0};
+    while (pair.first > pair.second) pair.first -= ++pair.second;
+    return pair;
+  }
+};
+
+constexpr Index pair_count(Index things) { return things * (things + 1) / 2; }
+
+/// A team of threads multiplies a pair of a sample's panels, with a thread for each pair of their tiles.
+struct ProductLaunch {
   InteractionVectors vectors;
   float* out;
   Index columns;
+  Index teams;
 
-  constexpr Index pairs() const { return vectors.tiles() * (vectors.tiles() + 1) / 2; }
-
-  __device__ void operator()(Index thread) const {
-    const int lane = static_cast<int>(thread % lanes);
-    const Index sample = thread / lanes / pairs();
-    const Index pair = thread / lanes - sample * pairs();
-    float* const row = out + sample * columns;
-    for (Index k = pair * lanes + lane; k < vectors.width; k += pairs() * lanes) row[k] = vectors(sample, 0)[k];
-
-    const auto pairs_before = [](Index tile) { return tile * (tile + 1) / 2; };
-    const Index second = last_starting_by(pair, vectors.tiles(), pairs_before);
-    const Index first_i = (pair - pairs_before(second)) * tile_size;
-    const Index first_j = second * tile_size;
-    float sums[tile_size][tile_size]{};
-    multiply(sample, first_i, first_j, lane, sums);
-#pragma unroll
-    for (int i = 0; i < tile_size; ++i) {
-      float own = 0;
-#pragma unroll
-      for (int j = 0; j < tile_size; ++j) {
-        const float sum = group_sum(sums[i][j], lanes);
-        if (j == lane) own = sum;
-      }
-      const Index j = first_j + lane;
-      if (first_i + i < j && j < vectors.count) row[vectors.column_of(first_i + i, j)] = own;
-    }
+  /// Where a team's second panel begins among its staged vectors. A sample's only panel is staged once.
+  constexpr int second_panel() const { return vectors.panels > 1 ? vectors.panel_size() : 0; }
+  constexpr int staged_vectors() const { return second_panel() + vectors.panel_size(); }
+  constexpr int tile_pairs() const {
+    return vectors.panels > 1 ? vectors.tiles * vectors.tiles : static_cast<int>(pair_count(vectors.tiles));
   }
 
-  /// A lane's share of the products. The last vector stands for those past it.
-  __device__ void multiply(Index sample, Index first_i, Index first_j, int lane,
-                           float (&sums)[tile_size][tile_size]) const {
-    const QuadAccess<IsWhole> quads{vectors.width};
-    const float* left[tile_size];
-    const float* right[tile_size];
+  /// Threads that read shared memory at once are of one team, and each staged vector has a thread.
+  constexpr int team_threads() const {
+    return static_cast<int>(divide_up(std::max(tile_pairs(), staged_vectors()), bank_quads)) * bank_quads;
+  }
+};
+
+/// A row for each thread of a block: first some columns of a vector, and in the end its products with a panel.
+struct StagedVectors {
+  static constexpr int columns = bank_quads * quad_size;
+
+  /// The products [begin, end) of a row go to the output, side by side from `first` on.
+  struct Target {
+    float* first;
+    int begin;
+    int end;
+  };
+
+  alignas(vector_bytes) float rows[block_threads][columns + quad_size];  // So that 8 rows in turn share no bank.
+  const float* sources[block_threads];                                   // Null for a row of zeros.
+  Target targets[block_threads];
+
+  /// Stages the columns from `start` on. All the block's threads must call it.
+  template <bool IsWhole>
+  __device__ void fill(QuadAccess<IsWhole> quads, Index start) {
+    constexpr int rows_at_once = block_threads / bank_quads;
+    const int row = static_cast<int>(threadIdx.x) / bank_quads;
+    const int column = static_cast<int>(threadIdx.x) % bank_quads * quad_size;
+    Quad loaded[bank_quads];
 #pragma unroll
-    for (int i = 0; i < tile_size; ++i) {
-      left[i] = vectors(sample, within(first_i + i, 0, vectors.count - 1));
-      right[i] = vectors(sample, within(first_j + i, 0, vectors.count - 1));
+    for (int i = 0; i < bank_quads; ++i) {
+      const float* const source = sources[row + i * rows_at_once];
+      loaded[i] = source != nullptr && start + column < quads.width ? quads.load(source, start + column) : Quad{};
     }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < bank_quads; ++i) set_shared_quad(&rows[row + i * rows_at_once][column], loaded[i]);
+    __syncthreads();
+  }
+
+  /// Adds the products of two tiles, over `count` columns. A tile's rows are `step` apart, so that neighbouring tiles
+  /// have neighbouring rows.
+  __device__ void multiply(Pair<int> first_rows, int step, int count, float (&sums)[tile_size][tile_size]) const {
 #pragma unroll 1
-    for (Index column = lane * quad_size; column < vectors.width; column += lanes * quad_size) {
+    for (int column = 0; column < count; column += quad_size) {
       Quad a[tile_size];
       Quad b[tile_size];
 #pragma unroll
       for (int i = 0; i < tile_size; ++i) {
-        a[i] = quads.load(left[i], column);
-        b[i] = quads.load(right[i], column);
+        a[i] = shared_quad(&rows[first_rows.first + i * step][column]);
+        b[i] = shared_quad(&rows[first_rows.second + i * step][column]);
       }
 #pragma unroll
       for (int n = 0; n < tile_size * tile_size * quad_size; ++n) {
@@ -100,61 +141,79 @@ struct TileProducts {
       }
     }
   }
-};
 
-/// A thread sums one quad of the gradient of each vector of a tile.
-template <bool IsWhole>
-struct TileGradients {
-  InteractionVectors vectors;
-  InteractionVectors gradients;
-  const float* incoming;
-  Index columns;
-
-  constexpr Index quads_in_row() const { return divide_up(vectors.width, quad_size); }
-
-  __device__ void operator()(Index thread) const {
-    const QuadAccess<IsWhole> quads{vectors.width};
-    const Index column = thread % quads_in_row() * quad_size;
-    const Index first = thread / quads_in_row() % vectors.tiles() * tile_size;
-    const Index sample = thread / quads_in_row() / vectors.tiles();
-    const float* const own = incoming + sample * columns;
-    Quad sums[tile_size]{};
-    if (first == 0) sums[0] = quads.load_each(own, DType::float32, column);
-    const auto term = [&](Index j) { return quads.load(vectors(sample, j), column); };
-
-    // A vector before the tile has its four products side by side, and each of the tile's has those after it so.
+  /// A warp writes each row's products.
+  __device__ void write_products() const {
+    const int lane = static_cast<int>(threadIdx.x) % warp_threads;
 #pragma unroll 4
-    for (Index j = 0; j < first; ++j) {
-      const Quad vector = term(j);
-      const float* const products = own + vectors.column_of(j, first);
-#pragma unroll
-      for (int i = 0; i < tile_size; ++i) sums[i].add(first + i < vectors.count ? __ldg(products + i) : 0, vector);
-    }
-    const float* later[tile_size];
-#pragma unroll
-    for (int i = 0; i < tile_size; ++i) later[i] = own + vectors.column_of(within(first + i, 0, vectors.count - 1), 0);
-#pragma unroll
-    for (int j = 0; j < tile_size; ++j) {
-      if (first + j >= vectors.count) break;
-      const Quad vector = term(first + j);
-#pragma unroll
-      for (int i = 0; i < tile_size; ++i) {
-        if (i == j || first + i >= vectors.count) continue;
-        sums[i].add(__ldg(i < j ? later[i] + first + j : later[j] + first + i), vector);
-      }
-    }
-#pragma unroll 4
-    for (Index j = first + tile_size; j < vectors.count; ++j) {
-      const Quad vector = term(j);
-#pragma unroll
-      for (int i = 0; i < tile_size; ++i) sums[i].add(__ldg(later[i] + j), vector);
-    }
-#pragma unroll
-    for (int i = 0; i < tile_size; ++i) {
-      if (first + i < vectors.count) quads.store(gradients(sample, first + i), column, sums[i]);
+    for (int row = static_cast<int>(threadIdx.x) / warp_threads; row < block_threads;
+         row += block_threads / warp_threads) {
+      const Target& target = targets[row];
+      if (lane >= target.begin && lane < target.end) __stwb(target.first + (lane - target.begin), rows[row][lane]);
     }
   }
 };
+
+/// Says where the calling thread's row comes from and goes to, and copies its share of the dense vector.
+__device__ inline void assign_row(const ProductLaunch& launch, Index team, int member, StagedVectors& staged) {
+  const InteractionVectors& vectors = launch.vectors;
+  const Index sample = team / pair_count(vectors.panels);
+  const auto panels = Pair<Index>::numbered(team - sample * pair_count(vectors.panels));
+  float* const out = launch.out + sample * launch.columns;
+  if (panels.second == 0) {
+    for (Index k = member; k < vectors.width; k += launch.team_threads()) out[k] = __ldg(vectors(sample, 0) + k);
+  }
+  const int size = vectors.panel_size();
+  const Index second = panels.second * size;
+  const Index vector = member < size ? panels.first * size + member : second + member - size;
+  if (member >= launch.staged_vectors() || vector >= vectors.count) return;
+  staged.sources[threadIdx.x] = vectors(sample, vector);
+  const auto begin = static_cast<int>(within(vector + 1 - second, 0, size));
+  const auto end = static_cast<int>(within(vectors.count - second, 0, size));
+  if (member >= size || begin >= end) return;
+  staged.targets[threadIdx.x] = {out + vectors.column_of(vector, second + begin), begin, end};
+}
+
+template <bool IsWhole>
+__global__ void __launch_bounds__(block_threads, IsWhole ? 3 : 2)
+    interaction_kernel(const __grid_constant__ ProductLaunch launch) {
+  __shared__ StagedVectors staged;
+  const InteractionVectors& vectors = launch.vectors;
+  const int teams = block_threads / launch.team_threads();
+  const int own_team = static_cast<int>(threadIdx.x) / launch.team_threads();
+  const int first_row = own_team * launch.team_threads();
+  const int member = static_cast<int>(threadIdx.x) - first_row;
+  const Index team = Index{blockIdx.x} * teams + own_team;
+  const bool has_team = own_team < teams && team < launch.teams;
+  staged.sources[threadIdx.x] = nullptr;
+  staged.targets[threadIdx.x] = {nullptr, 0, 0};
+  if (has_team) assign_row(launch, team, member, staged);
+  __syncthreads();
+
+  const bool multiplies = has_team && member < launch.tile_pairs();
+  const bool is_one_panel = vectors.panels == 1;
+  const int step = vectors.tiles;
+  const Pair<int> tiles = is_one_panel ? Pair<int>::numbered(member) : Pair<int>{member / step, member % step};
+  float sums[tile_size][tile_size]{};
+#pragma unroll 1
+  for (Index start = 0; start < vectors.width; start += StagedVectors::columns) {
+    staged.fill(QuadAccess<IsWhole>{vectors.width}, start);
+    if (!multiplies) continue;
+    staged.multiply({first_row + tiles.first, first_row + launch.second_panel() + tiles.second}, step,
+                    static_cast<int>(within(vectors.width - start, 0, StagedVectors::columns)), sums);
+  }
+  __syncthreads();
+#pragma unroll
+  for (int n = 0; n < tile_size * tile_size; ++n) {
+    const int i = tiles.first + n / tile_size * step;
+    const int j = tiles.second + n % tile_size * step;
+    // Within one panel, only this thread has the product of j and i.
+    const bool swaps = is_one_panel && j < i;
+    if (multiplies) staged.rows[first_row + (swaps ? j : i)][swaps ? i : j] = sums[n / tile_size][n % tile_size];
+  }
+  __syncthreads();
+  staged.write_products();
+}
 
 }  // namespace device
 
@@ -176,26 +235,11 @@ inline void kernel(const Dot& /*op*/, const Cuda& cuda, const KernelCall& call) 
 inline void kernel(const Interaction& /*op*/, const Cuda& cuda, const KernelCall& call) {
   const device::InteractionVectors vectors(call.operands[0], call.operands[1]);
   const TensorRef& out = call.outputs[0];
-  const auto run = [&](const auto& work) { device::for_each(cuda, out.shape[0] * work.pairs() * work.lanes, work); };
-  if (vectors.has_whole_quads()) {
-    run(device::TileProducts<true>{vectors, out.data<float>(), out.shape[1]});
-  } else {
-    run(device::TileProducts<false>{vectors, out.data<float>(), out.shape[1]});
-  }
-}
-
-inline void kernel(const InteractionGradient& /*op*/, const Cuda& cuda, const KernelCall& call) {
-  const device::InteractionVectors vectors(call.operands[0], call.operands[1]);
-  const device::InteractionVectors gradients(call.outputs[0], call.outputs[1]);
-  const TensorRef& incoming = call.operands[2];
-  const auto run = [&](const auto& work) {
-    device::for_each(cuda, incoming.shape[0] * vectors.tiles() * work.quads_in_row(), work);
-  };
-  if (vectors.has_whole_quads() && gradients.has_whole_quads()) {
-    run(device::TileGradients<true>{vectors, gradients, incoming.data<const float>(), incoming.shape[1]});
-  } else {
-    run(device::TileGradients<false>{vectors, gradients, incoming.data<const float>(), incoming.shape[1]});
-  }
+  const device::ProductLaunch work{vectors, out.data<float>(), out.shape[1],
+                                   out.shape[0] * device::pair_count(vectors.panels)};
+  device::launch(cuda,
+                 vectors.has_whole_quads() ? &device::interaction_kernel<true> : &device::interaction_kernel<false>,
+                 device::divide_up(work.teams, device::block_threads / work.team_threads()), work);
 }
 
 }  // namespace jagrec::detail

@@ -17,14 +17,15 @@ struct Position {
 };
 extern Position position;
 
-enum class Shuffle : uint8_t { by_index, by_xor };
+enum class Shuffle : uint8_t { by_index, by_xor, greatest };
 
-/// Waits for the lanes in `mask` that have not returned, and gives the `bits` of the lane that `operand` selects.
+/// Waits for the lanes in `mask` that have not returned, and gives the `bits` of the lane that `operand` selects,
+/// or the greatest that any has, as an int.
 uint64_t shuffle_bits(Shuffle kind, unsigned mask, uint64_t bits, int operand, int width);
 
 template <class T>
-  requires std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8)
-T shuffle(Shuffle kind, unsigned mask, T value, int operand, int width) {
+requires std::is_arithmetic_v<T> &&(sizeof(T) == 4 || sizeof(T) == 8) T
+    shuffle(Shuffle kind, unsigned mask, T value, int operand, int width) {
   using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
   const uint64_t received = shuffle_bits(kind, mask, __builtin_bit_cast(Bits, value), operand, width);
   return __builtin_bit_cast(T, static_cast<Bits>(received));
@@ -61,6 +62,10 @@ auto __shfl_sync(unsigned mask, T value, int source_lane, int width = warpSize) 
 template <class T>
 auto __shfl_xor_sync(unsigned mask, T value, int lane_mask, int width = warpSize) {
   return emulator::detail::shuffle(emulator::detail::Shuffle::by_xor, mask, +value, lane_mask, width);
+}
+
+inline int __reduce_max_sync(unsigned mask, int value) {
+  return emulator::detail::shuffle(emulator::detail::Shuffle::greatest, mask, value, 0, warpSize);
 }
 
 template <class T>

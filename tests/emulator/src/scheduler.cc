@@ -2,6 +2,7 @@
 // on in another. Woken threads come before new ones, so each warp runs as far ahead as barriers allow.
 #include "tests/emulator/src/scheduler.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -143,15 +144,17 @@ class Scheduler {
     const Thread& model = threads_[thread];
     const unsigned group = model.mask & ~warp.returned;
     if ((group & ~warp.shuffling) != 0) return false;
+    int greatest = INT32_MIN;
     for (unsigned lanes = group; lanes != 0; lanes &= lanes - 1) {
       const Thread& other = threads_[first + std::countr_zero(lanes)];
       if (other.mask != model.mask || other.kind != model.kind) return false;
+      greatest = std::max(greatest, static_cast<int>(other.sent));
     }
     for (unsigned lanes = group; lanes != 0; lanes &= lanes - 1) {
       const int member = first + std::countr_zero(lanes);
       const int source = threads_[member].source_lane;
       if ((group >> source & 1) == 0) fault("a shuffle reads lane %d, which has returned", source);
-      threads_[member].received = threads_[first + source].sent;
+      threads_[member].received = model.kind == Shuffle::greatest ? greatest : threads_[first + source].sent;
       if (member != current_) woken_.push(member);
     }
     warp.shuffling &= ~group;

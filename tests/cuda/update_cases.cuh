@@ -104,6 +104,14 @@ TEST_CASE("rows are summed exactly wherever their uses fall among the chunks") {
   }
 }
 
+TEST_CASE("a list whose chunks are neither the shortest nor the longest is summed exactly") {
+  const auto loss = [](const auto& bags, const auto& ids) { return sum(bags(ids).values()); };
+  const EmbeddingBagCollection<> bags{
+      {.name = "t", .num_embeddings = 40, .embedding_dim = 68, .weight_init_min = 0, .weight_init_max = 0}};
+  const Ids batch = random_batch({"t"}, {.samples = 130, .rows = 40, .longest = 127, .shortest = 127});
+  check_training_agrees(trace_function(bags, loss, batch), Sgd{1}, {batch}, 0);
+}
+
 TEST_CASE("training gives the same bits every time, when one row takes most of the hits") {
   const Ids uniform = random_batch({"a", "b"}, {.samples = 1500, .rows = 100, .weighted = true});
   Ints ids = uniform.values().to_vector();

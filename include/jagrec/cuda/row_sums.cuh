@@ -10,18 +10,22 @@
 // Sums each row's uses and updates it, with the same work for every group of threads however the uses fall.
 //
 // The sorted uses are cut into equal chunks. A row whose uses lie inside one is updated there. For a row that crosses
-// an edge, each chunk passes on a partial sum, and those are the uses of the next level, which is 8 or 16 times
+// an edge, each chunk passes on a partial sum, and those are the uses of the next level, which is 2 to 16 times
 // shorter:
 //
 //     level 0    a b b b | b b b b | b c d d | d e        a, c and e are updated
 //     level 1        - b |   b 0   |   b d   | d -        0 is a use that adds nothing, and - is none
 //
-// So a row with a million uses is summed by a tree, whose shape follows from the batch alone.
+// So a row with a million uses is summed by a tree, whose shape follows from the batch alone. The first level of a
+// short list has short chunks, so that it still fills the device.
 namespace jagrec::detail::device {
 
 inline constexpr int most_uses_per_lane = 4;
 /// With fewer, a chunk would be so short that the levels would hardly shrink.
 inline constexpr int least_lanes_per_chunk = 4;
+inline constexpr int least_uses_per_chunk = 4;
+/// Enough to fill a large card. It is not asked of the card, so that every card sums in the same order.
+inline constexpr Index threads_of_first_level = 512 * block_threads;
 
 /// Adds `scale` times `gradient` to a row's gradient.
 struct Use {
@@ -44,6 +48,7 @@ struct SumLevel {
   List<Parameter> tables;
   int lanes;
   int uses_per_chunk;
+  Index chunks;  // The last few may be empty.
   Word* next_rows;
   Use* next_uses;
   float* partial_sums;
@@ -119,10 +124,13 @@ __global__ void __launch_bounds__(Threads, 3) sparse_update_kernel(const __grid_
 
   const int first = group * level.uses_per_chunk;
   const int last = first + level.uses_per_chunk < count ? first + level.uses_per_chunk : count;
-  if (first >= last) return;
-  const Index first_place = 2 * (Index{blockIdx.x} * groups + group);
+  const Index chunk = Index{blockIdx.x} * groups + group;
+  const Index first_place = 2 * chunk;
   const bool leads = static_cast<int>(threadIdx.x) == group * level.lanes;
-  if (leads && level.next_rows != nullptr) level.next_rows[first_place] = level.next_rows[first_place + 1] = no_key;
+  if (leads && level.next_rows != nullptr && chunk < level.chunks) {
+    level.next_rows[first_place] = level.next_rows[first_place + 1] = no_key;
+  }
+  if (first >= last) return;
   const bool continues_first = start + first > 0 && __ldg(list.rows + start + first - 1) == uses.rows[first];
   const bool leaves_last = start + last < list.count && __ldg(list.rows + start + last) == uses.rows[last - 1];
 
@@ -158,22 +166,24 @@ inline std::vector<SumLevel> plan_levels(const Cuda& cuda, Scratch& scratch, Use
                                          Index widest) {
   const Index quads = divide_up(widest, quad_size);
   const int lanes = std::max(lanes_for(quads), least_lanes_per_chunk);
-  const int chunk = std::min(lanes * most_uses_per_lane, 32);
+  const int longest = std::min(lanes * most_uses_per_lane, 32);
+  // A shorter list never has more chunks, and so needs no more memory.
+  Index least_chunks = std::min(divide_up(list.count, least_uses_per_chunk), threads_of_first_level / lanes);
   std::vector<SumLevel> levels;
-  while (list.count > chunk) {
-    const Index places = 2 * divide_up(list.count, chunk);
-    const SumLevel& level = levels.emplace_back(
-        SumLevel{list, tables, lanes, chunk, scratch.take<Word>(places, cuda), scratch.take<Use>(places, cuda),
-                 scratch.take<float>(places * quads * quad_size, cuda), quads * quad_size});
+  for (; list.count > longest; least_chunks = 0) {
+    const Index chunks = std::max(divide_up(list.count, longest), least_chunks);
+    const Index places = 2 * chunks;
+    const SumLevel& level = levels.emplace_back(SumLevel{
+        list, tables, lanes, static_cast<int>(divide_up(list.count, chunks)), chunks, scratch.take<Word>(places, cuda),
+        scratch.take<Use>(places, cuda), scratch.take<float>(places * quads * quad_size, cuda), quads * quad_size});
     list = {level.next_rows, nullptr, level.next_uses, places};
   }
-  levels.push_back({list, tables, lanes, chunk, nullptr, nullptr, nullptr, 0});
+  levels.push_back({list, tables, lanes, longest, divide_up(list.count, longest), nullptr, nullptr, nullptr, 0});
   return levels;
 }
 
 inline void run_level(const Cuda& cuda, const SumLevel& level) {
-  const Index chunks = divide_up(level.list.count, level.uses_per_chunk);
-  launch(cuda, &sparse_update_kernel<>, blocks_for(chunks * level.lanes), level);
+  launch(cuda, &sparse_update_kernel<>, blocks_for(level.chunks * level.lanes), level);
 }
 
 }  // namespace jagrec::detail::device

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "jagrec/cuda/sort.cuh"
@@ -161,22 +162,37 @@ __global__ void __launch_bounds__(Threads, 3) sparse_update_kernel(const __grid_
   }
 }
 
-/// Takes the memory of every level. `widest` is the greatest width among the tables.
+/// How many chunks each level but the last has. A shorter list never has more, and so needs no more memory.
+inline std::vector<Index> chunks_of_levels(Index uses, int lanes, int longest_chunk) {
+  std::vector<Index> chunks;
+  for (; uses > longest_chunk; uses = 2 * chunks.back()) {
+    const Index to_fill_device = std::min(divide_up(uses, least_uses_per_chunk), threads_of_first_level / lanes);
+    chunks.push_back(std::max(divide_up(uses, longest_chunk), chunks.empty() ? to_fill_device : 0));
+  }
+  return chunks;
+}
+
+/// Takes the memory of every level, in the same blocks however many there are. `widest` is the greatest width among the
+/// tables.
 inline std::vector<SumLevel> plan_levels(const Cuda& cuda, Scratch& scratch, UseList list, List<Parameter> tables,
                                          Index widest) {
   const Index quads = divide_up(widest, quad_size);
+  const Index stride = quads * quad_size;
   const int lanes = std::max(lanes_for(quads), least_lanes_per_chunk);
   const int longest = std::min(lanes * most_uses_per_lane, 32);
-  // A shorter list never has more chunks, and so needs no more memory.
-  Index least_chunks = std::min(divide_up(list.count, least_uses_per_chunk), threads_of_first_level / lanes);
+  const std::vector<Index> chunk_counts = chunks_of_levels(list.count, lanes, longest);
+  const Index places = 2 * std::accumulate(chunk_counts.begin(), chunk_counts.end(), Index{0});
+  Word* const rows = scratch.take<Word>(places, cuda);
+  Use* const uses = scratch.take<Use>(places, cuda);
+  float* const sums = scratch.take<float>(places * stride, cuda);
   std::vector<SumLevel> levels;
-  for (; list.count > longest; least_chunks = 0) {
-    const Index chunks = std::max(divide_up(list.count, longest), least_chunks);
-    const Index places = 2 * chunks;
-    const SumLevel& level = levels.emplace_back(SumLevel{
-        list, tables, lanes, static_cast<int>(divide_up(list.count, chunks)), chunks, scratch.take<Word>(places, cuda),
-        scratch.take<Use>(places, cuda), scratch.take<float>(places * quads * quad_size, cuda), quads * quad_size});
-    list = {level.next_rows, nullptr, level.next_uses, places};
+  levels.reserve(chunk_counts.size() + 1);
+  Index first = 0;
+  for (const Index chunks : chunk_counts) {
+    const auto each = static_cast<int>(divide_up(list.count, chunks));
+    levels.push_back({list, tables, lanes, each, chunks, rows + first, uses + first, sums + first * stride, stride});
+    list = {rows + first, nullptr, uses + first, 2 * chunks};
+    first += 2 * chunks;
   }
   levels.push_back({list, tables, lanes, longest, divide_up(list.count, longest), nullptr, nullptr, nullptr, 0});
   return levels;

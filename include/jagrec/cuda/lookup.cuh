@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <vector>
 
@@ -36,14 +37,20 @@ inline void allocate_unpooled(const LookupPlan& plan, const Cuda& cuda, const Ke
   }
 }
 
-inline PoolJob job_of(const LookupPlan& plan, const KernelCall& call, Index number) {
+/// Its blocks are yet to be placed in a launch.
+inline PoolJob job_of(const LookupPlan& plan, const KernelCall& call, Index number, int bags_per_group) {
   const LookupFeature& feature = plan.features()[number];
   const TensorRef& output = call.outputs[feature.output];
   const Table table = table_of(plan, call, feature);
-  const int piece = PoolKernel::for_table(table).numbers_per_piece;
+  const int lanes = lanes_for(divide_up(table.width, PoolKernel::for_table(table).numbers_per_piece));
   float* const out = output.data<float>() + (output.shape[0] > 0 ? feature.column : 0);
+  const bool has_int32_ids =
+      call.operands[feature.input * JaggedSlot::count + JaggedSlot::values].dtype != DType::int64;
   const bool counts = feature.bad_ids != BadIds::throw_error && !feature.is_repeat;
-  return {.table = table,
+  return {.start = 0,
+          .blocks = std::max<Index>(blocks_for(divide_up(output.shape[0], bags_per_group) * lanes), 1),
+          .table = table,
+          .id_bound = has_int32_ids ? std::min(table.rows, Index{1} << 31) : table.rows,
           .out = out,
           .out_stride = output.shape[1],
           .bad_id_count = counts
@@ -52,31 +59,46 @@ inline PoolJob job_of(const LookupPlan& plan, const KernelCall& call, Index numb
           .key = static_cast<int>(feature.key),
           .table_number = static_cast<int>(feature.table),
           .feature_number = static_cast<int>(number),
-          .lanes = static_cast<std::uint8_t>(lanes_for(divide_up(table.width, piece))),
+          .lane_bits = static_cast<std::uint8_t>(std::countr_zero(static_cast<unsigned>(lanes))),
           .is_out_aligned = is_aligned(out) && output.shape[1] % 4 == 0,
           .reduction = feature.reduction,
           .bad_ids = feature.bad_ids};
 }
 
 struct KernelJobs {
-  void (*function)(PoolLaunch);
+  PoolKernel kernel;
   std::vector<PoolJob> jobs{};
-  Index most_threads = 0;  // That a job needs, if each group takes one bag.
+  Index blocks = 0;
 };
 
-inline std::vector<KernelJobs> jobs_by_kernel(const LookupPlan& plan, const KernelCall& call, Index input) {
+inline std::vector<KernelJobs> jobs_by_kernel(const LookupPlan& plan, const KernelCall& call, Index input,
+                                              int bags_per_group) {
   std::vector<KernelJobs> kernels;
   for (Index number = 0; number < std::ssize(plan.features()); ++number) {
-    const LookupFeature& feature = plan.features()[number];
-    if (feature.input != input) continue;
-    const PoolJob job = job_of(plan, call, number);
-    const auto function = PoolKernel::for_table(job.table).function;
-    const auto known = std::ranges::find(kernels, function, &KernelJobs::function);
-    KernelJobs& own = known != kernels.end() ? *known : kernels.emplace_back(KernelJobs{function});
+    if (plan.features()[number].input != input) continue;
+    PoolJob job = job_of(plan, call, number, bags_per_group);
+    const PoolKernel kernel = PoolKernel::for_table(job.table);
+    const auto known = std::ranges::find(kernels, kernel, &KernelJobs::kernel);
+    KernelJobs& own = known != kernels.end() ? *known : kernels.emplace_back(KernelJobs{kernel});
+    job.start = own.blocks;
+    own.blocks += job.blocks;
     own.jobs.push_back(job);
-    own.most_threads = std::max(own.most_threads, call.outputs[feature.output].shape[0] * job.lanes);
   }
   return kernels;
+}
+
+/// Only the device knows how many ids a key has, so the one with the most jobs may have them all. A batch with
+/// no more ids than a group can sum is spared the list, and its launch.
+inline PartList part_list_for(const Cuda& cuda, Scratch& scratch, const Batch& batch,
+                              const std::vector<PoolJob>& jobs) {
+  std::vector<Index> jobs_of_key(batch.key_count);
+  Index widest = 0;
+  for (const PoolJob& job : jobs) {
+    ++jobs_of_key[job.key];
+    widest = std::max(widest, job.table.width);
+  }
+  const Index ids = batch.value_count > longest_short ? std::ranges::max(jobs_of_key) * batch.value_count : 0;
+  return make_part_list(cuda, scratch, ids, widest);
 }
 
 inline const Word* find_first_samples(const Cuda& cuda, Scratch& scratch, const Batch& batch) {
@@ -121,16 +143,16 @@ inline void look_up(const LookupPlan& plan, const Cuda& cuda, const KernelCall& 
   const bool shares_rows = plan.is_pooled() && slots[JaggedSlot::inverse].present();
   const Word* const first_samples = shares_rows ? find_first_samples(cuda, call.scratch, batch) : nullptr;
   const int bags_per_group = !plan.is_pooled() || batch.value_count == batch.bag_count ? rows_in_flight : 1;
-  for (const auto& [function, jobs, threads] : jobs_by_kernel(plan, call, input)) {
-    const Index blocks = std::max<Index>(blocks_for(divide_up(threads, bags_per_group)), 1);
-    const PoolLaunch work{batch,
-                          upload(cuda, call.scratch, jobs),
-                          static_cast<unsigned>(blocks),
-                          bags_per_group,
-                          plan.is_pooled(),
-                          first_samples,
-                          faults};
-    launch(cuda, function, blocks * work.jobs.size, work);
+  for (const auto& [kernel, jobs, blocks] : jobs_by_kernel(plan, call, input, bags_per_group)) {
+    const PoolLaunch work{.batch = batch,
+                          .jobs = upload(cuda, call.scratch, jobs),
+                          .bags_per_group = bags_per_group,
+                          .is_pooled = plan.is_pooled(),
+                          .first_samples = first_samples,
+                          .long_bags = plan.is_pooled() ? part_list_for(cuda, call.scratch, batch, jobs) : PartList{},
+                          .faults = faults};
+    launch(cuda, kernel.function, blocks, work);
+    launch(cuda, kernel.for_long_bags, std::min(work.long_bags.part_count, most_blocks_for_parts), work);
     if (shares_rows) copy_shared_rows(cuda, work);
   }
 }

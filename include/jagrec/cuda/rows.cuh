@@ -8,9 +8,9 @@
 #include "jagrec/core/table_format.hpp"
 #include "jagrec/cuda/elements.cuh"
 
-// How a thread reads its piece of a table's rows. A reader is made for a column, and has the `count` of numbers in a
-// piece. It `load`s one without using it, so that several can be in flight, and `add`s it to its sums. A piece of zero
-// bits adds nothing. `Number` holds the number of any row or column.
+// How a thread reads its piece of a table's rows. A piece has `count` numbers, in runs of `run` columns. A reader is
+// made for the columns of those runs. It `load`s a piece without using it, so that several can be in flight, and `add`s
+// it to its sums. `Number` holds the number of any row or column.
 namespace jagrec::detail::device {
 
 struct Table {
@@ -32,6 +32,19 @@ __device__ inline float widen_half(unsigned bits) {
   return __half2float(__ushort_as_half(static_cast<unsigned short>(bits)));
 }
 
+/// The first column of each run of a thread's piece. A group's lanes take runs in turn, so that its loads and stores
+/// coalesce. With 2 lanes and runs of 4:
+///
+///     columns   0-3  4-7  8-11  12-15 ...
+///     lane       0    1    0      1
+template <class Number>
+struct RunColumns {
+  Number first;
+  Number step;
+
+  __device__ Number operator[](int run) const { return first + run * step; }
+};
+
 template <int Count>
 struct PieceSums {
   float numbers[Count]{};
@@ -40,9 +53,17 @@ struct PieceSums {
   __device__ float operator[](int i) const { return numbers[i] + shared; }
 };
 
+/// A run past the end of a row reads the row's last run, and its sums mean nothing.
+template <class Number>
+__device__ Number run_inside(const Table& table, Number column, int run) {
+  const Number last = static_cast<Number>(table.width) - run;
+  return column < last ? column : last;
+}
+
 /// Any row, a number at a time.
 struct NumberReader {
   static constexpr int count = 1;
+  static constexpr int run = 1;
   using Number = Index;
   using Piece = float;
 
@@ -50,6 +71,8 @@ struct NumberReader {
   Index column;
 
   __device__ NumberReader(const Table& source, Index at) : table(source), column(at) {}
+  __device__ NumberReader(const Table& source, RunColumns<Index> columns)
+      : NumberReader(source, run_inside(source, columns[0], run)) {}
 
   __device__ float load(Index id) const {
     const std::byte* const row = table.row(id);
@@ -74,17 +97,30 @@ struct NumberReader {
   }
 };
 
-/// One byte of each row, of a table whose sizes fit in 32 bits. An address then takes one instruction.
+/// The address `count` steps after `first`, in one instruction. Left to itself, the compiler takes three or four.
+template <class T>
+__device__ const T* steps_after(const void* first, unsigned count, unsigned step_bytes) {
+#ifdef __CUDA_ARCH__
+  const T* address;
+  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(count), "r"(step_bytes), "l"(first));
+  return address;
+#else
+  return reinterpret_cast<const T*>(static_cast<const std::byte*>(first) + std::uint64_t{count} * step_bytes);
+#endif
+}
+
+/// One byte of each row, of a table whose sizes fit in 32 bits.
 struct ByteOfRows {
   const std::byte* first;
   unsigned row_bytes;
 
-  __device__ ByteOfRows(const Table& table, Index byte)
+  ByteOfRows() = default;
+  __device__ ByteOfRows(const Table& table, unsigned byte)
       : first(table.first + byte), row_bytes(static_cast<unsigned>(table.row_bytes)) {}
 
   template <class T>
   __device__ const T* in_row(std::int32_t id) const {
-    return reinterpret_cast<const T*>(first + std::uint64_t{static_cast<unsigned>(id)} * row_bytes);
+    return steps_after<T>(first, id, row_bytes);
   }
 };
 
@@ -92,12 +128,14 @@ struct ByteOfRows {
 template <DataType Format>
 struct FloatReader {
   static constexpr int count = Format == DataType::fp32 ? 4 : 8;
+  static constexpr int run = count;
   using Number = std::int32_t;
   using Piece = uint4;
 
   ByteOfRows start;
 
-  __device__ FloatReader(const Table& table, Number column) : start(table, column * (vector_bytes / count)) {}
+  __device__ FloatReader(const Table& table, RunColumns<Number> columns)
+      : start(table, run_inside(table, columns[0], run) * int{vector_bytes / count}) {}
 
   __device__ uint4 load(Number id) const { return __ldg(start.in_row<uint4>(id)); }
 
@@ -115,50 +153,62 @@ struct FloatReader {
   }
 };
 
-/// Quantized rows, in words of 4 bytes: the scale and bias at each row's end leave the next aligned to no more. An int8
-/// row may end in the middle of a piece, whose other half is then its scale, and means nothing.
+/// Quantized rows, 16 bytes of codes at a time. The scale and bias at each row's end leave the next aligned only to 4
+/// bytes, so a run is a word. Picking the words out of two aligned vectors would take as many instructions
+/// and more registers, and would read past the table's last row.
 template <DataType Format>
 struct CodeReader {
-  static constexpr int count = 8;
   static constexpr int bits = Format == DataType::int4 ? 4 : 8;
+  static constexpr int words = 4;
+  static constexpr int run = 32 / bits;
+  static constexpr int count = words * run;
+  static constexpr float middle = 1 << (bits - 1);  // Of the codes' range.
   static constexpr bool has_float_scale = Format == DataType::int8_fp32_scale;
   using Number = std::int32_t;
 
   struct Piece {
-    unsigned codes[2];
+    unsigned codes[words];
     unsigned scale;  // Or, of 16 bits each, the scale and the bias.
     unsigned bias;
   };
 
-  ByteOfRows start;
-  ByteOfRows past_end;
+  ByteOfRows starts[words];
+  ByteOfRows tail;
 
-  __device__ CodeReader(const Table& table, Number column)
-      : start(table, column / (8 / bits)), past_end(table, table.row_bytes) {}
+  __device__ CodeReader(const Table& table, RunColumns<Number> columns)
+      : tail(table, static_cast<unsigned>(table.row_bytes) - (has_float_scale ? 8 : 4)) {
+#pragma unroll
+    for (int i = 0; i < words; ++i) {
+      starts[i] = {table, static_cast<unsigned>(run_inside(table, columns[i], run)) / (8 / bits)};
+    }
+  }
 
   __device__ Piece load(Number id) const {
-    const auto* const codes = start.in_row<unsigned>(id);
-    const auto* const end = past_end.in_row<unsigned>(id);
-    return {{__ldg(codes), bits == 8 ? __ldg(codes + 1) : 0},
-            __ldg(end - (has_float_scale ? 2 : 1)),
-            has_float_scale ? __ldg(end - 1) : 0};
+    Piece piece;
+#pragma unroll
+    for (int i = 0; i < words; ++i) piece.codes[i] = __ldg(starts[i].template in_row<unsigned>(id));
+    piece.scale = __ldg(tail.in_row<unsigned>(id));
+    piece.bias = has_float_scale ? __ldg(tail.in_row<unsigned>(id) + 1) : 0;
+    return piece;
   }
 
   /// Codes count from the middle of their range, so that their sum does not cancel that of the biases.
   __device__ static void add(const Piece& piece, float weight, PieceSums<count>& sums) {
-    constexpr float middle = 1 << (bits - 1);
     const float scale = has_float_scale ? __uint_as_float(piece.scale) : widen_half(piece.scale);
     const float bias = has_float_scale ? __uint_as_float(piece.bias) : widen_half(piece.scale >> 16U);
     sums.shared += weight * (bias + middle * scale);
 #pragma unroll
-    for (int i = 0; i < count; ++i) sums.numbers[i] += (lifted_code(piece, i) - (0x1p23F + middle)) * (weight * scale);
+    for (int i = 0; i < count; ++i) sums.numbers[i] += centred_code(piece.codes[i / run], i % run) * (weight * scale);
   }
 
  private:
-  /// 2^23 plus a code, which then is the float's last byte. A conversion would take four times as long.
-  __device__ static float lifted_code(const Piece& piece, int i) {
-    const unsigned bytes = bits == 8 ? piece.codes[i / 4] : piece.codes[0] >> (i % 2 * 4) & 0x0F0F'0F0FU;
-    return __uint_as_float(__byte_perm(bytes, __float_as_uint(0x1p23F), 0x7440 + (bits == 8 ? i % 4 : i / 2)));
+  /// A code less `middle`. It becomes the last byte of a float in which its lowest bit is worth 1, since a conversion
+  /// would take four times as long.
+  __device__ static float centred_code(unsigned word, int i) {
+    const bool is_high = bits == 4 && i % 2 == 1;
+    const unsigned bytes = bits == 8 ? word : word & (is_high ? 0xF0F0'F0F0U : 0x0F0F'0F0FU);
+    const float lift = is_high ? 0x1p19F : 0x1p23F;
+    return __uint_as_float(__byte_perm(__float_as_uint(lift), bytes, 0x3214 + i * bits / 8)) - (lift + middle);
   }
 };
 

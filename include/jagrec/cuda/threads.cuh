@@ -13,8 +13,8 @@ namespace jagrec::detail::device {
 /// The last i in [0, count) with `start_of(i) <= position`, or 0 if there is none. Starts must not fall; if they do,
 /// the answer is still in range.
 template <class StartOf>
-  requires(!std::is_pointer_v<StartOf>)
-__device__ Index last_starting_by(Index position, Index count, const StartOf& start_of) {
+requires(!std::is_pointer_v<StartOf>) __device__ Index
+    last_starting_by(Index position, Index count, const StartOf& start_of) {
   Index low = 0;
   for (Index high = count; high - low > 1;) {
     const Index middle = low + (high - low) / 2;
@@ -38,9 +38,11 @@ inline int lanes_for(Index pieces) {
   return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::min<Index>(pieces, warp_threads))));
 }
 
+inline constexpr unsigned whole_warp = ~0U;
+
 /// The warp's lanes that are in the calling thread's group of `lanes`.
 __device__ inline unsigned group_mask(int lanes) {
-  return ~0U >> (warp_threads - lanes) << (threadIdx.x & (warp_threads - lanes));
+  return whole_warp >> (warp_threads - lanes) << (threadIdx.x & (warp_threads - lanes));
 }
 
 /// The sum over a group of `lanes`, all of which must call it and all of which get the same bits.
@@ -50,6 +52,9 @@ __device__ T group_sum(T value, int lanes) {
     value += __shfl_xor_sync(group_mask(lanes), value, distance, lanes);
   return value;
 }
+
+/// The greatest among a warp's threads, all of which must call it.
+__device__ inline int warp_max(int value) { return __reduce_max_sync(whole_warp, value); }
 
 /// The sum over a block, in a fixed order, for its thread 0. All of its threads must call it, once.
 template <class T>

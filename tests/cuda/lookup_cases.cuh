@@ -118,6 +118,16 @@ TEST_CASE("lookups have the CPU's gradients") {
   }
 }
 
+TEST_CASE("position weights have the CPU's gradients for keys that repeat, and for features that a batch lacks") {
+  const Ids ids = random_batch({"a", "unused", "b", "a"}, {.samples = 5});
+  const PositionWeightedModuleCollection<> positions(
+      {{"b", "absent", "a"}, {random_tensor({4}, 1), random_tensor({3}, 2), random_tensor({6}, 3)}});
+  const auto outputs = []<class B>(const auto& module, const IdsOn<B>& batch) {
+    return with_loss<B>({module(batch).weights()});
+  };
+  check_gradients_agree(trace_function(positions, outputs, ids), ids);
+}
+
 TEST_CASE("long bags of every format are pooled, without the ids that they skip") {
   for (int format = 0; format < 6; ++format) {
     CAPTURE(format);
@@ -143,6 +153,73 @@ TEST_CASE("a long bag among short ones is pooled at any width, and its bad ids a
   CHECK(moved.bad_id_count("codes") == 2);
   const EmbeddingBagCollection<Cuda> strict{{"a", 5, 64}};
   CHECK_ERROR("key \"a\", sample 3", strict(to(ids, Cuda{})).values().to_vector());
+}
+
+TEST_CASE("bags of unequal lengths that share a warp are pooled over several rounds of ids") {
+  const Ints lengths{0, 33, 1, 4, 9, 0, 0, 5, 70, 8, 17, 2};
+  Ints values(149);
+  // Every row, and bad ids that 32 bits would take for good ones.
+  const Ints ids{0, 4, 1, -1, 4, 3, 2, (Index{1} << 32) + 1, 0, 5, 4, INT32_MIN, 0};
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = ids[i % ids.size()];
+  for (const BadIds policy : {BadIds::skip, BadIds::row_zero}) {
+    std::vector<EmbeddingBagConfig> tables;
+    for (const DataType format : {DataType::fp16, DataType::int8, DataType::int8_fp32_scale, DataType::int4}) {
+      for (const Index width : {16, 72, 128}) {
+        tables.push_back({text(format, 'x', width), 5, width, {"a"}, Pooling::mean, format, policy});
+      }
+    }
+    tables.push_back({"two passes", 5, 1032, {"a"}, Pooling::mean, DataType::int4, policy});
+    const auto check = [&]<class Id>(const std::vector<Id>& list, bool weighted) {
+      const EmbeddingBagCollection<> bags(tables, {weighted});
+      const auto moved = to(bags, Cuda{});
+      auto batch = KeyedJaggedTensor<Id>::from_lengths({"a"}, list, lengths);
+      if (weighted) batch = batch.with_weights(random_tensor({149}, 1));
+      check_same(moved(to(batch, Cuda{})), bags(batch), reordering);
+      CHECK(bad_id_counts(state_dict(moved)) == bad_id_counts(state_dict(bags)));
+    };
+    check(values, policy == BadIds::skip);
+    check(std::vector<std::int32_t>(values.begin(), values.end()), policy != BadIds::skip);
+  }
+}
+
+TEST_CASE("very long bags are pooled in parts, with the same bits every time") {
+  Ints values(5201);
+  for (Index i = 0; i < std::ssize(values); ++i) values[i] = i % 700 == 699 ? -1 : i * i % 5;
+  const Ids ids =
+      Ids::from_lengths({"a"}, values, {2600, 3, 1024, 0, 1023, 551}).with_weights(random_tensor({5201}, 1));
+  const EmbeddingBagCollection<> bags({{"floats", 5, 8, {"a"}, Pooling::mean, DataType::fp32, BadIds::skip},
+                                       {"more", 5, 4, {"a"}, Pooling::mean, DataType::fp32, BadIds::row_zero},
+                                       {"codes", 5, 40, {"a"}, Pooling::mean, DataType::int4, BadIds::skip}},
+                                      {true});
+  const auto moved = to(bags, Cuda{});
+  const auto first = moved(to(ids, Cuda{}));
+  check_same(first, bags(ids), reordering);
+  CHECK(bad_id_counts(state_dict(moved)) == bad_id_counts(state_dict(bags)));
+  CHECK(moved(to(ids, Cuda{})).values() == first.values());
+}
+
+TEST_CASE("long bags that overlap, and so have more parts than there is room for, are an error") {
+  const EmbeddingBagCollection<Cuda> bags{{"a", 5, 4}};
+  const auto ids = detail::JaggedAccess::make<IdsOn<Cuda>>(
+      Keys{"a"}, detail::JaggedParts<Index, Cuda>{
+                     Tensor<Index, Cuda>(Ints(1100, 4)), {}, Tensor<Index, Cuda>{0, 1100, 0, 1100, 0, 1100}, {}, {}});
+  CHECK_ERROR("expected offsets that rise", bags(ids).values().to_vector());
+}
+
+TEST_CASE("the gradients of thousands of samples that share a bag are summed exactly") {
+  const auto outputs = []<class B>(const auto& parts, const IdsOn<B>& batch) {
+    const auto& [bags, weights] = parts;
+    return std::vector{sum(bags(batch.with_weights(weights)).values())};
+  };
+  Ints inverse;
+  for (Index bag = 0; const Index samples : {1, 64, 65, 0, 4097, 63, 129})
+    inverse.insert(inverse.end(), samples, bag++);
+  std::shuffle(inverse.begin(), inverse.end(), std::mt19937(1));
+  const Ids ids = Ids::from_variable_batch({"a"}, {0, 1, 2, 3, 4, 5, 6}, Ints(7, 1), {7})
+                      .with_inverse_indices(Tensor(inverse).reshape({1, std::ssize(inverse)}));
+  const EmbeddingBagCollection<> bags(
+      {{.name = "a", .num_embeddings = 7, .embedding_dim = 2, .weight_init_min = 1, .weight_init_max = 1}}, {true});
+  check_gradients_agree(trace_function(std::pair(bags, Tensor(Floats(7, 1))), outputs, ids), ids);
 }
 
 TEST_CASE("hundreds of tables, and a batch of 70,000, are looked up") {

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "jagrec/cuda/lookup.cuh"
 #include "jagrec/cuda/sort.cuh"
@@ -75,49 +78,130 @@ struct FeatureGradient {
   }
 };
 
-/// The samples that share a stored bag have their gradients summed here, into a row for the first of them, so that the
-/// backward pass too does that bag's work once.
+/// Sums the gradients of the samples that share a stored bag, into a row for the first of them, so that the backward
+/// pass too does that bag's work once. A bag's samples are summed by a tree: in runs of 64, then 64 of those, and so
+/// on.
+class SharedBagSums {
+ public:
+  explicit SharedBagSums(const BackwardBatch& from) : from_(from) {}
+
+  /// The gradients that it points to are there once `queue` has been called.
+  FeatureGradient add(const Cuda& cuda, Scratch& scratch, const FeaturePlacement& feature, const TensorRef& incoming,
+                      Index table_rows, Index width) {
+    const Index rows = incoming.shape[0];
+    const Index stride = incoming.shape[1];
+    const float* const gradients = incoming.data<const float>() + (rows > 0 ? feature.column : 0);
+    if (from_.samples.starts == nullptr || feature.reduction == Reduction::none) {
+      return {gradients, stride, rows, feature.key, table_rows, feature.reduction, feature.bad_ids};
+    }
+    float* const sums = scratch.take<float>(rows * width, cuda);
+    jobs_.push_back({gradients, stride, sums, width, feature.key});
+    return {sums, width, rows, feature.key, table_rows, feature.reduction, feature.bad_ids};
+  }
+
+  /// A launch for each level of the trees, of all the features that were added.
+  void queue(const Cuda& cuda, Scratch& scratch) const {
+    if (jobs_.empty()) return;
+    const List<Job> jobs = upload(cuda, scratch, jobs_);
+    const int lanes = lanes_for(std::ranges::max(jobs_, {}, &Job::width).width);
+    for (Index step = 1; step == 1 || step < from_.batch.samples; step *= terms_per_sum) {
+      const Level level{from_, jobs, lanes, step, from_.batch.samples / step};
+      for_each(cuda, jobs.size * level.windows * lanes, level);
+    }
+  }
+
+  struct Job {
+    const float* gradients;
+    Index stride;
+    float* sums;
+    Index width;
+    Index key;
+  };
+
+  /// Among a key's samples, listed by bag, it sums terms that are `step` apart, into the first. A sum of several terms
+  /// reaches past the window of `step` places that it begins in, so a group of threads for each window finds them all.
+  struct Level {
+    BackwardBatch from;
+    List<Job> jobs;
+    int lanes;
+    Index step;
+    Index windows;
+
+    __device__ void operator()(Index thread) const {
+      const Job& job = jobs[thread / lanes / windows];
+      const Index* const starts = from.samples.starts;
+      const Range bags = from.batch.bags_of(job.key);
+      const Index window = starts[bags.begin] + thread / lanes % windows * step;
+      const Index last = window + step - 1;
+      if (last >= starts[bags.end]) return;
+      const auto sample_at = [&](Index place) { return from.samples.members[place] - job.key * from.batch.samples; };
+      const Index bag = from.batch.bag_of(job.key, sample_at(last));
+      const Index first = last - (last - starts[bag]) % (step * terms_per_sum);
+      const Index end = within(starts[bag + 1], first, first + step * terms_per_sum);
+      if (first < window || (step > 1 && first + step >= end)) return;
+      const float* const terms = step == 1 ? job.gradients : job.sums;
+      const Index stride = step == 1 ? job.stride : job.width;
+      for (Index column = thread % lanes; column < job.width; column += lanes) {
+        double sum = 0;
+#pragma unroll 4
+        for (Index place = first; place < end; place += step) sum += terms[sample_at(place) * stride + column];
+        job.sums[sample_at(first) * job.width + column] = static_cast<float>(sum);
+      }
+    }
+  };
+
+ private:
+  static constexpr Index terms_per_sum = 64;
+
+  BackwardBatch from_;
+  std::vector<Job> jobs_;
+};
+
+/// SharedBagSums for one feature.
 inline FeatureGradient feature_gradient(const Cuda& cuda, Scratch& scratch, const BackwardBatch& from,
                                         const FeaturePlacement& feature, const TensorRef& incoming, Index table_rows,
                                         Index width) {
-  const Index rows = incoming.shape[0];
-  const Index stride = incoming.shape[1];
-  const Index key = feature.key;
-  const float* const gradients = incoming.data<const float>() + (rows > 0 ? feature.column : 0);
-  if (from.samples.starts == nullptr || feature.reduction == Reduction::none) {
-    return {gradients, stride, rows, key, table_rows, feature.reduction, feature.bad_ids};
-  }
-  float* const sums = scratch.take<float>(rows * width, cuda);
-  for_each(cuda, rows * width, [=] __device__(Index i) {
-    const Index bag = from.batch.bag_of(key, i / width);
-    const Groups groups = from.samples;
-    if (groups.members[groups.starts[bag]] % rows != i / width) return;
-    double sum = 0;
-    for (Index member = groups.starts[bag]; member < groups.starts[bag + 1]; ++member) {
-      sum += gradients[groups.members[member] % rows * stride + i % width];
-    }
-    sums[i] = static_cast<float>(sum);
-  });
-  return {sums, width, rows, key, table_rows, feature.reduction, feature.bad_ids};
+  SharedBagSums sums(from);
+  const FeatureGradient gradient = sums.add(cuda, scratch, feature, incoming, table_rows, width);
+  sums.queue(cuda, scratch);
+  return gradient;
 }
 
-/// Adds one feature's share to the gradient of its batch's weights. A warp takes each bag.
-inline void add_weight_gradient(const Cuda& cuda, const BackwardBatch& from, const FeatureGradient& feature,
-                                const Table& table, float* sums) {
+/// A feature's share of the gradient of its batch's weights.
+struct WeightTerm {
+  FeatureGradient feature;
+  Table table;
+};
+
+/// Adds all the shares in one launch. A warp takes each bag, and the terms of its key in order.
+inline void add_weight_gradients(const Cuda& cuda, Scratch& scratch, const BackwardBatch& from,
+                                 std::vector<WeightTerm> listed, float* sums) {
+  std::ranges::stable_sort(listed, {}, [](const WeightTerm& term) { return term.feature.key; });
+  std::vector<Range> of_keys;
+  for (Index i = 0; i < std::ssize(listed); ++i) {
+    if (i == 0 || listed[i].feature.key != listed[i - 1].feature.key) of_keys.push_back({i, i});
+    ++of_keys.back().end;
+  }
+  const List<WeightTerm> terms = upload(cuda, scratch, listed);
+  const List<Range> keys = upload(cuda, scratch, of_keys);
   const Index warps = std::max<Index>(from.batch.samples, 1);
   const FaultReporter faults = fault_reporter(cuda, LookupWeightGradient::name);
-  for_each(cuda, warps * warp_threads, [=] __device__(Index thread) {
+  for_each(cuda, keys.size * warps * warp_threads, [=] __device__(Index thread) {
     const Index lane = thread % warp_threads;
-    const Range bags = from.batch.bags_of(feature.key);
-    for (Index bag = bags.begin + thread / warp_threads; bag < bags.end; bag += warps) {
-      feature.for_each_use(from, bag, 0, 1, faults, 0, [&](const IdUse& use) {
-        float dot = 0;
-        for (Index column = lane; column < table.width; column += warp_threads) {
-          dot += NumberReader(table, column).load(use.row) * use.gradient[column];
-        }
-        dot = group_sum(dot, warp_threads);
-        if (lane == 0) sums[use.position] += use.scale * dot;
-      });
+    const Range own = keys[thread / warp_threads / warps];
+    for (Index number = own.begin; number < own.end; ++number) {
+      const WeightTerm& term = terms[number];
+      const Range bags = from.batch.bags_of(term.feature.key);
+      for (Index bag = bags.begin + thread / warp_threads % warps; bag < bags.end; bag += warps) {
+        term.feature.for_each_use(from, bag, 0, 1, faults, number, [&](const IdUse& use) {
+          float dot = 0;
+          for (Index column = lane; column < term.table.width; column += warp_threads) {
+            dot += NumberReader(term.table, column).load(use.row) * use.gradient[column];
+          }
+          dot = group_sum(dot, warp_threads);
+          if (lane == 0) sums[use.position] += use.scale * dot;
+        });
+      }
     }
   });
 }
@@ -132,14 +216,16 @@ inline void kernel(const LookupWeightGradient& op, const Cuda& cuda, const Kerne
     const device::BackwardBatch batch =
         device::read_backward_batch(cuda, call.scratch, op.module(), call.operands.subspan(input * JaggedSlot::count),
                                     op.inputs()[input].keys.size());
+    device::SharedBagSums shared(batch);
+    std::vector<device::WeightTerm> terms;
     for (const LookupFeature& feature : op.features()) {
       const TensorRef& incoming = call.operands[op.operand_count() + feature.output];
       if (feature.input != input || !incoming.present()) continue;
       const device::Table table = device::table_of(op, call, feature);
-      device::add_weight_gradient(
-          cuda, batch, device::feature_gradient(cuda, call.scratch, batch, feature, incoming, table.rows, table.width),
-          table, output.data<float>());
+      terms.push_back({shared.add(cuda, call.scratch, feature, incoming, table.rows, table.width), table});
     }
+    shared.queue(cuda, call.scratch);
+    device::add_weight_gradients(cuda, call.scratch, batch, std::move(terms), output.data<float>());
   }
 }
 

@@ -46,6 +46,14 @@ inline void write_position_weights(const PositionPlan& plan, const Cuda& cuda, c
   });
 }
 
+/// A key's share of the gradient of a feature's vector, whose positions the blocks from `start` on take, one each. The
+/// shares of a key that repeats are listed together.
+struct PositionShare {
+  Index start;
+  float* sums;
+  Index key;  // Negative if the batch lacks the feature.
+};
+
 }  // namespace device
 
 inline void kernel(const PositionWeights& op, const Cuda& cuda, const KernelCall& call) {
@@ -57,24 +65,34 @@ inline void kernel(const PositionWeightsGradient& op, const Cuda& cuda, const Ke
   const device::Batch batch =
       device::read_batch_with_room(cuda, call.scratch, PositionWeights::name, call.operands, plan.keys.size());
   const auto* const incoming = call.operands.back().data<const float>();
-  for (const TensorRef& output : call.outputs) cuda.fill_zero(output.address, output.bytes());
+  std::vector<std::vector<Index>> keys_of_feature(plan.features.size());
   for (Index key = 0; key < plan.keys.size(); ++key) {
     if (!plan.features.contains(plan.keys[key])) continue;
-    const TensorRef& output = call.outputs[plan.features.index_of(plan.keys[key], PositionWeights::name)];
-    auto* const sums = output.data<float>();
-    // A block for each position.
-    device::for_each(cuda, output.shape[0] * device::block_threads, [=] __device__(Index thread) {
-      const Index position = thread / device::block_threads;
-      const device::Range bags = batch.bags_of(key);
-      double sum = 0;
+    keys_of_feature[plan.features.index_of(plan.keys[key], PositionWeights::name)].push_back(key);
+  }
+  std::vector<device::PositionShare> listed;
+  Index blocks = 0;
+  for (Index i = 0; i < plan.features.size(); ++i) {
+    if (call.outputs[i].shape[0] == 0) continue;
+    if (keys_of_feature[i].empty()) keys_of_feature[i].push_back(-1);
+    for (const Index key : keys_of_feature[i]) listed.push_back({blocks, call.outputs[i].data<float>(), key});
+    blocks += call.outputs[i].shape[0];
+  }
+  const device::List<device::PositionShare> shares = device::upload(cuda, call.scratch, listed);
+  device::for_each(cuda, blocks * device::block_threads, [=] __device__(Index thread) {
+    const device::PositionShare& last = device::item_at(thread / device::block_threads, shares);
+    const Index position = thread / device::block_threads - last.start;
+    double sum = 0;
+    for (Index i = &last - shares.items; i >= 0 && shares[i].start == last.start && shares[i].key >= 0; --i) {
+      const device::Range bags = batch.bags_of(shares[i].key);
       for (Index bag = bags.begin + threadIdx.x; bag < bags.end; bag += device::block_threads) {
         const device::Range values = batch.values_of(bag);
         if (position < values.size()) sum += incoming[values.begin + position];
       }
-      sum = device::block_sum(sum);
-      if (threadIdx.x == 0) sums[position] += static_cast<float>(sum);
-    });
-  }
+    }
+    sum = device::block_sum(sum);
+    if (threadIdx.x == 0) last.sums[position] = static_cast<float>(sum);
+  });
 }
 
 inline void kernel(const PositionWeightedLookup& op, const Cuda& cuda, const KernelCall& call) {

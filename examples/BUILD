@@ -110,11 +110,17 @@ cuda_binary(
 sass_check(
     name = "cuda_sass",
     compiled = ":dlrm_cuda_object",
-    # Parts of mangled names.
+    # A row loop takes four rows, with 16 bytes of each a lane. Its budget is about 8% above what nvcc 13.0 makes.
     kernels = [
-        "FloatReader",
-        "CodeReader:narrow",
-        "NumberReader:narrow",
+        "lookup_kernel.*FloatReader.*DataTypeE0E:loop=76",  # fp32
+        "lookup_kernel.*FloatReader.*DataTypeE[12]E:loop=140",  # fp16 and bf16
+        "lookup_kernel.*CodeReader.*DataTypeE[34]E:narrow:loop=370",  # int8, with either scale
+        "lookup_kernel.*CodeReader.*DataTypeE5E:narrow:loop=615",  # int4
+        "lookup_kernel.*NumberReader:narrow",
+        "long_bags_kernel:narrow",
+        "interaction_kernel:narrow",
+        "interaction_gradient_kernelILb0:narrow",
+        "interaction_gradient_kernelILb1",
         "sparse_update_kernel",
         "dense_update_kernel",
         "columns_kernel",

@@ -13,8 +13,8 @@ namespace jagrec::detail::device {
 /// The last i in [0, count) with `start_of(i) <= position`, or 0 if there is none. Starts must not fall; if they do,
 /// the answer is still in range.
 template <class StartOf>
-requires(!std::is_pointer_v<StartOf>) __device__ Index
-    last_starting_by(Index position, Index count, const StartOf& start_of) {
+  requires(!std::is_pointer_v<StartOf>)
+__device__ Index last_starting_by(Index position, Index count, const StartOf& start_of) {
   Index low = 0;
   for (Index high = count; high - low > 1;) {
     const Index middle = low + (high - low) / 2;

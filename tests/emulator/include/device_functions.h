@@ -24,8 +24,8 @@ enum class Shuffle : uint8_t { by_index, by_xor, greatest };
 uint64_t shuffle_bits(Shuffle kind, unsigned mask, uint64_t bits, int operand, int width);
 
 template <class T>
-requires std::is_arithmetic_v<T> &&(sizeof(T) == 4 || sizeof(T) == 8) T
-    shuffle(Shuffle kind, unsigned mask, T value, int operand, int width) {
+  requires std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8)
+T shuffle(Shuffle kind, unsigned mask, T value, int operand, int width) {
   using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
   const uint64_t received = shuffle_bits(kind, mask, __builtin_bit_cast(Bits, value), operand, width);
   return __builtin_bit_cast(T, static_cast<Bits>(received));

@@ -157,16 +157,6 @@ class SharedBagSums {
   std::vector<Job> jobs_;
 };
 
-/// SharedBagSums for one feature.
-inline FeatureGradient feature_gradient(const Cuda& cuda, Scratch& scratch, const BackwardBatch& from,
-                                        const FeaturePlacement& feature, const TensorRef& incoming, Index table_rows,
-                                        Index width) {
-  SharedBagSums sums(from);
-  const FeatureGradient gradient = sums.add(cuda, scratch, feature, incoming, table_rows, width);
-  sums.queue(cuda, scratch);
-  return gradient;
-}
-
 /// A feature's share of the gradient of its batch's weights.
 struct WeightTerm {
   FeatureGradient feature;

@@ -56,7 +56,7 @@ class UseCollector {
     for (const SparseTerm<TensorRef>& term : update.sparse) {
       Lookup& lookup = lookup_of(term);
       const FeatureGradient feature =
-          feature_gradient(cuda_, scratch_, lookup.batch, term.feature, term.output_gradient, table.rows, table.width);
+          lookup.shared.add(cuda_, scratch_, term.feature, term.output_gradient, table.rows, table.width);
       table.has_whole_quads = table.has_whole_quads && is_aligned(feature.gradients) && feature.stride % quad_size == 0;
       const Index layer = lookup.terms_of_key[term.feature.key]++;
       if (layer == std::ssize(lookup.first_places)) {
@@ -74,6 +74,7 @@ class UseCollector {
     fill_ones(cuda_, rows, place_count_);
     const FaultReporter faults = fault_reporter(cuda_, operation);
     for (const Lookup& lookup : lookups_) {
+      lookup.shared.queue(cuda_, scratch_);
       list_uses(cuda_, lookup.batch, upload(cuda_, scratch_, lookup.terms), rows, uses, faults);
     }
     const Sorted sorted = sort_keys(cuda_, scratch_, rows, place_count_, row_count_);
@@ -89,6 +90,7 @@ class UseCollector {
     const SparseTerm<TensorRef>* first_term;
     BackwardBatch batch;
     std::vector<Index> terms_of_key;
+    SharedBagSums shared{batch};
     std::vector<Index> first_places{};
     std::vector<Term> terms{};
   };

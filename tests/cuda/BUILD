@@ -1,4 +1,3 @@
-load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//tests/emulator:defs.bzl", "emulated_test")
 load("//third_party:cuda.bzl", "cuda_binary", "cuda_test")
 
@@ -11,23 +10,12 @@ CASES = glob(
     ],
 )
 
-cc_library(
-    name = "imported_files",
-    testonly = True,
-    srcs = ["imported_files.cc"],
-    hdrs = ["imported_files.hpp"],
-    copts = ["-O0"],
-    data = ["//tests:archives"],
-    linkstatic = True,
-    tags = ["manual"],
-    deps = [
-        "//:compiled",
-        "//tests:support_headers",
-    ],
-)
+DATA = [
+    "//tests:archives",
+    "//tests:torchrec/answers.jsonl",
+]
 
 DEPS = [
-    ":imported_files",
     "//:compiled",
     "//tests:op_cases",
     "//tests:replay_cases",
@@ -39,7 +27,7 @@ cuda_test(
     size = "medium",
     src = "suite.cu",
     hdrs = CASES,
-    data = ["//tests:torchrec/answers.jsonl"],
+    data = DATA,
     deps = DEPS + ["//:jagrec_cuda"],
 )
 
@@ -69,7 +57,7 @@ emulated_test(
         "stream_cases.cuh",
         "suite.cu",
     ],
-    data = ["//tests:torchrec/answers.jsonl"],
+    data = DATA,
     deps = DEPS + [
         "//:cuda_headers",
         "//:nccl_headers",

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "tests/cuda/comparisons.cuh"
-#include "tests/cuda/imported_files.hpp"
 
 namespace test::imported {
 
@@ -11,8 +13,9 @@ TEST_CASE("models that TorchRec exported give its answers") {
   const Stream stream;
   for (const std::string name : {"dlrm", "ranker"}) {
     CAPTURE(name);
-    const Exported<Cuda> model = load<Cuda>(import_archive(name), {.backend = stream.cuda()});
-    const auto recorded = read_state_dict("tests/torchrec/archives/" + name + ".safetensors");
+    const std::string stem = "tests/torchrec/archives/" + name;
+    const Exported<Cuda> model = load<Cuda>(stem + "_imported.safetensors", {.backend = stream.cuda()});
+    const auto recorded = read_state_dict(stem + ".safetensors");
     std::optional<CapturedProgram<Cuda>> captured;
     if (name == "dlrm") captured.emplace(model, stream.cuda());
     for (const int samples : {1, 6, 6}) {

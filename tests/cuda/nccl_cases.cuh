@@ -8,6 +8,7 @@
 #include <jagrec/dist/nccl.cuh>
 #include <stdexcept>
 
+#include "tests/cuda/runtime_cases.cuh"
 #include "tests/cuda/sharding_cases.cuh"
 
 namespace test::sharded {
@@ -133,7 +134,7 @@ TEST_CASE("a wait behind NCCL throws if the other rank fails, a link does, or th
   }
 }
 
-TEST_CASE("a thread that has selected the second device trains there without ever selecting the first") {
+TEST_CASE("a thread that has selected the second device trains and serves there without ever selecting the first") {
   const Cuda second({.device = 1});
   const auto scope = device_scope(second);
   const emulator::Counters before = emulator::counters();
@@ -142,6 +143,8 @@ TEST_CASE("a thread that has selected the second device trains there without eve
     SparseDistPipeline pipeline(model, Optimizer<Cuda>(rule), {.sharding = Sharding(model, {}, mixed, second)});
     auto source = source_of(0, 2);
     while (pipeline.progress(source)) continue;
+    const auto batch = runtime::batch_of(0);
+    CapturedProgram(trace(runtime::ClickLoss<Cuda>::make(second), to(batch, second)), second).run<Tensor<float>>(batch);
   }
   CHECK((emulator::counters() - before).first_device_selections == 0);
   Cuda{}.synchronize();

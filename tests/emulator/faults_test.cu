@@ -188,7 +188,7 @@ TEST_CASE("a host read of device memory is caught") {
 
 TEST_CASE("a missing synchronise is caught") {
   check_caught("wrong result", [](bool faulty) {
-    int value = 0;
+    int& value = pinned_zero();
     check(cudaMemcpyAsync(&value, upload<int>({7}), sizeof value, cudaMemcpyDeviceToHost));
     if (!faulty) check(cudaStreamSynchronize(nullptr));
     return value == 7;

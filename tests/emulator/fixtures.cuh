@@ -72,6 +72,13 @@ T* upload(const std::vector<T>& values) {
   return pointer;
 }
 
+/// A copy to it does not wait, as one to ordinary memory does.
+inline int& pinned_zero() {
+  int* number = nullptr;
+  check(cudaMallocHost(&number, sizeof(int)));
+  return *number = 0;
+}
+
 template <class T>
 std::vector<T> download(const T* pointer, size_t count, cudaStream_t stream = nullptr) {
   std::vector<T> values(count);

@@ -21,6 +21,8 @@ TEST_CASE("a scan works in place, with as much scratch as it asked for") {
   char* const scratch = allocate<char>(bytes);
   size_t too_few = bytes - 1;
   CHECK(cub::DeviceScan::ExclusiveSum(scratch, too_few, values, values, 4) == cudaErrorInvalidValue);
+  // That error is returned again, since nothing has read it.
+  CHECK(cub::DeviceScan::ExclusiveSum(scratch, bytes, values, values, 4) == cudaErrorInvalidValue);
   check(cub::DeviceScan::ExclusiveSum(scratch, bytes, values, values, 4));
   CHECK(download(values, 4) == std::vector<int64_t>{0, 3, 4, 8});
 }

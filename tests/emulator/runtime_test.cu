@@ -131,10 +131,32 @@ TEST_CASE("allocations stay apart when there are more than the arena holds") {
   check(cudaMemPoolDestroy(pool));
 }
 
+TEST_CASE("a blocking stream and the null stream wait for each other, and a non-blocking one does not") {
+  for (const unsigned flags : {cudaStreamDefault, cudaStreamNonBlocking}) {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, flags));
+    int* const number = upload<int>({0});
+    check(cudaDeviceSynchronize());
+    launch(1, 1, [=] __device__(int) { *number = 7; }, stream);
+    CHECK(download(number, 1)[0] == (flags == cudaStreamDefault ? 7 : 0));
+
+    cudaStreamCaptureStatus status{};
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+    CHECK(cudaStreamIsCapturing(nullptr, &status) ==
+          (flags == cudaStreamDefault ? cudaErrorStreamCaptureImplicit : cudaSuccess));
+    cudaGetLastError();
+    check(cudaStreamEndCapture(stream, &graph));
+    check(cudaGraphDestroy(graph));
+    check(cudaStreamDestroy(stream));
+  }
+}
+
 TEST_CASE("an event covers only the work before it, and polling it ends") {
   const auto event = new_event();
   const int* const source = upload<int>({7});
-  int before = 0, after = 0;
+  int& before = pinned_zero();
+  int& after = pinned_zero();
   check(cudaMemcpyAsync(&before, source, sizeof(int), cudaMemcpyDeviceToHost));
   check(cudaEventRecord(event));
   check(cudaMemcpyAsync(&after, source, sizeof(int), cudaMemcpyDeviceToHost));

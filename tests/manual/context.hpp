@@ -55,14 +55,10 @@ extern const jagrec::Program<> program;
 extern Source source;
 
 namespace cuda_page {
-using Scores = jagrec::Tensor<float, jagrec::Cuda>;
-extern cudaStream_t stream;
-extern cudaGraph_t graph;
 extern const int local_rank;
 extern const jagrec::MpiSession mpi;
 extern const Scorer<jagrec::Cpu> cpu_model;
 extern const IdsOn<jagrec::Cpu> reader_batch;
-extern jagrec::Workspace<jagrec::Cuda> workspace;
 }  // namespace cuda_page
 
 namespace deltas_page {

@@ -64,6 +64,14 @@ TEST_CASE("an archive without its modules' signatures takes their keys from the 
   CHECK(program.inputs()[1].required_keys == Keys{"user", "item"});
 }
 
+TEST_CASE("the models that the CUDA suite runs are what the archives import as") {
+  INFO("if not, write them again with save(load_pt2(archive), path)");
+  for (const std::string name : {"dlrm", "ranker"}) {
+    CHECK(load("tests/torchrec/archives/" + name + "_imported.safetensors").graph() ==
+          load_pt2(recorded_archive(name)).graph());
+  }
+}
+
 TEST_CASE("a guard about one size bounds it around the example's") {
   const Attribute size = detail::parse_json(R"j({"as_expr": {"expr_str": "Symbol('s0')", "hint": {"as_int": 9}}})j");
   const auto bounds_of = [&](const std::string& guard) {

@@ -58,6 +58,7 @@ namespace detail {
 /// Queues a copy of a tensor's elements to the start of `buffer`, which has room.
 template <Eager B>
 void copy_to_start(const AnyTensor<Cuda>& buffer, const AnyTensor<B>& tensor) {
+  if (tensor.type().bytes() == 0) return;
   const Cuda& cuda = buffer.backend();
   const AnyTensor<B> packed = tensor.contiguous();
   if constexpr (Queued<B>) {
@@ -72,7 +73,7 @@ void copy_to_start(const AnyTensor<Cuda>& buffer, const AnyTensor<B>& tensor) {
 }  // namespace detail
 
 /// Queues a copy of `batch`, from the host or the device, into the tensors of `inputs`, which a CudaGraph reads.
-/// Throws, with nothing copied, unless it has their structure, keys and shapes. But a jagged batch may have fewer
+/// Throws, with nothing copied, unless it has their structure, keys and shapes. But a fixed jagged batch may have fewer
 /// values: a graph takes their number from the offsets.
 template <class Inputs, class Batch>
 void copy_into(const Inputs& inputs, const Batch& batch) {

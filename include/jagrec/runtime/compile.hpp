@@ -33,11 +33,12 @@ namespace detail {
   fail("run", "at ", path, dimension, ", expected ", traced, is_deferred ? ", got a deferred " : ", got ", given);
 }
 
-/// Each once.
+/// Of those that have elements, each once.
 template <Queued B>
 std::vector<B> backends_of(const std::vector<AnyTensor<B>>& tensors) {
   std::vector<B> backends;
   for (const AnyTensor<B>& tensor : tensors) {
+    if (state_of(tensor).address == nullptr) continue;
     if (std::ranges::count(backends, tensor.backend()) == 0) backends.push_back(tensor.backend());
   }
   return backends;

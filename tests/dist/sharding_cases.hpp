@@ -88,7 +88,7 @@ TEST_CASE("every sharding gives each rank what one process gives for its samples
           std::get<0>(expected) = std::get<0>(actual);  // The loss is over all ranks.
           CHECK(allclose(actual, expected, {.relative = 1e-6, .absolute = 1e-6}));
         }
-        if (!deduplicated) CHECK(model.bags.bad_id_count("tiny") == whole.bags.bad_id_count("tiny"));
+        CHECK(model.bags.bad_id_count("tiny") == whole.bags.bad_id_count("tiny"));
       }
     }
   });

@@ -23,7 +23,146 @@ struct FailingSource {
   }
 };
 
+/// Sums and means, with weights that are given, trained or absent, and widths on both sides of a cache line.
+template <class B>
+struct Pools {
+  EmbeddingBagCollection<B> plain;
+  EmbeddingBagCollection<B> weighted;
+  FeatureProcessedEmbeddingBagCollection<B> positional;
+  JAGREC_FIELDS(plain, weighted, positional)
+
+  auto operator()(const IdsOn<B>& ids) const {
+    const FloatsOn<B> pooled = concat({plain(ids).values(), weighted(ids).values(), positional(ids).values()});
+    return std::tuple(sum(tanh(pooled)) * 0.1F, pooled);
+  }
+};
+
+/// Ids go up to 39, which is too many for the lenient tables.
+Pools<Cpu> deferred_pools() {
+  using Bags = EmbeddingBagCollection<>;
+  using enum Pooling;
+  return {
+      Bags::deferred({{"wide", 40, 37, {"b", "a"}, mean}, {"skips", 30, 3, {"c"}, mean, DataType::fp32, BadIds::skip}}),
+      Bags::deferred({{"zero", 3, 16, {"a"}, sum, DataType::fp32, BadIds::row_zero}, {"scored", 40, 2, {"c"}, mean}},
+                     {.is_weighted = true}),
+      {Bags::deferred({{"placed", 40, 5, {"b", "c"}}}, {.is_weighted = true}), {{"b", 6}, {"c", 6}}}};
+}
+
+/// The most bytes that any rank sends in a training step of one table of width 32, whose one feature is "a".
+Index busiest_traffic(int ranks, ShardingType type, const std::function<Ids(unsigned rank)>& batch_of) {
+  Ints sent(ranks);
+  const auto train = [&](const Communicator& world) {
+    const PooledSum<Cpu> model{EmbeddingBagCollection<>::deferred({{"t", 800, 32, {"a"}}})};
+    TrainPipeline pipeline(model, Sgd{}, {.sharding = Sharding(model, world, {.type = type})});
+    const Ids batch = batch_of(world.rank());
+    pipeline.step(batch);  // The first one also traces.
+    const Index before = world.traffic().sent;
+    pipeline.step(batch);
+    sent[world.rank()] = world.traffic().sent - before;
+  };
+  CHECK(on_threads(ranks, train) == Strings(ranks));
+  return std::ranges::max(sent);
+}
+
 }  // namespace
+
+TEST_CASE("a deduplicated batch sends what its stored bags need, however many samples share them") {
+  constexpr Index bags = 20;
+  constexpr Index samples = 16 * bags;
+  const auto stored = [](unsigned rank) {
+    return random_batch({"a"}, {.samples = bags, .rows = 800, .weighted = true, .seed = rank, .shortest = 1});
+  };
+  const auto expanded = [&](unsigned rank) { return Ids::join(std::vector(samples / bags, stored(rank))); };
+  const auto deduplicated = [&](unsigned rank) { return expanded(rank).deduplicate(); };
+  for (const ShardingType type : {ShardingType::table_wise, ShardingType::row_wise, ShardingType::column_wise}) {
+    INFO(type);
+    const Index needed = busiest_traffic(3, type, stored);
+    const Index counts_of_bags = 2 * sizeof(Index);
+    CHECK(busiest_traffic(3, type, deduplicated) <= needed + counts_of_bags);
+    CHECK(busiest_traffic(3, type, expanded) > 12 * needed);
+  }
+}
+
+TEST_CASE("at one global batch of short bags, what a rank sends for a row-wise table falls as ranks are added") {
+  constexpr Index samples = 2048;
+  const auto traffic_on = [](int ranks) {
+    return busiest_traffic(ranks, ShardingType::row_wise, [&](unsigned rank) {
+      return random_batch({"a"}, {.samples = samples / ranks, .rows = 800, .longest = 2, .seed = rank, .shortest = 1});
+    });
+  };
+  const Index on_two = traffic_on(2);
+  const Index on_four = traffic_on(4);
+  const Index on_eight = traffic_on(8);
+  CHECK(on_four < on_two * 9 / 10);
+  CHECK(on_eight < on_four * 7 / 10);
+  // A length, an id, a row and a gradient for each of a rank's ids, of which a bag has 1.5.
+  CHECK(on_eight < samples / 8 * 3 / 2 * (8 + 8 + 2 * 32 * 4));
+}
+
+TEST_CASE("random variable batches give one process's outputs, gradients and counts of bad ids under each layout") {
+  using enum ShardingType;
+  constexpr unsigned steps = 6;
+  // Some stored bags are empty, some are shared and some are unused. A rank may have no samples.
+  const auto batch_of = [](unsigned step, int rank) {
+    const unsigned seed = 10 * step + rank;
+    const auto samples = static_cast<Index>((step + 2 * rank) % 4 * 3);
+    return random_batch({"c", "a", "b"}, {samples, 40, 6, /*weighted=*/true, /*deduplicated=*/true, seed});
+  };
+  // With this epsilon a step is about the gradient. The decay shows which rows were taken to have one.
+  const Adam rule{.learning_rate = 1, .epsilon = 1, .weight_decay = 0.1F};
+  const std::vector<PlannerOptions> layouts{
+      {.type = table_wise},
+      {.type = row_wise},
+      {.type = column_wise},
+      {.type = replicated},
+      {.type = row_wise, .types{{"skips", table_wise}, {"zero", column_wise}, {"scored", replicated}}}};
+  const auto compare = [&](const Communicator& world, const PlannerOptions& options) {
+    const Pools<Cpu> whole = materialize(deferred_pools());
+    const Pools<Cpu> counting = materialize(deferred_pools());
+    const Pools<Cpu> model = deferred_pools();
+    const Sharding sharding(model, world, options);
+    INFO(sharding.plan());
+    TrainPipeline alone(whole, rule);
+    TrainPipeline pipeline(model, rule, {.sharding = sharding});
+    const std::filesystem::path path = sharding::common_folder(world) / "pools.safetensors";
+    for (unsigned step = 0; step < steps; ++step) {
+      std::vector<Ids> shares(world.size());
+      for (int rank = 0; rank < world.size(); ++rank) shares[rank] = batch_of(step, rank);
+      const Ids& own = shares[world.rank()];
+      const Tensor<float> expected = std::get<1>(whole(own));
+      CHECK(allclose(std::get<1>(pipeline.step(own)), expected, {.relative = 1e-6, .absolute = 1e-6}));
+      alone.step(Ids::join(shares));
+      counting(own);
+    }
+    CHECK(model.plain.bad_id_count("skips") == counting.plain.bad_id_count("skips"));
+    CHECK(model.weighted.bad_id_count("zero") == counting.weighted.bad_id_count("zero"));
+    save(trace(model, batch_of(1, 0)), sharding, path);
+    const Dict<AnyTensor<>> trained = load(path).parameters();
+    const Exported<> reference = trace(whole, batch_of(1, 0));
+    const Exported<> untrained = trace(counting, batch_of(1, 0));
+    for (const std::string& name : reference.parameters().keys()) {
+      if (name.ends_with("bad_id_count")) continue;
+      INFO(name);
+      CHECK(allclose(trained[name], reference.parameters()[name], sharding::same_but_for_order));
+      CHECK(!allclose(trained[name], untrained.parameters()[name], {1e-3, 1e-3}));
+    }
+  };
+  for (const int ranks : {2, 4}) {
+    for (const PlannerOptions& options : layouts)
+      CHECK(on_threads(ranks, [&](const Communicator& world) { compare(world, options); }) == Strings(ranks));
+  }
+}
+
+TEST_CASE("a bad id in a stored bag is reported as one process reports it, though no sample uses the bag") {
+  const Ids ids = Ids::from_variable_batch({"a"}, {1, 5}, {1, 1}, {2})
+                      .with_inverse_indices(Tensor<Index>(Ints{0, 0}).reshape({1, 2}));
+  const char* const words = "key \"a\", stored bag 1: expected an id in [0, 5) for table \"t\", got 5";
+  CHECK_ERROR(words, collection_t({"a"})(ids));
+  check_job_fails(words, [&](const Communicator& world) {
+    const PooledSum<Cpu> model{collection_t({"a"})};
+    TrainPipeline(model, Sgd{}, {.sharding = Sharding(model, world, {.type = ShardingType::row_wise})}).step(ids);
+  });
+}
 
 TEST_CASE("a feature that a table repeats is sharded like any other") {
   const auto repeating = [] {

@@ -19,7 +19,7 @@ class SplitColumns : public GatherColumns {
   const ColumnPlan& attributes() const { return plan_; }
 };
 
-/// Puts the columns that each owner pooled into their places, and sums those of a table whose rows are split.
+/// Puts the columns that came from the owners, and those of replicated tables, into their places.
 struct CombineColumns : ScatterColumns {
   static constexpr std::string_view name = "combine_columns";
 

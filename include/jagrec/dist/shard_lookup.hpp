@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,8 +13,6 @@
 #include "jagrec/dist/distribute_ids.hpp"
 #include "jagrec/dist/exchange_pooled.hpp"
 #include "jagrec/dist/shuffle_rows.hpp"
-#include "jagrec/ops/elementwise.hpp"
-#include "jagrec/ops/samples.hpp"
 #include "jagrec/passes/lookup_node.hpp"
 
 namespace jagrec::detail {
@@ -24,7 +23,7 @@ struct ShardedWeight {
   ValueId local;  // This rank's shard, which may have no rows.
 };
 
-/// Rewrites one lookup as input distribution, a lookup in this rank's shards, and output distribution. Features whose
+/// Rewrites one lookup as input distribution, lookups in this rank's shards, and output distribution. Features whose
 /// tables are replicated are looked up in place.
 ///
 /// Every rank records the same collective nodes, depending on each other in the same way, whatever shards it has. So
@@ -62,6 +61,7 @@ class LookupSharder {
   using Value = AnyTensor<Traced<B>>;
   using Values = std::vector<Value>;
   using Ids = DistributeIds::Output;
+  using Parts = std::vector<std::pair<LookupFeature, Shard>>;
 
   /// The tables that this rank looks up in, and their tensors.
   struct LocalLookup {
@@ -84,12 +84,15 @@ class LookupSharder {
       if (!sharded.empty()) look_up_shards(input, sharded);
     }
     if (!plan_.is_pooled()) return;
-    const Values combined = call(CombineColumns{{combine_}}, std::exchange(blocks_, {}));
+    const Values blocks = std::exchange(blocks_, {});
+    // One matrix may be the only output as it stands.
+    if (combine_.blocks.size() == 1 && combine_.input_widths == combine_.output_widths) {
+      outputs_[0] = blocks.front();
+      return;
+    }
+    const Values combined = call(CombineColumns{{combine_}}, blocks);
     for (std::size_t i = 0; i < combined.size(); ++i) {
       if (combine_.input_widths[i] == plan_.output_widths()[i]) outputs_[i] = combined[i];
-    }
-    for (const auto& [output, scales] : std::exchange(scales_, {})) {
-      outputs_[output] = outputs_[output].template as<float>() * scales.template as<float>();
     }
   }
 
@@ -114,7 +117,7 @@ class LookupSharder {
   }
 
   /// Names a matrix that holds these columns of the pooled outputs, side by side.
-  void add_block(const Value& matrix, const std::vector<std::pair<LookupFeature, Shard>>& parts) {
+  void add_block(const Value& matrix, const Parts& parts) {
     blocks_.push_back(matrix);
     combine_.start_output();
     for (const auto& [feature, shard] : parts)
@@ -149,7 +152,7 @@ class LookupSharder {
     }
     const Keys known = TableSet(lookup.tables).output_layout().keys();
     std::vector<std::string> names;
-    std::vector<std::pair<LookupFeature, Shard>> parts;
+    Parts parts;
     for (const LookupFeature& feature : features) {
       const EmbeddingBagConfig& table = plan_.tables()[feature.table];
       const std::string& key = keys_of(input)[feature.key];
@@ -162,92 +165,109 @@ class LookupSharder {
   void look_up_shards(Index input, const std::vector<LookupFeature>& features) {
     // The ids travel without their weights, which may be trained and so unable to leave a batch ahead.
     Values batch = batch_of(input);
-    Value weights = std::exchange(batch[JaggedSlot::weights], {});
-    if (plan_.is_pooled() && batch[JaggedSlot::strides].type().present()) {
-      const ExpandSamples expand{keys_of(input).size()};
-      if (weights.type().present()) weights = call(expand, batch_of(input))[JaggedSlot::weights];
-      batch = call(expand, batch);
-    }
+    const Value weights = std::exchange(batch[JaggedSlot::weights], {});
     Values counters;
-    const DistributeIds distribute({std::string(plan_.module()), path_, keys_of(input), route(features, counters),
-                                    plan_.output_widths(), plan_.is_pooled(), rank_, ranks_});
+    std::vector<RoutedFeature> routed = route(features, batch[JaggedSlot::inverse].type().present(), counters);
+    const DistributeIds distribute(
+        {std::string(plan_.module()), path_, keys_of(input), std::move(routed), plan_.is_pooled(), rank_, ranks_});
+    const Routes& routes = distribute.routes();
     const Values ids = call(distribute, batch, counters);
     const Values routing{ids[Ids::positions], ids[Ids::sent], ids[Ids::received], ids[Ids::id_counts]};
-    if (weights.type().present()) weights = call(shuffle(distribute, {}), routing, weights).front();
+    Values own_weights(routes.batch_count(rank_));
+    if (weights.type().present()) own_weights = call(shuffle_weights(routes), routing, weights);
 
-    const Values looked_up =
-        look_up_own_shards(distribute, features, {ids[Ids::values], weights, ids[Ids::offsets], {}, {}});
+    Values own_rows;
+    for (Index i = 0; i < routes.batch_count(rank_); ++i) {
+      const Values looked_up = look_up_own_shards(distribute, features, routes.in_batch(rank_, i),
+                                                  {ids[Ids::values(i)], own_weights[i], ids[Ids::offsets(i)], {}, {}});
+      const Index matrices = plan_.is_pooled() ? 1 : std::ssize(routes.to(rank_));
+      own_rows.insert(own_rows.end(), looked_up.begin(), looked_up.begin() + matrices);
+    }
     std::set<ValueId> distinct;
     for (const LookupFeature& feature : features) distinct.insert(weight_of(feature).local);
     const Values tables = rewrite_.tensors({distinct.begin(), distinct.end()});
-    if (plan_.is_pooled()) return collect_pooled(distribute, features, ids, looked_up.front(), tables);
+    if (plan_.is_pooled()) return collect_pooled(distribute, features, ids, own_rows, tables);
 
-    std::vector<Index> widths;
-    widths.reserve(features.size());
-    for (const LookupFeature& feature : features) widths.push_back(plan_.output_widths()[feature.output]);
-    const Values own_rows(looked_up.begin(), looked_up.begin() + distribute.route_count(rank_));
-    const Values rows = call(shuffle(distribute, std::move(widths)), routing, own_rows, tables);
-    for (std::size_t i = 0; i < features.size(); ++i) set_unpooled(features[i], rows[i], ids[Ids::rest + i]);
+    const Values rows = call(shuffle_unpooled(routes, features), routing, own_rows, tables);
+    for (Index i = 0; i < std::ssize(features); ++i) set_unpooled(features[i], rows[i], ids[Ids::own_offsets(i)]);
   }
 
-  std::vector<RoutedFeature> route(const std::vector<LookupFeature>& features, Values& counters) const {
+  std::vector<RoutedFeature> route(const std::vector<LookupFeature>& features, bool is_deduplicated,
+                                   Values& counters) const {
     std::vector<RoutedFeature> routed;
     for (const LookupFeature& feature : features) {
       const TablePlacement& placement = *weight_of(feature).placement;
       const bool counts = feature.bad_ids != BadIds::throw_error && !feature.is_repeat;
       const bool is_row_wise = placement.type == ShardingType::row_wise;
+      const bool is_listed = plan_.is_pooled() && (is_row_wise || is_deduplicated);
       routed.push_back({feature.key, plan_.tables()[feature.table].name, placement.table.num_embeddings,
-                        feature.bad_ids, counts, is_row_wise, is_row_wise && feature.reduction == Reduction::mean,
-                        placement.shards, feature.output, feature.column});
+                        feature.bad_ids, counts, is_row_wise, is_listed,
+                        is_row_wise && feature.reduction == Reduction::mean, placement.shards});
       if (counts) counters.push_back(counter_of(feature));
     }
     return routed;
   }
 
-  /// Of weights to the owners if there are no `widths`, and otherwise of rows from them.
-  ShuffleRows shuffle(const DistributeIds& distribute, std::vector<Index> widths) const {
-    ShuffleRows op{.to_owners = widths.empty(), .rank = rank_, .ranks = ranks_};
-    for (const auto& [feature, shard] : distribute.routes()) {
-      op.routes.push_back(widths.empty() ? ShuffledColumns{shard.rank}
-                                         : ShuffledColumns{shard.rank, feature, shard.first_column, shard.columns});
-    }
-    op.widths = std::move(widths);
+  /// To the owners, which get a vector for each of their batches.
+  ShuffleRows shuffle_weights(const Routes& routes) const {
+    ShuffleRows op{.to_owners = true, .rank = rank_, .ranks = ranks_};
+    for (const Route& route : routes.all()) op.routes.push_back({route.shard.rank});
+    for (Index i = 0; i < routes.batch_count(rank_); ++i)
+      op.route_counts.push_back(std::ssize(routes.in_batch(rank_, i)));
     return op;
   }
 
+  /// From the owners, which have a matrix for each route.
+  ShuffleRows shuffle_unpooled(const Routes& routes, const std::vector<LookupFeature>& features) const {
+    ShuffleRows op{.to_owners = false, .rank = rank_, .ranks = ranks_};
+    for (const Route& route : routes.all())
+      op.routes.push_back({route.shard.rank, route.feature, route.shard.first_column, route.shard.columns});
+    for (const LookupFeature& feature : features) op.widths.push_back(feature.width);
+    op.route_counts.assign(routes.to(rank_).size(), 1);
+    return op;
+  }
+
+  /// `batch` has a key for each of `routes`.
   Values look_up_own_shards(const DistributeIds& distribute, const std::vector<LookupFeature>& features,
-                            const Values& batch) const {
+                            std::span<const Route> routes, const Values& batch) const {
     LocalLookup lookup;
     std::vector<std::string> keys;
-    for (const auto& [number, shard] : distribute.routes()) {
-      if (shard.rank != rank_) continue;
-      const EmbeddingBagConfig& table = plan_.tables()[features[number].table];
-      lookup.tables.push_back({.name = keys.emplace_back(text(number)),
-                               .num_embeddings = shard.rows,
-                               .embedding_dim = shard.columns,
-                               .pooling = distribute.features()[number].needs_dividing ? Pooling::sum : table.pooling,
+    for (const Route& route : routes) {
+      const EmbeddingBagConfig& table = plan_.tables()[features[route.feature].table];
+      const bool needs_dividing = distribute.features()[route.feature].needs_dividing;
+      lookup.tables.push_back({.name = keys.emplace_back(text(route.feature)),
+                               .num_embeddings = route.shard.rows,
+                               .embedding_dim = route.shard.columns,
+                               .pooling = needs_dividing ? Pooling::sum : table.pooling,
                                .data_type = table.data_type});
-      lookup.weights.push_back(traced_tensor(rewrite_.backend(), weight_of(features[number]).local));
+      lookup.weights.push_back(traced_tensor(rewrite_.backend(), weight_of(features[route.feature]).local));
     }
     return record(lookup, keys, batch);
   }
 
   void collect_pooled(const DistributeIds& distribute, const std::vector<LookupFeature>& features, const Values& ids,
-                      const Value& pooled, const Values& tables) {
-    ExchangePooled exchange{.widths = std::vector<Index>(ranks_), .rank = rank_};
-    std::vector<std::vector<Route>> routes(ranks_);
-    for (const Route& route : distribute.routes()) {
-      exchange.widths[route.shard.rank] += route.shard.columns;
-      routes[route.shard.rank].push_back(route);
-    }
-    const Values matrices = call(exchange, ids[Ids::samples], pooled, tables);
+                      const Values& pooled, const Values& tables) {
+    const Routes& routes = distribute.routes();
+    std::vector<Parts> parts(ranks_);  // Of each matrix that comes here.
     for (int owner = 0; owner < ranks_; ++owner) {
-      std::vector<std::pair<LookupFeature, Shard>> parts;
-      for (const Route& route : routes[owner]) parts.emplace_back(features[route.feature], route.shard);
-      if (!parts.empty()) add_block(matrices[owner], parts);
+      for (const Route& route : routes.unlisted_to(owner))
+        parts[owner].emplace_back(features[route.feature], route.shard);
     }
-    for (Index output = 0; Ids::rest + output < std::ssize(ids); ++output) {
-      if (ids[Ids::rest + output].type().present()) scales_.emplace_back(output, ids[Ids::rest + output]);
+    if (routes.listed_width() > 0) parts.emplace_back();
+    for (Index i = 0; i < std::ssize(features); ++i) {
+      if (distribute.features()[i].is_listed)
+        parts.back().emplace_back(features[i], Shard{.columns = features[i].width});
+    }
+    ExchangePooled exchange{.rank = rank_, .ranks = ranks_};
+    for (const Parts& of_matrix : parts) {
+      Index& width = exchange.sender_widths.emplace_back();
+      for (const auto& [feature, shard] : of_matrix) width += shard.columns;
+    }
+    for (const Value& matrix : pooled) exchange.owner_widths.push_back(matrix.type().shape[1]);
+    const Values routing(ids.begin() + Ids::sizes, ids.begin() + Ids::positions);
+    const Values matrices = call(exchange, routing, pooled, tables);
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (!parts[i].empty()) add_block(matrices[i], parts[i]);
     }
   }
 
@@ -261,7 +281,6 @@ class LookupSharder {
   Values operands_;
   ColumnPlan combine_;  // From the pooled outputs to `blocks_`, to be run backwards.
   Values blocks_;
-  std::vector<std::pair<Index, Value>> scales_;  // What to multiply some of the pooled outputs by.
   Values outputs_;
 };
 

@@ -26,10 +26,10 @@ struct ShuffledColumns {
 /// rows from them, and the gradients of both.
 ///
 /// The sender of the ids has a matrix for each feature, with a row for each id, and an owner a matrix for each of its
-/// routes. For weights, each side has one vector. The operands are the positions, sent, received and id_counts of
-/// DistributeIds, then the tensors of the side that sends now, of which an absent one is zeros, and then the tables.
-/// The outputs are the tensors of the other side, and then an empty one, since an owner of nothing must still take
-/// part.
+/// routes. For weights, the sender has one vector, and an owner one for each of its batches. The operands are the
+/// positions, sent, received and id_counts of DistributeIds, then the tensors of the side that sends now, of which an
+/// absent one is zeros, and then the tables. The outputs are the tensors of the other side, and then an empty one,
+/// since an owner of nothing must still take part.
 struct ShuffleRows {
   static constexpr std::string_view name = "shuffle_rows";
   static constexpr Index positions = 0;
@@ -41,10 +41,12 @@ struct ShuffleRows {
   std::vector<ShuffledColumns> routes{};
   /// Of the sender's matrices. Empty for weights.
   std::vector<Index> widths{};
+  /// For each of this owner's tensors, how many of its routes lie there, one after another.
+  std::vector<Index> route_counts{};
   bool to_owners = true;
   int rank = 0;
   int ranks = 1;
-  JAGREC_FIELDS(routes, widths, to_owners, rank, ranks)
+  JAGREC_FIELDS(routes, widths, route_counts, to_owners, rank, ranks)
 
   bool moves_weights() const { return widths.empty(); }
 
@@ -55,7 +57,7 @@ struct ShuffleRows {
   }
 
   Index tensor_count(bool of_owner) const {
-    return moves_weights() ? 1 : of_owner ? std::ssize(own_routes()) : std::ssize(widths);
+    return of_owner ? std::ssize(route_counts) : moves_weights() ? 1 : std::ssize(widths);
   }
 
   Shape shape_of(bool of_owner, Index tensor, Index rows) const {
@@ -78,7 +80,8 @@ struct ShuffleRows {
   void gradient(Backward<B>& step) const {
     auto routing = step.operands();
     routing.resize(first_tensor);
-    const auto gradients = call(ShuffleRows{routes, widths, !to_owners, rank, ranks}, routing, step.output_gradients());
+    const auto gradients =
+        call(ShuffleRows{routes, widths, route_counts, !to_owners, rank, ranks}, routing, step.output_gradients());
     keep(gradients.back());
     for (Index i = 0; i < tensor_count(!to_owners); ++i) step.add(first_tensor + i, gradients[i]);
   }
@@ -142,10 +145,9 @@ class RowShuffle {
   }
 
   void allocate_outputs() const {
-    for (Index tensor = 0; tensor < op_.tensor_count(op_.to_owners); ++tensor) {
+    for (Index tensor = 0, route = 0; tensor < op_.tensor_count(op_.to_owners); ++tensor) {
       Index rows = op_.to_owners ? 0 : numbers(ShuffleRows::id_counts)[tensor];
-      const Index end = op_.moves_weights() ? std::ssize(own_routes_) : tensor + 1;
-      for (Index route = tensor; op_.to_owners && route < end; ++route) {
+      for (Index i = 0; op_.to_owners && i < op_.route_counts[tensor]; ++i, ++route) {
         for (int rank = 0; rank < op_.ranks; ++rank) rows += received(rank, route);
       }
       call_.allocate(tensor, op_.shape_of(op_.to_owners, tensor, rows));
@@ -166,13 +168,14 @@ class RowShuffle {
   /// null.
   template <class Visit>
   void for_each_block(const Visit& visit) const {
-    for (Index route = 0, at = 0; route < std::ssize(own_routes_); ++route) {
-      if (!op_.moves_weights()) at = 0;
-      auto* const tensor = owners_[op_.moves_weights() ? 0 : route].data<float>();
-      for (int rank = 0; rank < op_.ranks; ++rank) {
-        const Index count = received(rank, route) * own_routes_[route].width;
-        visit(rank, tensor != nullptr ? tensor + at : nullptr, count);
-        at += count;
+    for (Index tensor = 0, route = 0; tensor < std::ssize(op_.route_counts); ++tensor) {
+      auto* block = owners_[tensor].data<float>();
+      for (Index i = 0; i < op_.route_counts[tensor]; ++i, ++route) {
+        for (int rank = 0; rank < op_.ranks; ++rank) {
+          const Index count = received(rank, route) * own_routes_[route].width;
+          visit(rank, block, count);
+          if (block != nullptr) block += count;
+        }
       }
     }
   }

@@ -33,15 +33,29 @@ TEST_CASE("the planner replicates small tables, splits large or busy ones, and p
 TEST_CASE(
     "on many ranks a wide table is split by columns over the least busy, unless the budget needs its rows split") {
   const auto bags = EmbeddingBagCollection<>::deferred({{"a", 4000, 16}, {"b", 1000, 32}, {"c", 600, 50}});
-  const PlannerOptions options{.types{{"a", ShardingType::table_wise}}};
+  const PlannerOptions options{.types{{"a", ShardingType::table_wise}}, .ids_per_bag{{"a", 2}, {"b", 2}, {"c", 2}}};
   CHECK(text(plan_sharding(bags, 5, options)) ==
         "table  size       sharding     ranks   largest shard\n"
         "a      4000 x 16  table_wise   0       4000 x 16\n"
         "b      1000 x 32  column_wise  1..2    1000 x 16\n"
         "c      600 x 50   column_wise  1,3..4  600 x 17\n"
         "bytes on each rank: [256000, 104800, 64000, 40800, 38400]");
-  CHECK(plan_sharding(bags, 64).tables[1].shards.size() == 2);
-  CHECK(plan_sharding(bags, 64, {.memory_per_rank = 60'000}).tables[1].type == ShardingType::row_wise);
+  CHECK(plan_sharding(bags, 64, {.ids_per_bag{{"b", 2}}}).tables[1].shards.size() == 2);
+  CHECK(plan_sharding(bags, 64, {.memory_per_rank = 60'000, .ids_per_bag{{"b", 2}}}).tables[1].type ==
+        ShardingType::row_wise);
+}
+
+TEST_CASE("a table is split by rows if its bags meet one block each, or if ids outweigh the rows that come back") {
+  const auto bags = EmbeddingBagCollection<>::deferred({{"t", 1'000'000, 128}});
+  const auto type_for = [&](int ranks, double ids) {
+    return plan_sharding(bags, ranks, {.ids_per_bag{{"t", ids}}}).tables.front().type;
+  };
+  for (const int ranks : {2, 8, 64}) {
+    CHECK(type_for(ranks, 0.5) == ShardingType::row_wise);
+    CHECK(type_for(ranks, 1) == ShardingType::row_wise);
+    CHECK(type_for(ranks, 10) == ShardingType::column_wise);
+    CHECK(type_for(ranks, 2000) == ShardingType::row_wise);
+  }
 }
 
 TEST_CASE("a tight budget splits what would not fit whole, and one that nothing fits is refused") {

@@ -191,17 +191,26 @@ class Planner {
     return {{table_wise}, split, {row_wise}};
   }
 
-  /// By the bytes that a sample sends. Every block of rows returns a whole pooled row, and every block of columns
-  /// receives every id.
+  /// By the bytes that travel for a sample in a step. A bag costs a length, a pooled row and a gradient for each block
+  /// of rows that it has an id in. Every block of columns receives every length and id, and returns its part of a row.
   Layout cheapest_split(const PlannedTable& planned) const {
     const Index blocks = std::min<Index>(planned.table.embedding_dim / narrowest_shard, ranks_);
     if (blocks < 2 || !obstacle_to_columns(planned).empty()) return {ShardingType::row_wise};
-    const double ids = ids_of(planned) * sizeof(Index);
-    const auto pooled =
-        static_cast<double>(planned.table.feature_names.size() * planned.table.embedding_dim * sizeof(float));
-    if (ids + pooled * ranks_ <= ids * static_cast<double>(blocks) + pooled) return {ShardingType::row_wise};
+    constexpr double word = sizeof(Index);
+    const auto row_and_gradient = static_cast<double>(2 * planned.table.embedding_dim * sizeof(float));
+    double by_rows = 0;
+    double by_columns = 0;
+    for (const std::string& feature : planned.table.feature_names) {
+      const double ids = ids_per_bag(feature);
+      by_rows += ids * word + blocks_of_rows_met(ids) * (word + row_and_gradient);
+      by_columns += static_cast<double>(blocks) * (ids + 1) * word + row_and_gradient;
+    }
+    if (by_rows <= by_columns) return {ShardingType::row_wise};
     return {ShardingType::column_wise, blocks};
   }
+
+  /// On average, by a bag of so many uniform ids.
+  double blocks_of_rows_met(double ids) const { return std::min(ids, ranks_ * (1 - std::pow(1 - 1.0 / ranks_, ids))); }
 
   /// Empty if there is none.
   std::string_view obstacle_to_columns(const PlannedTable& table) const {
@@ -276,12 +285,14 @@ class Planner {
     return bytes_of(storage_type(table.table.data_type, shard.rows, shard.columns), table.is_trained);
   }
 
+  double ids_per_bag(const std::string& feature) const {
+    return options_.ids_per_bag.contains(feature) ? options_.ids_per_bag[feature] : 1;
+  }
+
   /// In one sample.
   double ids_of(const PlannedTable& table) const {
     double ids = 0;
-    for (const std::string& feature : table.table.feature_names) {
-      ids += options_.ids_per_bag.contains(feature) ? options_.ids_per_bag[feature] : 1;
-    }
+    for (const std::string& feature : table.table.feature_names) ids += ids_per_bag(feature);
     return ids;
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <string>
 #include <string_view>
@@ -256,11 +257,38 @@ class IdDistribution {
   JaggedView batch_;
 };
 
+/// As `host_ref` for each of a batch's slots, with one wait for them all.
+template <Eager B>
+std::array<TensorRef, JaggedSlot::count> batch_on_host([[maybe_unused]] const B& backend, const KernelCall& call) {
+  std::array<TensorRef, JaggedSlot::count> slots;
+  std::copy_n(call.operands.begin(), slots.size(), slots.begin());
+  if constexpr (Queued<B>) {
+    std::array<Index, JaggedSlot::count + 1> starts{};
+    for (Index i = 0; i < JaggedSlot::count; ++i)
+      starts[i + 1] = starts[i] + (slots[i].present() ? slots[i].shape.numel() : 0);  // No element is over a word.
+    auto* const joined = call.scratch.take<Index>(starts.back(), backend);
+    for (Index i = 0; i < JaggedSlot::count; ++i) {
+      if (slots[i].present()) backend.copy_rows(joined + starts[i], slots[i].address, 1, slots[i].bytes(), 0);
+    }
+    const TensorRef copy = host_ref(backend, {{DType::int64, {starts.back()}}, joined}, call.scratch);
+    for (Index i = 0; i < JaggedSlot::count; ++i) {
+      if (slots[i].present()) slots[i].address = copy.data<Index>() + starts[i];
+    }
+  }
+  return slots;
+}
+
 /// A GPU's ids go through the host, which in a pipeline happens a batch ahead.
 template <Eager B>
 void kernel(const DistributeIds& op, const B& backend, const KernelCall& call) {
   std::span<const Index> bad_ids;
-  run_on_host(backend, call, [&](const KernelCall& on_host) { bad_ids = IdDistribution(op, on_host).run(); });
+  const std::array<TensorRef, JaggedSlot::count> batch = batch_on_host(backend, call);
+  KernelCall outputs_only = call;
+  outputs_only.operands = {};
+  run_on_host(backend, outputs_only, [&](KernelCall on_host) {
+    on_host.operands = batch;
+    bad_ids = IdDistribution(op, on_host).run();
+  });
   for (Index i = 0, operand = JaggedSlot::count; i < std::ssize(bad_ids); ++i) {
     if (!op.features()[i].counts_bad_ids) continue;
     const TensorRef& counter = call.operands[operand++];

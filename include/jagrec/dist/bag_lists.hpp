@@ -106,8 +106,8 @@ class BagListWriter {
 };
 
 /// For each bag, sums the floats at the places of one list, and writes that to each place of the other. `Lanes` items
-/// share a bag, and each takes `Piece` neighbouring columns at a time. Sums are in double, as a lookup's are when it
-/// adds the gradients of the samples that share a bag.
+/// share a bag, and each takes `Piece` neighbouring columns at a time. As in a lookup, rows are summed in float, and
+/// the gradients of samples that share a bag in double.
 template <Index Lanes, Index Piece>
 struct SumListedBag {
   const ListedBag* bags;
@@ -130,14 +130,23 @@ struct SumListedBag {
     const Places& sources = to_samples ? of_rows : of_samples;
     const Places& targets = to_samples ? of_samples : of_rows;
     const float scale = bag.divisor > 1 ? 1 / static_cast<float>(bag.divisor) : 1;
-    Index column = item % Lanes * Piece;
-    for (; column + Piece <= bag.width; column += Lanes * Piece) sum<Piece>(sources, targets, column, scale);
-    for (; column < bag.width; ++column) sum<1>(sources, targets, column, scale);
+    const Index first_column = item % Lanes * Piece;
+    if (to_samples || sources.end - sources.begin == 1) {
+      sum_columns<float>(sources, targets, first_column, bag.width, scale);
+    } else {
+      sum_columns<double>(sources, targets, first_column, bag.width, scale);
+    }
   }
 
-  template <Index Count>
-  JAGREC_HOST_DEVICE void sum(const Places& sources, const Places& targets, Index column, float scale) const {
-    double totals[Count]{};
+  template <class Sum>
+  JAGREC_HOST_DEVICE void sum_columns(Places sources, Places targets, Index column, Index width, float scale) const {
+    for (; column + Piece <= width; column += Lanes * Piece) sum_piece<Sum, Piece>(sources, targets, column, scale);
+    for (; column < width; ++column) sum_piece<Sum, 1>(sources, targets, column, scale);
+  }
+
+  template <class Sum, Index Count>
+  JAGREC_HOST_DEVICE void sum_piece(Places sources, Places targets, Index column, float scale) const {
+    Sum totals[Count]{};
     for (const Index* place = sources.begin; place != sources.end; ++place) {
       for (Index i = 0; i < Count; ++i) totals[i] += from[*place + column + i];
     }

@@ -90,7 +90,7 @@ class LookupSharder {
       outputs_[0] = blocks.front();
       return;
     }
-    const Values combined = call(CombineColumns{{combine_}}, blocks);
+    const Values combined = call(CombineColumns(inverse_plan(combine_)), blocks);
     for (std::size_t i = 0; i < combined.size(); ++i) {
       if (combine_.input_widths[i] == plan_.output_widths()[i]) outputs_[i] = combined[i];
     }

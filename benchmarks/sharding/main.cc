@@ -22,7 +22,7 @@ void run(const std::vector<std::string>& words, const jagrec::Communicator& worl
   };
   if (is("overlap", 0)) return measure_overlap(world);
   if (is("parsing", 1)) return measure_parsing(words[1]);
-  if (is("traffic", 0)) return check_traffic(world);
+  if (is("traffic", 0)) return measure_traffic(world);
   if (is("predict", 0)) return predict_traffic();
   for (const auto type : every_sharding) {
     if (type && is("memory", 2) && words[1] == name_of(type)) return measure_memory(world, *type, words[2]);

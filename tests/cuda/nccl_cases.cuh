@@ -15,10 +15,11 @@ namespace test::sharded {
 
 TEST_CASE("a model that is sharded over two GPUs trains as one CPU does, through NCCL") {
   const emulator::Counters before = emulator::counters();
-  check_trains_as_one_cpu([](const Communicator& host) {
+  const auto connect = [](const Communicator& host) {
     const Cuda cuda = with_own_stream(Cuda({.device = host.rank()}));
     return std::pair(with_nccl(host, cuda), cuda);
-  });
+  };
+  check_trains_as_one_cpu(connect, /*deduplicated=*/false);
   CHECK((emulator::counters() - before).collectives > 0);
 }
 
@@ -95,6 +96,29 @@ TEST_CASE("NCCL's errors are thrown on every rank, with its own words and with t
     world.barrier();
   };
   check_each_has(with_two_gpus(use_other_device), "NCCL: cannot queue an all-to-all: invalid argument");
+}
+
+TEST_CASE("a sharded step keeps to its budget of waits, however many tables are replicated") {
+  const auto waits_with = [](const PlannerOptions& options) {
+    std::int64_t waits = 0;
+    const Strings errors = with_two_gpus([&](const Communicator& world, const Cuda& cuda) {
+      const auto model = runtime::ClickLoss<Cuda>::make(cuda);
+      TrainPipeline pipeline(model, Optimizer<Cuda>(rule), {.sharding = Sharding(model, world, options, cuda)});
+      const auto batch = to(runtime::batch_of(world.rank()), cuda);
+      pipeline.step(batch);
+      world.barrier();
+      const emulator::Counters before = emulator::counters();
+      world.barrier();
+      pipeline.step(batch);
+      world.barrier();
+      if (world.rank() == 0) waits = (emulator::counters() - before).host_waits / 2;
+      world.barrier();
+    });
+    REQUIRE(errors == no_errors);
+    return waits;
+  };
+  CHECK(waits_with({.type = replicated}) <= 3);
+  CHECK(waits_with({.type = row_wise}) <= 6);
 }
 
 TEST_CASE("a rank that throws or returns while the other is in a call ends the job, and does not wait in NCCL") {

@@ -19,9 +19,9 @@ inline const Adagrad rule{0.1F, 0.1F};
 inline const Strings no_errors(2);
 
 /// Rank 1's data ends a step early.
-inline ListSource<ZooBatch<Cpu>> source_of(int rank, int steps) {
+inline ListSource<ZooBatch<Cpu>> source_of(int rank, int steps, bool deduplicated = false) {
   ListSource<ZooBatch<Cpu>> source;
-  for (int step = 0; step < steps - rank; ++step) source.batches.push_back(zoo_batch(step, rank));
+  for (int step = 0; step < steps - rank; ++step) source.batches.push_back(zoo_batch(step, rank, deduplicated));
   return source;
 }
 
@@ -33,7 +33,8 @@ inline std::vector<AnyTensor<>> weights_of(const Exported<>& model) {
 }
 
 /// `connect` gives a rank's communicator and backend.
-inline void check_trains_as_one_cpu(std::pair<Communicator, Cuda> (*connect)(const Communicator& host)) {
+inline void check_trains_as_one_cpu(std::pair<Communicator, Cuda> (*connect)(const Communicator& host),
+                                    bool deduplicated) {
   constexpr int steps = 4;
   const Exported<> alone = trace(materialize(deferred_zoo()), zoo_batch(0, 0));
   const std::vector<AnyTensor<>> untrained = clone(weights_of(alone));
@@ -54,7 +55,7 @@ inline void check_trains_as_one_cpu(std::pair<Communicator, Cuda> (*connect)(con
     const Zoo<Cuda> model = to(deferred_zoo(), cuda);
     const Sharding sharding(model, world, mixed, cuda);
     SparseDistPipeline pipeline(model, Optimizer<Cuda>(rule), {.sharding = sharding});
-    auto source = source_of(world.rank(), steps);
+    auto source = source_of(world.rank(), steps, deduplicated);
     Floats found;
     while (const auto result = pipeline.progress(source)) found.push_back(std::get<0>(*result).item());
     CHECK(distance(found, losses) <= reordering);
@@ -65,7 +66,8 @@ inline void check_trains_as_one_cpu(std::pair<Communicator, Cuda> (*connect)(con
 }
 
 TEST_CASE("a model that is sharded over two ranks on one GPU trains as one CPU does") {
-  check_trains_as_one_cpu([](const Communicator& host) { return std::pair(host, with_own_stream(Cuda{})); });
+  const auto connect = [](const Communicator& host) { return std::pair(host, with_own_stream(Cuda{})); };
+  for (const bool deduplicated : {false, true}) check_trains_as_one_cpu(connect, deduplicated);
 }
 
 }  // namespace test::sharded

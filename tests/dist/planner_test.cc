@@ -33,16 +33,15 @@ TEST_CASE("the planner replicates small tables, splits large or busy ones, and p
 TEST_CASE(
     "on many ranks a wide table is split by columns over the least busy, unless the budget needs its rows split") {
   const auto bags = EmbeddingBagCollection<>::deferred({{"a", 4000, 16}, {"b", 1000, 32}, {"c", 600, 50}});
-  const PlannerOptions options{.types{{"a", ShardingType::table_wise}}, .ids_per_bag{{"a", 2}, {"b", 2}, {"c", 2}}};
+  const PlannerOptions options{.types{{"a", ShardingType::table_wise}}};
   CHECK(text(plan_sharding(bags, 5, options)) ==
         "table  size       sharding     ranks   largest shard\n"
         "a      4000 x 16  table_wise   0       4000 x 16\n"
         "b      1000 x 32  column_wise  1..2    1000 x 16\n"
         "c      600 x 50   column_wise  1,3..4  600 x 17\n"
         "bytes on each rank: [256000, 104800, 64000, 40800, 38400]");
-  CHECK(plan_sharding(bags, 64, {.ids_per_bag{{"b", 2}}}).tables[1].shards.size() == 2);
-  CHECK(plan_sharding(bags, 64, {.memory_per_rank = 60'000, .ids_per_bag{{"b", 2}}}).tables[1].type ==
-        ShardingType::row_wise);
+  CHECK(plan_sharding(bags, 64).tables[1].shards.size() == 2);
+  CHECK(plan_sharding(bags, 64, {.memory_per_rank = 60'000}).tables[1].type == ShardingType::row_wise);
 }
 
 TEST_CASE("a table is split by rows if its bags meet one block each, or if ids outweigh the rows that come back") {

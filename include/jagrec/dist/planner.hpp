@@ -201,6 +201,8 @@ class Planner {
     double by_rows = 0;
     double by_columns = 0;
     for (const std::string& feature : planned.table.feature_names) {
+      // Rows save little if its bags have one id, and cost several times as much if they have more.
+      if (!options_.ids_per_bag.contains(feature)) return {ShardingType::column_wise, blocks};
       const double ids = ids_per_bag(feature);
       by_rows += ids * word + blocks_of_rows_met(ids) * (word + row_and_gradient);
       by_columns += static_cast<double>(blocks) * (ids + 1) * word + row_and_gradient;

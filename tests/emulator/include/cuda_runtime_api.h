@@ -27,7 +27,7 @@ cudaError_t cudaEventCreate(cudaEvent_t* event);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
 cudaError_t cudaEventDestroy(cudaEvent_t event);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream = nullptr);
-/// Runs nothing until one record has been polled 100 times, so that a polling loop ends.
+/// Runs nothing until one record has been polled 100 times, so that a polling loop ends. That counts as a wait.
 cudaError_t cudaEventQuery(cudaEvent_t event);
 cudaError_t cudaEventSynchronize(cudaEvent_t event);
 /// Gives NaN, so that a benchmark can run and cannot print a figure.

@@ -103,6 +103,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   if (const cudaError_t status = check_observable(event); status != cudaSuccess) return status;
   if (event->complete()) return cudaSuccess;
   if (++event->polls < polls_before_progress) return cudaErrorNotReady;
+  if (event->polls == polls_before_progress) ++totals.host_waits;
   return event->stream->run_until(event->position) ? cudaSuccess : cudaErrorNotReady;
 }
 

@@ -96,6 +96,28 @@ TEST_CASE("a model that mixes samples gets a graph for each size, and one that r
   CHECK_ERROR("expected dense results", CapturedProgram(trace(HashIds<Cuda>{{"a", 3}}, ids), Cuda{}));
 }
 
+template <class B>
+struct PooledLogs {
+  EmbeddingBagCollection<B> bags;
+  JAGREC_FIELDS(bags)
+
+  auto operator()(const IdsOn<B>& ids) const { return cast<Index>(jagrec::log(jagrec::abs(bags(ids).values()))); }
+  auto operator()(const IdsOn<B>& ids, const FloatsOn<B>& weights) const {
+    return bags(ids.with_weights(weights)).values();
+  }
+};
+
+TEST_CASE("a model that empty bags would break gets no more samples, and one that weighs ids by a tensor is refused") {
+  const PooledLogs<Cuda> model{EmbeddingBagCollection<Cuda>({{"t", 20, 4, {"a", "b"}}})};
+  const Ids ids = batch_of(0, 3).ids;
+  CapturedProgram served(trace(model, to(ids, Cuda{})), Cuda{});
+  CHECK(served.run<Tensor<Index>>(ids) == to(model(to(ids, Cuda{})), Cpu{}));
+
+  const PooledLogs<Cuda> weighted{EmbeddingBagCollection<Cuda>({{"t", 20, 4, {"a", "b"}}}, {.is_weighted = true})};
+  CHECK_ERROR("CapturedProgram: expected",
+              CapturedProgram(trace(weighted, to(ids, Cuda{}), FloatsOn<Cuda>::zeros({12})), Cuda{}));
+}
+
 TEST_CASE("spare room is not weighed, or counted as bad ids") {
   const EmbeddingBagCollection<> bags({{"t", 10, 4, {"a", "b"}, Pooling::sum, DataType::fp32, BadIds::skip}},
                                       {.is_weighted = true});
@@ -120,6 +142,8 @@ TEST_CASE("a capturable optimizer's step is captured, and its replays train as o
   };
   TrainPipeline captured(DroppingLoss<Cuda>::make(cuda), optimizer(true));
   TrainPipeline plain(DroppingLoss<Cuda>::make(cuda), optimizer(false));
+  const auto untrained = fresh_folder();
+  captured.save_checkpoint(untrained);
   const Batch<Cuda> inputs = to(batch_of(0), cuda);
   CHECK(captured.step(inputs) == plain.step(inputs));
   FloatsOn<Cuda> loss;
@@ -127,6 +151,14 @@ TEST_CASE("a capturable optimizer's step is captured, and its replays train as o
   CHECK_ERROR("cannot wait for the device while", CudaGraph(cuda, [&] { plain.step(inputs); }));
 
   for (unsigned seed = 1; seed < 6; ++seed) {
+    if (seed == 2) {
+      // Ordinary steps that need more memory than the graph has.
+      for (const bool trains : {false, true}) {
+        captured.train(trains);
+        plain.train(trains);
+        CHECK(allclose(captured.step(batch_of(9, 40)), plain.step(batch_of(9, 40)), {reordering, reordering}));
+      }
+    }
     if (seed == 3) {
       captured.set_learning_rate(0.05F, 0.2F);
       plain.set_learning_rate(0.05F, 0.2F);
@@ -137,10 +169,28 @@ TEST_CASE("a capturable optimizer's step is captured, and its replays train as o
     CHECK(allclose(loss, plain.step(batch), {reordering, reordering}));
   }
   check_same(captured.model(), to(plain.model(), Cpu{}), reordering);
-  CHECK(captured.optimizer().steps() == 6);
+  CHECK(captured.optimizer().steps() == 7);
+
+  for (const Index bad_position : {17, 12}) {
+    const Batch<Cpu> bad = batch_of(0);
+    bad.ids.values().mutable_data()[bad_position] = 100 + bad_position;
+    copy_into(inputs, bad);
+    step.replay();
+  }
+  CHECK_ERROR("got 117", cuda.synchronize());
+
+  captured.load_checkpoint(untrained);
+  plain.load_checkpoint(untrained);
+  copy_into(inputs, batch_of(1));
+  step.replay();
+  plain.step(batch_of(1));
+  check_same(captured.model(), to(plain.model(), Cpu{}), reordering);
 
   CHECK_ERROR("at batch.ids.values, expected at most int64[24]", copy_into(inputs, ragged_batch(0, 6, 30)));
   CHECK_ERROR("at batch.dense, expected float32[6, 3]", copy_into(inputs, ragged_batch(0, 5)));
+  CHECK_ERROR("at batch.values, expected int64[",
+              copy_into(to(batch_of(0).ids.deduplicate(), cuda), batch_of(0, 6, 1).ids.deduplicate()));
+  CHECK_ERROR("expected work on this backend", CudaGraph(with_own_stream(cuda), [&] { step.replay(); }));
   CHECK_ERROR("cannot capture the default stream", CudaGraph(Cuda{}, [] {}));
 }
 
@@ -170,7 +220,26 @@ TEST_CASE("a capturable optimizer skips the bad steps alone, and the next wait t
   CHECK(late.optimizer().steps() == 3);
 }
 
+TEST_CASE("no good step is lost to a bad batch in evaluation, or in a step that waits anyway") {
+  const Stream stream;
+  const Batch<Cpu> bad = batch_of(1, 4, /*rows=*/999);
+  TrainPipeline late(ClickLoss<Cuda>::make(stream.cuda()), Optimizer<Cuda>(Sgd{}, Sgd{}, {.capturable = true}));
+  late.eval();
+  late.step(bad);
+  late.train();
+  late.step(batch_of(0));
+  CHECK_ERROR("key \"b\"", stream.cuda().synchronize());
+  CHECK(late.optimizer().steps() == 1);
+
+  const OptimizerOptions clipping{.max_gradient_norm = 1, .capturable = true};
+  TrainPipeline waiting(late.model(), Optimizer<Cuda>(Sgd{}, Sgd{}, clipping));
+  CHECK_ERROR("key \"b\"", waiting.step(bad));
+  waiting.step(batch_of(0));
+  CHECK(waiting.optimizer().steps() == 1);
+}
+
 TEST_CASE("a layer with its ReLU fused equals the eager one, keeps a NaN, and rounds its factors only if allowed") {
+  CHECK_MESSAGE(detail::device::lt::is_loaded(), "without cuBLASLt, layers have no epilogues");
   const MLP<Cpu> reference(64, {32});
   const Tensor<float> x = random_tensor({16, 64}, 1);
   const auto error_on = [&](const Cuda& cuda) {

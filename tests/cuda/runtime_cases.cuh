@@ -258,12 +258,15 @@ TEST_CASE("what cannot be captured says so, and leaves the capture valid") {
   Workspace<Cuda> workspace;
   program.run<IdsOn<Cuda>>(workspace, batch.ids);
   FloatsOn<Cuda> of_another_stream{1, 2};
-  const CudaGraph graph(stream.cuda(), [&] {
-    CHECK_ERROR("cannot allocate while the stream is being captured", relu(batch.dense));
-    CHECK_ERROR("cannot wait for the device while", program.run<IdsOn<Cuda>>(workspace, batch.ids));
-    CHECK_ERROR("cannot wait for the device while", batch.dense.to_vector());
-    of_another_stream = {};
-  });
+  const CudaGraph graph(
+      stream.cuda(),
+      [&] {
+        CHECK_ERROR("cannot allocate while the stream is being captured", relu(batch.dense));
+        CHECK_ERROR("cannot wait for the device while", program.run<IdsOn<Cuda>>(workspace, batch.ids));
+        CHECK_ERROR("cannot wait for the device while", batch.dense.to_vector());
+        of_another_stream = {};
+      },
+      detail::EmptyGraph::allowed);
   graph.replay();  // It must hold no copy into the vector that was refused.
   CHECK_NOTHROW(stream.cuda().synchronize());
   CHECK_NOTHROW(Cuda{}.synchronize());

@@ -21,6 +21,11 @@ emulator::Counters cost_of(const Action& action) {
   return emulator::counters() - before;
 }
 
+template <class Work>
+void during_capture(const Cuda& cuda, const Work& work) {
+  const CudaGraph graph(cuda, work, detail::EmptyGraph::allowed);
+}
+
 inline Program<Cuda> click_program(const Cuda& cuda) {
   return compile(trace(ClickLoss<Cuda>::make(cuda), to(batch_of(0), cuda)));
 }
@@ -45,8 +50,8 @@ TEST_CASE("a request waits for its weights while their stream is out of use for 
   const Cuda own = with_own_stream(Cuda{});
   const auto request = to(batch_of(0), own);
   const Program<Cuda> program = click_program({});
-  const CudaGraph nothing(blocking.cuda(),
-                          [&] { std::thread([&] { check_loss(program.run<FloatsOn<Cuda>>(request)); }).join(); });
+  during_capture(blocking.cuda(),
+                 [&] { std::thread([&] { check_loss(program.run<FloatsOn<Cuda>>(request)); }).join(); });
 }
 
 TEST_CASE("a stream is not drawn into a capture that begins as it is about to wait") {
@@ -85,7 +90,7 @@ TEST_CASE("a backend ends without a wait, on any device, and leaves another's ca
       cuda.synchronize();
     };
     use_new_backend();
-    CHECK(cost_of([&] { const CudaGraph nothing(capturing, [&] { last_tensor.reset(); }); }).host_waits == 0);
+    CHECK(cost_of([&] { during_capture(capturing, [&] { last_tensor.reset(); }); }).host_waits == 0);
     CHECK(cost_of(use_new_backend).pinned_allocations == 0);
   }
 }

@@ -16,7 +16,8 @@ namespace {
 struct Hosts : Sandbox {
   /// `meanwhile` runs in the folder. unshare passes on no signal but KILL.
   Outcome run_on_hosts(const std::string& program, const std::string& meanwhile = ":") const {
-    return run("timeout --signal=KILL 300 tests/dist/on_hosts --meanwhile 'cd " + folder.string() + "; " + meanwhile +
+    return run("TEST_TMPDIR=" + fresh_folder().string() +
+               " timeout --signal=KILL 300 tests/dist/on_hosts --meanwhile 'cd " + folder.string() + "; " + meanwhile +
                "' 3 " + program);
   }
 
@@ -42,7 +43,7 @@ exit 1
 TEST_CASE_FIXTURE(Hosts, "sharded models match one process over TCP") {
   const Outcome job = run_on_hosts("tests/mpi_rank '--source-file=*sharding_cases*'");
   CHECK_MESSAGE(job.status == 0, job.out, job.err);
-  CHECK(std::regex_search(job.out, std::regex("cases: +[1-9]\\d* \\|")));
+  CHECK_MESSAGE(std::regex_search(job.out, std::regex("cases: +[1-9]")), job.out, job.err);
 }
 
 TEST_CASE_FIXTURE(Hosts, "a cut link or a killed rank ends the job with a message, and it resumes to the bit") {

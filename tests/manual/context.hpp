@@ -58,7 +58,7 @@ namespace cuda_page {
 extern const int local_rank;
 extern const jagrec::MpiSession mpi;
 extern const Scorer<jagrec::Cpu> cpu_model;
-extern const IdsOn<jagrec::Cpu> reader_batch;
+extern const IdsOn<jagrec::Cpu> reader_batch, longest_batch;
 }  // namespace cuda_page
 
 namespace deltas_page {

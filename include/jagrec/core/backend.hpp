@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <memory>
+#include <vector>
 
 #include "jagrec/core/dtype.hpp"
 
@@ -22,6 +23,9 @@ concept Eager = Backend<B> && std::same_as<B, typename B::EagerBackend> &&
                 };
 
 namespace detail {
+
+/// Shares in what a captured graph uses.
+using HeldMemory = std::vector<std::shared_ptr<const void>>;
 
 /// An eager backend with memory of its own, whose calls queue work and return before it is done. Equal values share a
 /// queue.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstring>
 #include <memory>
@@ -99,6 +100,8 @@ struct Queue {
   Staging staging;
   FaultRecord* const fault;
   FaultSites fault_sites;
+  std::atomic<HeldMemory*> memory_of_graph{nullptr};  // While a CudaGraph is capturing.
+  std::atomic<Index> waits{0};
   std::mutex blas_mutex;
   std::shared_ptr<void> blas;  // Made by cuda/blas.cuh, the one header that knows cuBLAS.
 };
@@ -124,6 +127,13 @@ class CudaQueueHandle {
   friend void select_device(const CudaQueueHandle& cuda) {
     device::check(cudaSetDevice(queue_of(cuda)->device), "select the device");
   }
+
+  /// Null unless a CudaGraph is capturing here. Whoever reuses memory from call to call adds it, and may then let go of
+  /// it.
+  friend HeldMemory* memory_of_graph(const CudaQueueHandle& cuda) { return queue_of(cuda)->memory_of_graph; }
+
+  /// How often the host has waited for this backend.
+  friend Index wait_count(const CudaQueueHandle& cuda) { return queue_of(cuda)->waits; }
 
   friend bool is_being_captured(const CudaQueueHandle& cuda) {
     const auto scope = device_scope(cuda);
@@ -224,6 +234,7 @@ class Cuda : public detail::CudaQueueHandle {
     detail::device::Queue& queue = *queue_of(*this);
     const auto scope = device_scope(*this);
     detail::device::expect_no_capture(stream(), "wait for the device");
+    ++queue.waits;
     if (const detail::device::FaultRecord fault = queue.read(to, from, bytes); fault.ticket != 0) {
       queue.clear_fault();
       queue.fault_sites.throw_for(fault);

@@ -139,7 +139,8 @@ class Blas {
       status = lt::multiply(handle, &product, &one_, weight, &a, x, &b, &zero_, y, &c, y, &c, &choice.algo,
                             workspace_.get(), workspace_bytes, stream_);
     }
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+    // The second is for an algorithm that does not go with the other epilogue.
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE) return false;
     check(status, "multiply matrices");
     return found > 0;
   }

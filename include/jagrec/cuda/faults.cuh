@@ -49,9 +49,9 @@ enum class Fault : std::uint8_t {
 struct FaultRecord {
   static constexpr int most_numbers = 6;
 
-  Word ticket;    // Of the first call that found one.
-  Word priority;  // Of the earliest that that call has found.
-  Word is_new;    // Whether any call has found one since a capturable optimizer last looked.
+  Word ticket;        // Of the first call that found one.
+  Word priority;      // Of the earliest that that call has found.
+  Word refuses_step;  // Whether any call has found one since a capturable optimizer's last step.
   Word lock;
   Word site;
   Word kind;
@@ -71,7 +71,7 @@ struct FaultReporter {
   __device__ void report(Index order, Fault kind, Numbers... numbers) const {
     static_assert(sizeof...(numbers) <= FaultRecord::most_numbers);
     if (found != nullptr) atomicExch(found, Word{1});
-    atomicExch(&record->is_new, Word{1});
+    atomicExch(&record->refuses_step, Word{1});
     const Word owner = atomicCAS(&record->ticket, Word{0}, ticket);
     const Word priority = ~static_cast<Word>(order);
     if ((owner != 0 && owner != ticket) || atomicMax(&record->priority, priority) >= priority) return;

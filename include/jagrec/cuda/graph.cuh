@@ -1,6 +1,8 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
+#include <cstdint>
 #include <utility>
 
 #include "jagrec/cuda/backend.cuh"
@@ -8,6 +10,9 @@
 #include "jagrec/pytree/flatten.hpp"
 
 namespace jagrec {
+namespace detail {
+enum class EmptyGraph : std::uint8_t { refused, allowed };
+}
 
 /// Work that is captured once, and then queued again with one call.
 ///
@@ -15,13 +20,17 @@ namespace jagrec {
 ///     copy_into(inputs, batch);
 ///     step.replay();
 ///
-/// A replay uses the memory that the work did, so keep its tensors, workspace and program or pipeline.
+/// It holds the memory of the programs, pipelines and optimizers that the work ran, and their inputs. Keep any other
+/// that the work used.
 class CudaGraph {
  public:
   /// Calls `work`, and keeps what that queues on `cuda`, none of which runs now. Throws if `work` would allocate or
-  /// wait, or `cuda` has the default stream.
+  /// wait, or queues nothing there, or `cuda` has the default stream.
   template <std::invocable Work>
-  CudaGraph(Cuda cuda, const Work& work) : cuda_(std::move(cuda)) {
+  CudaGraph(Cuda cuda, const Work& work) : CudaGraph(std::move(cuda), work, detail::EmptyGraph::refused) {}
+
+  template <std::invocable Work>
+  CudaGraph(Cuda cuda, const Work& work, detail::EmptyGraph empty) : cuda_(std::move(cuda)) {
     using detail::device::check;
     if (cuda_.stream() == cudaStreamLegacy)
       detail::fail("CudaGraph", "cannot capture the default stream; use with_own_stream(cuda)");
@@ -29,15 +38,23 @@ class CudaGraph {
     check(cudaStreamBeginCapture(cuda_.stream(), cudaStreamCaptureModeThreadLocal), "begin a capture");
     cudaGraph_t graph = nullptr;
     detail::device::Owned<cudaGraph_t, cudaGraphDestroy> owned;
+    queue_of(cuda_)->memory_of_graph = &memory_;
     try {
       work();
+      queue_of(cuda_)->memory_of_graph = nullptr;
     } catch (...) {
+      queue_of(cuda_)->memory_of_graph = nullptr;
       if (cudaStreamEndCapture(cuda_.stream(), &graph) != cudaSuccess) static_cast<void>(cudaGetLastError());
       owned.reset(graph);
       throw;
     }
     check(cudaStreamEndCapture(cuda_.stream(), &graph), "end a capture");
     owned.reset(graph);
+    std::size_t nodes = 0;
+    check(cudaGraphGetNodes(graph, nullptr, &nodes), "inspect a graph");
+    if (nodes == 0 && empty == detail::EmptyGraph::refused)
+      detail::fail("CudaGraph",
+                   "expected work on this backend, got none: work runs on the backend of its first tensor");
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, graph, 0), "instantiate a graph");
     executable_.reset(executable);
@@ -50,6 +67,7 @@ class CudaGraph {
 
  private:
   Cuda cuda_;
+  detail::HeldMemory memory_;
   detail::device::Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
 };
 
@@ -87,7 +105,9 @@ void copy_into(const Inputs& inputs, const Batch& batch) {
         const AnyTensor<Cuda>& buffer = into.leaves[leaf];
         const auto& tensor = from.leaves[leaf++];
         const bool is_jagged = parent.type == detail::jagged_type || parent.type == detail::keyed_jagged_type;
-        const bool has_capacity = is_jagged && path.position <= detail::JaggedSlot::weights;
+        const bool is_variable = std::ssize(parent.children) > detail::jagged_slot_names().size() &&
+                                 parent.children[detail::jagged_slot_names().size()].type == detail::tensor_type;
+        const bool has_capacity = is_jagged && !is_variable && path.position <= detail::JaggedSlot::weights;
         TensorType type = tensor.type();
         if (has_capacity && type.shape[0] <= buffer.size(0)) type.shape = type.shape.with_size(0, buffer.size(0));
         if (type != buffer.type() || tensor.is_deferred()) {

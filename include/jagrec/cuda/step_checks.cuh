@@ -112,11 +112,13 @@ class GradientBounds {
 inline void begin_step(const Cuda& cuda, const StepOnDevice& step, List<Parameter> tables, List<DenseParameter> dense) {
   FaultRecord* const faults = queue_of(cuda)->fault;
   for_each(cuda, block_threads, [=] __device__(Index thread) {
-    const bool is_refused = faults->is_new != 0;
+    const bool is_refused = faults->refuses_step != 0;
     const Index taken = *step.steps;
     __syncthreads();
     if (thread == 0) {
-      faults->is_new = 0;
+      faults->refuses_step = 0;
+      // A graph's next replay has the same tickets, and must not replace what this one found.
+      if (is_refused) faults->priority = ~Word{0};
       *step.steps = is_refused ? taken : taken + 1;
     }
     for (Index i = thread; i < tables.size + dense.size; i += block_threads) {
@@ -130,6 +132,11 @@ inline void begin_step(const Cuda& cuda, const StepOnDevice& step, List<Paramete
 }
 
 }  // namespace device
+
+/// The faults found so far are still reported, but do not refuse a step.
+inline void spare_next_step(const Cuda& cuda) {
+  cuda.fill_zero(&queue_of(cuda)->fault->refuses_step, sizeof(device::Word));
+}
 
 /// What ops/update.hpp declares for the Cpu. It does not wait.
 inline void check_loss(const Cuda& cuda, const TensorRef& loss) {

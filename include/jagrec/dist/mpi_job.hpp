@@ -47,7 +47,7 @@ class MpiJob {
     messages_ = duplicate(lock, ranks);
     check_mpi(MPI_Comm_rank(notices_, &rank_), "MPI_Comm_rank");
     check_mpi(MPI_Comm_size(notices_, &size_), "MPI_Comm_size");
-    farewells_.resize(size_);
+    closings_.resize(size_);
   }
 
   int rank() const { return rank_; }
@@ -108,10 +108,10 @@ class MpiJob {
       agree_to_close(lock);
     } catch (const std::exception&) {
       // Over TCP, this process's exit aborts any other that is still calling MPI, before that can say why.
-      std::this_thread::sleep_until(ended_at_ + 3 * longest_ending);
+      std::this_thread::sleep_until(ended_at_ + 3 * longest_withdrawal);
       return false;
     }
-    ending_ = "MpiSession: expected the session to outlive every use of its communicator";
+    end_message_ = "MpiSession: expected the session to outlive every use of its communicator";
     return MPI_Comm_free(&messages_) == MPI_SUCCESS && MPI_Comm_free(&notices_) == MPI_SUCCESS;
   }
 
@@ -131,7 +131,7 @@ class MpiJob {
   /// A wait that is longer than this is for another rank's work, and leaves the core to this one's other threads.
   static constexpr Seconds longest_spin{200e-6};
   static constexpr auto nap = std::chrono::microseconds(20);
-  static constexpr auto longest_ending = std::chrono::milliseconds(200);
+  static constexpr auto longest_withdrawal = std::chrono::milliseconds(200);
   static constexpr double slowest_bytes_per_second = 10e6;
 
   static void pause(Lock& lock, bool naps) {
@@ -181,7 +181,7 @@ class MpiJob {
   void wait_for(Lock& lock, MpiRequests& requests, Index number, Seconds spin) {
     const auto is_met = [&] {
       for (int peer = 0; peer < size_; ++peer) {
-        if (farewells_[peer].empty() || farewells_[peer].front() >= number) continue;
+        if (closings_[peer].empty() || closings_[peer].front() >= number) continue;
         fail(ErrorKind::device, "MpiSession", "rank ", peer, " has ended, and this one is in a collective call");
       }
       return requests.are_done();
@@ -192,16 +192,16 @@ class MpiJob {
   void agree_to_close(Lock& lock) {
     const auto add_silent_peers = [&](std::set<int>& peers) {
       for (int peer = 0; peer < size_; ++peer) {
-        if (farewells_[peer].empty()) peers.insert(peer);
+        if (closings_[peer].empty()) peers.insert(peer);
       }
     };
     or_fail([&] {
-      farewells_[rank_].push_back(collectives_);
-      farewell_ = text(collectives_);
-      MpiRequests sends = send_to_others(farewell_, closing);
-      const auto is_met = [&] { return sends.are_done() && std::ranges::none_of(farewells_, &Farewells::empty); };
+      closings_[rank_].push_back(collectives_);
+      closing_notice_ = text(collectives_);
+      MpiRequests sends = send_to_others(closing_notice_, closing);
+      const auto is_met = [&] { return sends.are_done() && std::ranges::none_of(closings_, &Closings::empty); };
       poll(lock, longest_spin, is_met, add_silent_peers);
-      for (Farewells& own : farewells_) own.pop_front();
+      for (Closings& own : closings_) own.pop_front();
     });
   }
 
@@ -226,7 +226,7 @@ class MpiJob {
   }
 
   void expect_running() const {
-    if (!ending_.empty()) throw Error(ErrorKind::device, "", ending_);
+    if (!end_message_.empty()) throw Error(ErrorKind::device, "", end_message_);
   }
 
   /// Runs `action` unless the job has ended, and ends the job if it throws.
@@ -253,7 +253,7 @@ class MpiJob {
           "MPI_Recv");
       if (status.MPI_TAG == failed) end(notice.data(), /*tells_others=*/false);
       expect_running();
-      farewells_[status.MPI_SOURCE].push_back(std::stoll(notice.data()));
+      closings_[status.MPI_SOURCE].push_back(std::stoll(notice.data()));
     }
   }
 
@@ -267,13 +267,13 @@ class MpiJob {
   }
 
   void announce_failure(std::string_view reason) noexcept {
-    if (ending_.empty()) end(text("rank ", rank_, " failed: ", reason), /*tells_others=*/true);
+    if (end_message_.empty()) end(text("rank ", rank_, " failed: ", reason), /*tells_others=*/true);
   }
 
   /// Withdraws every thread's receives, since a network card can write to them without an MPI call. It keeps the lock,
   /// so that their memory stays meanwhile.
   void end(std::string message, bool tells_others) noexcept {
-    ending_ = std::move(message);
+    end_message_ = std::move(message);
     ended_at_ = Clock::now();
     for (Exchange& exchange : exchanges_) {
       exchange.heads.cancel_receives();
@@ -281,8 +281,8 @@ class MpiJob {
     }
     const auto is_receiving = [](const Exchange& own) { return own.heads.is_receiving() || own.rest.is_receiving(); };
     try {
-      MpiRequests sends = tells_others ? send_to_others(ending_, failed) : MpiRequests(notices_, failed);
-      const auto deadline = ended_at_ + longest_ending;
+      MpiRequests sends = tells_others ? send_to_others(end_message_, failed) : MpiRequests(notices_, failed);
+      const auto deadline = ended_at_ + longest_withdrawal;
       while ((!sends.are_done() || std::ranges::any_of(exchanges_, is_receiving)) && Clock::now() < deadline) {
         std::this_thread::yield();
       }
@@ -292,7 +292,7 @@ class MpiJob {
   }
 
   /// For each time that a rank has closed and this one has not, how many collectives it had made.
-  using Farewells = std::deque<Index>;
+  using Closings = std::deque<Index>;
 
   MPI_Comm notices_ = MPI_COMM_NULL;
   MPI_Comm messages_ = MPI_COMM_NULL;
@@ -302,9 +302,9 @@ class MpiJob {
   std::set<int> tags_;
   std::list<Exchange> exchanges_;  // Under way, on all threads.
   Index collectives_ = 0;          // Started, on all channels.
-  std::vector<Farewells> farewells_;
-  std::string farewell_;
-  std::string ending_;  // Once it is not empty, every collective throws it.
+  std::vector<Closings> closings_;
+  std::string closing_notice_;
+  std::string end_message_;  // Once it is not empty, every collective throws it.
   Clock::time_point ended_at_;
 };
 

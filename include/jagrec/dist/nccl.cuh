@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstring>
 #include <exception>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -24,7 +25,7 @@
 namespace jagrec {
 namespace detail {
 
-/// One rank's NCCL communicator. None of its calls blocks, and whoever waits for it, or for a stream, also watches for
+/// One rank's NCCL communicator. It is a non-blocking one, and whoever waits for it, or for a stream, also watches for
 /// NCCL's errors, the host's and the timeout. Any of those ends the job, and the work that is queued. Any number of
 /// threads may use it at once.
 class NcclRank : public device::WaitGuard {
@@ -116,7 +117,15 @@ class NcclRank : public device::WaitGuard {
     }
   }
 
-  /// The other ranks are told first, since ncclCommAbort may wait for theirs.
+  /// ncclCommAbort may wait for the other ranks on this machine to call it, which one that is stuck never does.
+  static void abort_within_seconds(ncclComm_t ranks) {
+    std::packaged_task<ncclResult_t()> task([ranks] { return ncclCommAbort(ranks); });
+    const std::future<ncclResult_t> aborted = task.get_future();
+    std::thread(std::move(task)).detach();
+    aborted.wait_for(std::chrono::seconds(5));
+  }
+
+  /// Ends the job if `action` throws. The other ranks are told first, so that they abort too.
   void or_fail(FunctionRef<void()> action) {
     const std::scoped_lock lock(mutex_);
     if (failure_) std::rethrow_exception(failure_);
@@ -127,7 +136,7 @@ class NcclRank : public device::WaitGuard {
       failure_ = std::current_exception();
       is_aborted_ = true;
       host_.abort(error.what());
-      if (ranks_ != nullptr) static_cast<void>(ncclCommAbort(std::exchange(ranks_, nullptr)));
+      if (ranks_ != nullptr) abort_within_seconds(std::exchange(ranks_, nullptr));
       throw;
     }
   }
@@ -178,14 +187,14 @@ class NcclTransport : public DeviceTransport {
   static ncclResult_t add_to_group(std::span<const Message> send, std::span<const Message> receive, ncclComm_t ranks,
                                    cudaStream_t stream) {
     ncclResult_t status = ncclSuccess;
-    const auto is_well = [&] { return status == ncclSuccess || status == ncclInProgress; };
-    for (int peer = 0; peer < std::ssize(send) && is_well(); ++peer) {
+    const auto has_no_error = [&] { return status == ncclSuccess || status == ncclInProgress; };
+    for (int peer = 0; peer < std::ssize(send) && has_no_error(); ++peer) {
       const Message& out = send[peer];
       const Message& in = receive[peer];
       if (out.bytes > 0) status = ncclSend(out.data, out.bytes, ncclUint8, peer, ranks, stream);
-      if (in.bytes > 0 && is_well()) status = ncclRecv(in.data, in.bytes, ncclUint8, peer, ranks, stream);
+      if (in.bytes > 0 && has_no_error()) status = ncclRecv(in.data, in.bytes, ncclUint8, peer, ranks, stream);
     }
-    return is_well() ? ncclSuccess : status;
+    return has_no_error() ? ncclSuccess : status;
   }
 
   std::shared_ptr<NcclRank> rank_;  // A thread that waits holds it too.

@@ -46,6 +46,11 @@ class Scratch {
     return total;
   }
 
+  /// Adds a share in each piece of a backend's memory that it holds.
+  void share_memory(detail::HeldMemory& shares) const {
+    for (const Block& block : device_.blocks) shares.push_back(block.memory);
+  }
+
  private:
   struct Block {
     std::shared_ptr<void> memory;

@@ -75,6 +75,7 @@ class Arena {
   }
 
   Index bytes() const { return capacity_; }
+  const std::shared_ptr<void>& block() const { return block_; }
 
  private:
   /// That of a GPU's allocations, since cuBLAS picks its kernels by alignment.

@@ -131,7 +131,7 @@ class CapturedProgram {
     }
     const auto run_program = [&] { program_.run(capture.workspace, capture.inputs, capture.outputs); };
     run_program();
-    capture.graph.emplace(cuda_, run_program);
+    capture.graph.emplace(cuda_, run_program, detail::EmptyGraph::allowed);  // As for a request of no samples.
     ++captures_;
   }
 

@@ -164,6 +164,11 @@ const detail::SharedPlan* Program<B>::run_ports(Workspace<B>& workspace) const {
   const auto run = [&] { workspace.executor_.run(plan, {&backend, allocate, overlays_}, workspace.outlives_request_); };
   if constexpr (detail::Queued<B>) {
     read_weights(backend, plan.readers.get(), run);
+    if (detail::HeldMemory* const held = memory_of_graph(backend)) {
+      workspace.executor_.share_memory(*held);
+      held->push_back(plan_);
+      held->push_back(std::make_shared<const std::vector<AnyValue<B>>>(workspace.arguments_));
+    }
   } else {
     run();
   }

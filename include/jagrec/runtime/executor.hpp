@@ -50,6 +50,9 @@ class Executor {
   /// The memory that it holds.
   JAGREC_INLINE Index bytes() const;
 
+  /// Adds a share in each piece of that.
+  JAGREC_INLINE void share_memory(HeldMemory& shares) const;
+
   /// Gives that back. Results keep their own part.
   JAGREC_INLINE void release();
 

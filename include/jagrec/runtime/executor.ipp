@@ -148,6 +148,12 @@ JAGREC_INLINE Index Executor::bytes() const {
   return total;
 }
 
+JAGREC_INLINE void Executor::share_memory(HeldMemory& shares) const {
+  shares.push_back(arena_.block());
+  for (const Slot& slot : slots_) shares.push_back(slot.memory);
+  scratch_.share_memory(shares);
+}
+
 JAGREC_INLINE void Executor::release() {
   arena_ = {};
   slots_.clear();

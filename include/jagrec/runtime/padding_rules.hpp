@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <set>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -73,7 +74,14 @@ class PaddingRules {
     Role role = Role::rows;
     if (lookup && lookup->plan.is_pooled()) {
       for (Index first = 0; first < lookup->plan.table_operand(0); first += JaggedSlot::count) {
-        if (role_of(node.operands[first + JaggedSlot::offsets]) != Role::bags) may_add_samples_ = false;
+        const bool is_input = role_of(node.operands[first + JaggedSlot::offsets]) == Role::bags;
+        if (!is_input) may_add_samples_ = false;
+        for (const ValueId operand : std::span(node.operands).subspan(first, JaggedSlot::offsets)) {
+          if (operand == no_value || is_input == (role_of(operand) == Role::values)) continue;
+          fail(operation_,
+               "expected a lookup's ids, weights and offsets all to follow from a jagged input, or none; run this "
+               "model as a Program");
+        }
       }
     } else if (reads(Role::values)) {
       if (!passes_on_values(node)) {
@@ -87,7 +95,16 @@ class PaddingRules {
     } else if (reads(Role::bags) || !keeps_rows_apart(node)) {
       may_add_samples_ = false;
     }
-    for (const ValueId output : node.outputs) roles_[output] = role;
+    const bool follows_bags =
+        lookup || std::ranges::any_of(node.operands, [&](ValueId operand) { return from_bags_.contains(operand); });
+    for (const ValueId output : node.outputs) {
+      roles_[output] = role;
+      if (!follows_bags) continue;
+      from_bags_.insert(output);
+      // An added sample's empty bags could give what overflows another type, or is no index.
+      const DType dtype = graph_.types[output].dtype;
+      if (dtype != DType::float32 && dtype != DType::boolean) may_add_samples_ = false;
+    }
   }
 
   /// Whether its output has one number for each value, and no error or count follows from a spare one.
@@ -116,6 +133,7 @@ class PaddingRules {
   const OpSet& ops_;
   std::set<std::string_view> known_ops_;
   std::vector<Role> roles_;  // For each value.
+  std::set<ValueId> from_bags_;
   bool may_add_samples_ = true;
   std::vector<bool> result_has_rows_;
 };

@@ -4,9 +4,11 @@
 #include <concepts>
 #include <cstddef>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -233,6 +235,11 @@ class Optimizer {
       order.start();
       apply_updates(backend, updates, scratch_, step);
       order.finish();
+      if (detail::HeldMemory* const held = memory_of_graph(backend)) {
+        scratch_.share_memory(*held);
+        held->push_back(std::make_shared<const std::tuple<Gradients<B>, State, std::optional<OnDevice>>>(
+            gradients, state_, on_device_));
+      }
     } else {
       apply_updates(backend, updates, scratch_);
     }
@@ -272,6 +279,8 @@ class Optimizer {
     return update;
   }
 
+  using State = std::map<std::string, std::vector<Tensor<float, B>>>;
+
   struct OnDevice {
     Tensor<Index, B> steps;
     Tensor<float, B> rates;
@@ -281,7 +290,7 @@ class Optimizer {
   UpdateRule table_rule_;
   OptimizerOptions options_;
   std::optional<LearningRates> set_rates_;  // In place of the rules' own. Unlike those, they are part of a checkpoint.
-  std::map<std::string, std::vector<Tensor<float, B>>> state_;
+  State state_;
   Index steps_ = 0;
   std::optional<OnDevice> on_device_;  // Once there is one, `steps_` also counts those that were skipped.
   Scratch scratch_;

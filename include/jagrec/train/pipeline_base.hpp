@@ -186,24 +186,42 @@ class PipelineBase {
   template <class Result>
   Result compute(Stages<B>& stages, const Carried& carried) {
     prepare_compute(stages);
-    Result result = is_training_ ? admit_and_train<Result>(stages, carried)
-                                 : clone(stages.evaluation->template run<Result>(workspace_, carried));
+    Result result = is_training_ ? admit_and_train<Result>(stages, carried) : evaluate<Result>(stages, carried);
     has_run_ = true;
     return result;
   }
 
  private:
+  /// Where a run on these is queued.
+  const B& backend_of(const Carried& carried) const { return carried.empty() ? backend_ : carried.front().backend(); }
+
+  template <class Result>
+  Result evaluate(const Stages<B>& stages, const Carried& carried) {
+    Result result = clone(stages.evaluation->template run<Result>(workspace_, carried));
+    if constexpr (Queued<B>) {
+      if (is_capturable()) spare_next_step(backend_of(carried));
+    }
+    return result;
+  }
+
   template <class Result>
   Result admit_and_train(const Stages<B>& stages, const Carried& carried) {
-    if (!stages.maps) return train_on<Result>(stages, carried);
+    [[maybe_unused]] Index waits = 0;
+    if constexpr (Queued<B>) waits = wait_count(backend_of(carried));
+    const auto train = [&] {
+      Result result = train_on<Result>(stages, carried);
+      // A step that waits anyway throws its own errors. Otherwise the next one's wait would, and that batch be lost.
+      if constexpr (Queued<B>) {
+        if (is_capturable() && (stages.maps || wait_count(backend_of(carried)) != waits))
+          backend_of(carried).synchronize();
+      }
+      return result;
+    };
+    if (!stages.maps) return train();
     try {
       const auto raw_ids = stages.maps->raw_ids.template run<Carried>(raw_ids_workspace_, carried);
       maps_.admit(*stages.maps, raw_ids, optimizer_.steps() + 1, optimizer_.state_, communicator_);
-      Result result = train_on<Result>(stages, carried);
-      // The ids of a step that fails are taken back.
-      if constexpr (Queued<B>) {
-        if (is_capturable()) pytree::flatten(result).leaves.front().backend().synchronize();
-      }
+      Result result = train();
       maps_.finish_step();
       return result;
     } catch (...) {

@@ -108,6 +108,11 @@ class TrainingState {
 
     for (const Target& target : targets) write(reader, target);
     for (const auto& [name, tensor] : host_state_) reader.read({name, tensor.shape()}, tensor, tensor.size(0));
+    // A captured graph goes on using the state that it had, so what the checkpoint lacks starts again in place.
+    for (const auto& [path, state] : optimizer_.state_) {
+      if (!optimizer_.on_device_ || !states.try_emplace(path, state).second) continue;
+      for (const Tensor<float, B>& part : state) part.backend().fill_zero(part.mutable_data(), part.type().bytes());
+    }
     optimizer_.state_ = std::move(states);
     optimizer_.set_steps(manifest.steps);
     optimizer_.set_rates_ = manifest.learning_rates;

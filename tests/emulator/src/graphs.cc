@@ -72,6 +72,12 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
   return cudaSuccess;
 }
 
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, void* nodes, size_t* count) {
+  if (graph == nullptr || nodes != nullptr) return failed(cudaErrorInvalidValue);
+  *count = graph->work->size();
+  return cudaSuccess;
+}
+
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags) {
   if (graph == nullptr || flags != 0) return failed(cudaErrorInvalidValue);
   *executable = new CUgraphExec_st{graph->work};

@@ -105,7 +105,8 @@ __device__ const T* steps_after(const void* first, unsigned count, unsigned step
   asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(count), "r"(step_bytes), "l"(first));
   return address;
 #else
-  return reinterpret_cast<const T*>(static_cast<const std::byte*>(first) + std::uint64_t{count} * step_bytes);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): an address that is never read may lie outside its array.
+  return reinterpret_cast<const T*>(reinterpret_cast<std::uintptr_t>(first) + std::uint64_t{count} * step_bytes);
 #endif
 }
 

@@ -199,7 +199,10 @@ class MpiJob {
       closings_[rank_].push_back(collectives_);
       closing_notice_ = text(collectives_);
       MpiRequests sends = send_to_others(closing_notice_, closing);
-      const auto is_met = [&] { return sends.are_done() && std::ranges::none_of(closings_, &Closings::empty); };
+      const auto has_closed = [](const Closings& own) { return !own.empty(); };
+      const auto is_met = [&] {
+        return sends.are_done() && std::all_of(closings_.begin(), closings_.end(), has_closed);
+      };
       poll(lock, longest_spin, is_met, add_silent_peers);
       for (Closings& own : closings_) own.pop_front();
     });

@@ -113,8 +113,9 @@ __global__ void __launch_bounds__(Threads) columns_kernel(const __grid_constant_
   const Index first_row = thread_number() / launch.pieces * rows_per_thread;
   const Index piece = thread_number() % launch.pieces;
   if (first_row >= launch.rows) return;
-  const ColumnRun run = item_at(piece, launch.runs);
-  if (run.is_vectorised) return move_vectors(launch, run, first_row, piece - run.start);
+  const ColumnRun& run = item_at(piece, launch.runs);
+  // A copy keeps the run in registers across the stores. The other path has none to spare.
+  if (run.is_vectorised) return move_vectors(launch, ColumnRun(run), first_row, piece - run.start);
   for (Index row = first_row; row < first_row + rows_per_thread && row < launch.rows; ++row) {
     move_element(launch, run, row, piece - run.start);
   }

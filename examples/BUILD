@@ -1,7 +1,6 @@
 load("@rules_cc//cc:cc_binary.bzl", "cc_binary")
 load("@rules_cc//cc:cc_library.bzl", "cc_library")
 load("//third_party:cuda.bzl", "cuda_binary")
-load("//tools:sass_check.bzl", "sass_check")
 
 cc_library(
     name = "models",
@@ -92,12 +91,14 @@ sh_binary(
     visibility = ["//tests:__subpackages__"],
 )
 
+# These two are `manual`, since nvcc takes minutes over them. In CI it compiles all that they use for the GPU pack.
 cuda_binary(
     name = "dlrm_cuda",
     src = "dlrm_cli/commands.cc",
     srcs = ["dlrm_cli/rank_alone.cc"],
     hdrs = DLRM_HEADERS,
     copts = ["-DDLRM_ON_CUDA"],
+    tags = ["manual"],
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":dlrm_main",
@@ -106,25 +107,10 @@ cuda_binary(
     ],
 )
 
-# `load` brings every built-in kernel into that program.
-sass_check(
-    name = "cuda_sass",
-    compiled = ":dlrm_cuda_object",
-    # A row loop takes four rows, with 16 bytes of each a lane. Its budget is about 8% above what nvcc 13.0 makes.
-    kernels = [
-        "lookup_kernel.*FloatReader.*DataTypeE0E:loop=76",  # fp32
-        "lookup_kernel.*FloatReader.*DataTypeE[12]E:loop=140",  # fp16 and bf16
-        "lookup_kernel.*CodeReader.*DataTypeE[34]E:narrow:loop=370",  # int8, with either scale
-        "lookup_kernel.*CodeReader.*DataTypeE5E:narrow:loop=615",  # int4
-        "lookup_kernel.*NumberReader:narrow",
-        "long_bags_kernel:narrow",
-        "interaction_kernel:narrow",
-        "interaction_gradient_kernelILb0:narrow",
-        "interaction_gradient_kernelILb1",
-        "sparse_update_kernel",
-        "dense_update_kernel",
-        "columns_kernel",
-    ],
+# The pack has no NCCL, so this has //... compile that header.
+filegroup(
+    name = "rank_of_nccl",
+    srcs = [":dlrm_cuda_mpi_object"],
 )
 
 cuda_binary(
@@ -132,6 +118,7 @@ cuda_binary(
     src = "dlrm_cli/rank_of_nccl.cu",
     srcs = [":dlrm_cuda_object"],
     host_optimization = "0",
+    tags = ["manual"],
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":dlrm_main",

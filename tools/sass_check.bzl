@@ -17,6 +17,8 @@ def sass_check(name, compiled, kernels):
     quoted = " ".join(["'%s'" % kernel for kernel in kernels])
     native.genrule(
         name = name,
+        testonly = True,
+        tags = ["manual"],
         srcs = [compiled],
         outs = [name + ".txt"],
         tools = [script],

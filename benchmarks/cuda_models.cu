@@ -28,24 +28,24 @@ using Floats = jagrec::Tensor<float, B>;
 
 constexpr Index dense_features = 13;
 
-constexpr const char* usage = R"(usage: cuda_models [--tiny] [--data LOG]
+constexpr const char* models_usage = R"(usage: cuda_models [--tiny] [--data LOG]
   --tiny      small tables, layers and batches, which only show that it works
   --data LOG  also times the DLRM on the first rows of a Criteo click log)";
 
-struct Options {
+struct ModelOptions {
   bool is_tiny = false;
   std::string log{};
 };
 
-Options parse(const std::vector<std::string>& words) {
-  Options options;
+ModelOptions parse_model_options(const std::vector<std::string>& words) {
+  ModelOptions options;
   for (auto word = words.begin(); word != words.end(); ++word) {
     if (*word == "--tiny") {
       options.is_tiny = true;
     } else if (*word == "--data" && word + 1 != words.end()) {
       options.log = *++word;
     } else {
-      throw std::runtime_error(usage);
+      throw std::runtime_error(models_usage);
     }
   }
   return options;
@@ -54,7 +54,7 @@ Options parse(const std::vector<std::string>& words) {
 /// MLPerf's DLRM, on its own bag lengths with Zipf ids, or on a log's rows.
 class DlrmSuite {
  public:
-  DlrmSuite(const Meter& meter, Cuda cuda, Options options)
+  DlrmSuite(const Meter& meter, Cuda cuda, ModelOptions options)
       : meter_(meter),
         cuda_(std::move(cuda)),
         options_(std::move(options)),
@@ -173,13 +173,13 @@ class DlrmSuite {
 
   const Meter& meter_;
   Cuda cuda_;
-  Options options_;
+  ModelOptions options_;
   std::string name_;
   std::vector<Feature> features_;
   std::mt19937_64 random_{1};
 };
 
-void time_dense_ops(const Meter& meter, const Cuda& cuda, const Options& options) {
+void time_dense_ops(const Meter& meter, const Cuda& cuda, const ModelOptions& options) {
   constexpr Index width = 64;
   const Floats<Cpu> on_host = random_floats({options.is_tiny ? 1 : 8192, options.is_tiny ? 3 : 50, width});
   const Floats<Cuda> input = to(on_host, cuda);
@@ -204,14 +204,14 @@ void time_dense_ops(const Meter& meter, const Cuda& cuda, const Options& options
   time_module("encoder_layer", jagrec::TransformerEncoderLayer<>(width, 4, {.dim_feedforward = 4 * width}));
 }
 
-void run(const Options& options) {
+void time_models(const ModelOptions& options) {
   print_card();
   const Cuda cuda = jagrec::with_own_stream(Cuda{});
   const Meter meter(cuda, options.is_tiny ? 1 << 10 : 1 << 30, options.is_tiny ? 1 : 15);
   time_dense_ops(meter, cuda, options);
-  std::vector<Options> sources{{options.is_tiny}};
+  std::vector<ModelOptions> sources{{options.is_tiny}};
   if (!options.log.empty()) sources.push_back(options);
-  for (const Options& source : sources) {
+  for (const ModelOptions& source : sources) {
     DlrmSuite suite(meter, cuda, source);
     suite.time_requests();
     suite.time_training();
@@ -223,7 +223,7 @@ void run(const Options& options) {
 
 int main(int argc, char** argv) {
   try {
-    benchmarks::run(benchmarks::parse({argv + 1, argv + argc}));
+    benchmarks::time_models(benchmarks::parse_model_options({argv + 1, argv + argc}));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return EXIT_FAILURE;

@@ -26,6 +26,7 @@ inline void check(cublasStatus_t status, std::string_view action) {
 // program that has not loaded it. Unlike weak declarations, they leave the program's own calls to it as they are.
 namespace lt {
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
 #define JAGREC_WEAK_REFERENCE(name, function) static decltype(function) name __attribute__((weakref(#function)))
 JAGREC_WEAK_REFERENCE(describe_product, cublasLtMatmulDescInit_internal);
 JAGREC_WEAK_REFERENCE(set_in_product, cublasLtMatmulDescSetAttribute);

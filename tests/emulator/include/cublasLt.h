@@ -22,10 +22,10 @@ enum cublasLtMatmulPreferenceAttributes_t { CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_B
 using cublasLtHandle_t = struct cublasLtContext*;
 
 struct cublasLtMatmulDescOpaque_t {
-  cublasComputeType_t precision;
-  cublasOperation_t a_operation;
-  cublasLtEpilogue_t epilogue;
-  const float* bias;
+  cublasComputeType_t precision = CUBLAS_COMPUTE_32F;
+  cublasOperation_t a_operation = CUBLAS_OP_N;
+  cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const float* bias = nullptr;
 };
 
 struct cublasLtMatrixLayoutOpaque_t {

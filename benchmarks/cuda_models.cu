@@ -134,6 +134,7 @@ class DlrmSuite {
     if (options_.log.empty()) return batches;
 
     std::vector<jagrec::HashRule> rules;
+    rules.reserve(keys.size());
     for (Index key = 0; key < keys.size(); ++key) rules.push_back({keys[key], features_[key].rows});
     jagrec::CriteoReader reader(options_.log, {.batch_size = batch_size});
     for (auto rows = reader.next(); rows && rows->labels.size(0) == batch_size && batches.size() < 4;

@@ -44,7 +44,12 @@ class ThreadTransport : public jagrec::Transport {
     meet(lock, channel);
     for (int peer = 0; peer < size(); ++peer) {
       const jagrec::Message& message = channel.posted[peer][rank_];
-      if (message.bytes != receive[peer].bytes) throw std::logic_error("the ranks are in different collectives");
+      if (message.bytes != receive[peer].bytes) {
+        // At once, or the others would read this rank's messages after it has freed them.
+        job_->failure = "the ranks are in different collectives";
+        job_->changed.notify_all();
+        throw std::logic_error(job_->failure);
+      }
       if (message.bytes > 0) std::memcpy(receive[peer].data, message.data, message.bytes);
     }
     meet(lock, channel);
